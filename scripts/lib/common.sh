@@ -1,0 +1,91 @@
+# SPDX-License-Identifier: GPL-2.0
+# shellcheck shell=bash
+#
+# Messages and cached steps, for the scripts on both sides of the build root.
+
+TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
+CACHE=${RPMU_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rpmu}
+export TOP CACHE
+
+say() { printf 'rpmu: %s\n' "$*" >&2; }
+
+# die CAUSE [CURE...]
+die() {
+	say "error: $1"
+	shift
+	[ $# -eq 0 ] || printf '      %s\n' "$@" >&2
+	exit "${FAILURE:-1}"
+}
+
+# What a path is called outside the build root.
+host_path() {
+	case $1 in
+	"$CACHE"/*) echo "${RPMU_HOST_CACHE:-$CACHE}${1#"$CACHE"}" ;;
+	"$TOP"/*) echo "${RPMU_HOST_TOP:-$TOP}${1#"$TOP"}" ;;
+	*) echo "$1" ;;
+	esac
+}
+
+# A short name for standard input.
+digest() { sha256sum | cut -c1-12; }
+
+# logged TITLE LOG COMMAND...
+#
+# Runs COMMAND with its output in LOG. Shows the log's last line twice a minute,
+# and its end if COMMAND fails.
+logged() {
+	local title=$1 log=$2 start=$SECONDS ticker status
+	shift 2
+	mkdir -p "$(dirname "$log")"
+	: >"$log"
+	(
+		ticks=0
+		while sleep 1 && kill -0 $$ 2>/dev/null; do
+			((++ticks % 30)) || say "  $title, ${ticks}s: $(tail -n 1 "$log" | cut -c1-72)"
+		done
+	) </dev/null >/dev/null 9>&- &
+	ticker=$!
+	# Testing the status with || or if would switch -e off inside COMMAND.
+	set +e
+	(
+		set -e
+		"$@"
+	) </dev/null >>"$log" 2>&1
+	status=$?
+	kill "$ticker" 2>/dev/null
+	set -e
+	if [ "$status" -ne 0 ]; then
+		tail -n 40 "$log" >&2
+		die "$title failed after $((SECONDS - start))s" \
+			"The whole log is $(host_path "$log")" ${CURE:+"$CURE"}
+	fi
+}
+
+# cached DIR TITLE COMMAND...
+#
+# Runs "COMMAND... DIR" unless that has already succeeded. COMMAND must cope
+# with whatever an interrupted run left in DIR. Concurrent callers wait.
+cached() {
+	local dir=$1 title=$2
+	shift 2
+	[ ! -e "$dir/.done" ] || return 0
+	mkdir -p "$dir"
+	exec 9>"$dir.lock"
+	flock -n 9 || {
+		say "waiting for another process that is $title"
+		flock 9
+	}
+	if [ ! -e "$dir/.done" ]; then
+		say "$title"
+		logged "${title%% (*}" "$dir.log" "$@" "$dir"
+		touch "$dir/.done"
+	fi
+	exec 9>&-
+}
+
+# Leaves DIR empty, read-only subdirectories or not.
+empty_dir() {
+	chmod -R u+rwX "$1"
+	rm -rf "$1"
+	mkdir "$1"
+}
