@@ -1,0 +1,136 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a test in the guest steers the hardware model.
+//!
+//! A request is a `cpuid` with [`LEAF`] in `eax`, an [`Op`] in `ecx` and its arguments `a`, `b`
+//! and `c` in `rdx`, `rsi` and `rdi`. The model answers with [`ACCEPTED`] or [`REFUSED`] in `eax`
+//! and the result in `rdx`. Silicon treats the leaf like any other that it does not have.
+
+/// The private CPUID leaf.
+pub const LEAF: u32 = 0x4d4f_444c;
+/// The request was carried out.
+pub const ACCEPTED: u32 = 0x4d4f_4b21;
+/// The request makes no sense on this machine.
+pub const REFUSED: u32 = 0x4d4e_4f21;
+
+macro_rules! numbered {
+    ($(#[$meta:meta])* $name:ident { $($(#[$doc:meta])* $variant:ident,)* }) => {
+        $(#[$meta])*
+        #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+        pub enum $name {
+            $($(#[$doc])* $variant,)*
+        }
+
+        impl $name {
+            /// The inverse of `as u64`.
+            pub fn from_number(number: u64) -> Option<Self> {
+                [$(Self::$variant),*].into_iter().find(|&value| value as u64 == number)
+            }
+        }
+    };
+}
+
+numbered! {
+    /// A request. Unless it names a CPU, it acts on the one that makes it.
+    Op {
+        /// Does nothing.
+        Hello,
+        /// How often [`Quantity`] `a` has occurred in user mode (`b` = 0) or kernel mode.
+        TrueCount,
+        /// Counts `a` more user-mode instructions, as if they had been executed.
+        Retire,
+        /// The machine-wide [`Tally`] `a`.
+        Tally,
+        /// How often MSR `a` has been read (`b` = 0) or written, machine-wide.
+        MsrTally,
+        /// The contents of PMU MSR `b` on CPU `a`. Not tallied.
+        Peek,
+        /// Writes `c` to PMU MSR `b` on CPU `a`, as firmware might. Not tallied.
+        Poke,
+        /// Sets the status bits `a` and, unless `b` is 0, raises the counter interrupt.
+        SetStatus,
+        /// Sets the status bits `a` and raises the interrupt just after the next status read.
+        SetStatusAfterRead,
+        /// Makes the status bits `a`, and no others, ignore their acknowledgement.
+        StickStatus,
+        /// From now on, the counter interrupt trails its overflow by `a` instructions.
+        DelayInterrupt,
+        /// Sends an NMI that does not come from the PMU.
+        ForeignNmi,
+        /// Gives the PMU of every CPU the [`Health`] `a`.
+        SetHealth,
+        /// Leaves every CPU with `a` general counters, at most as many as the machine file says.
+        SetCounters,
+        /// Register `b` (0 to 3: eax, ebx, ecx, edx) of CPUID leaf `a` reads `c` from now on.
+        SetCpuid,
+        /// Undoes every [`Op::SetCpuid`].
+        RestoreCpuid,
+        /// Whether a program's own `rdtsc` reads the model's clock (`a` = 1) or the host's.
+        ModelTsc,
+        /// The frequency of the TSC (`a` = 0) or the core in MHz.
+        Frequency,
+    }
+}
+
+numbered! {
+    /// Something that the model counts whether or not a counter does.
+    Quantity {
+        /// Instructions.
+        Instructions,
+        /// Branch instructions.
+        Branches,
+        /// Core cycles.
+        Cycles,
+    }
+}
+
+numbered! {
+    /// A machine-wide count of what software and the PMU have done.
+    Tally {
+        /// `rdmsr` of PMU registers.
+        MsrReads,
+        /// `wrmsr` to PMU registers.
+        MsrWrites,
+        /// `rdpmc`.
+        Rdpmcs,
+        /// Counters that wrapped.
+        Overflows,
+        /// Counter interrupts that reached a CPU.
+        Interrupts,
+        /// Things that software must never do, such as a write that faults.
+        Violations,
+    }
+}
+
+numbered! {
+    /// How the PMU's registers respond.
+    Health {
+        /// As on silicon.
+        Working,
+        /// They read as zero and ignore writes, as under some hypervisors.
+        Deaf,
+        /// Every access faults, as under others.
+        Faulting,
+    }
+}
+
+/// Makes a request. `None` if there is no model or it refuses.
+pub fn request(op: Op, [a, b, c]: [u64; 3]) -> Option<u64> {
+    let (answer, result): (u32, u64);
+    // SAFETY: `cpuid` writes eax, ebx, ecx and edx only. The compiler reserves rbx, so it is saved.
+    unsafe {
+        std::arch::asm!(
+            "mov {saved}, rbx",
+            "cpuid",
+            "mov rbx, {saved}",
+            saved = out(reg) _,
+            inout("eax") LEAF => answer,
+            inout("ecx") op as u32 => _,
+            inout("rdx") a => result,
+            in("rsi") b,
+            in("rdi") c,
+            options(nostack),
+        );
+    }
+    (answer == ACCEPTED).then_some(result)
+}

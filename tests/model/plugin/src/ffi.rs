@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of QEMU's plugin interface, version 7, that the model uses.
+
+use std::ffi::{c_char, c_int, c_uint, c_void};
+
+pub const API_VERSION: c_int = 7;
+
+pub const CB_NO_REGS: c_uint = 0;
+pub const CB_RW_REGS_PC: c_uint = 3;
+pub const COND_GE: c_uint = 7;
+pub const INLINE_ADD_U64: c_uint = 0;
+pub const DISCON_EXCEPTION: c_int = 2;
+pub const HWADDR_OK: c_uint = 0;
+
+pub type Id = u64;
+pub type Opaque = *mut c_void;
+pub type VcpuCallback = extern "C" fn(c_uint, Opaque);
+
+/// A `u64` in every CPU's entry of a scoreboard.
+#[repr(C)]
+#[derive(Clone, Copy)]
+pub struct ScoreboardU64 {
+    pub scoreboard: Opaque,
+    pub offset: usize,
+}
+
+#[repr(C)]
+pub struct RegisterDescriptor {
+    pub handle: Opaque,
+    pub name: *const c_char,
+    pub feature: *const c_char,
+    pub is_readonly: bool,
+}
+
+/// GLib's `GArray` and `GByteArray`.
+#[repr(C)]
+pub struct GArray<T> {
+    pub data: *mut T,
+    pub len: c_uint,
+}
+
+pub type Bytes = *mut GArray<u8>;
+
+extern "C" {
+    pub fn g_byte_array_new() -> Bytes;
+    pub fn g_byte_array_set_size(array: Bytes, len: c_uint) -> Bytes;
+    pub fn g_byte_array_append(array: Bytes, data: *const u8, len: c_uint) -> Bytes;
+
+    pub fn qemu_plugin_register_vcpu_init_cb(id: Id, callback: VcpuCallback, data: Opaque);
+    pub fn qemu_plugin_register_vcpu_idle_cb(id: Id, callback: VcpuCallback, data: Opaque);
+    pub fn qemu_plugin_register_vcpu_resume_cb(id: Id, callback: VcpuCallback, data: Opaque);
+    pub fn qemu_plugin_register_vcpu_discon_cb(
+        id: Id,
+        kind: c_int,
+        callback: extern "C" fn(c_uint, c_int, u64, u64, Opaque),
+        data: Opaque,
+    );
+    pub fn qemu_plugin_register_vcpu_tb_trans_cb(
+        id: Id,
+        callback: extern "C" fn(Opaque, Opaque),
+        data: Opaque,
+    );
+
+    pub fn qemu_plugin_tb_n_insns(block: Opaque) -> usize;
+    pub fn qemu_plugin_tb_get_insn(block: Opaque, index: usize) -> Opaque;
+    pub fn qemu_plugin_insn_vaddr(insn: Opaque) -> u64;
+    pub fn qemu_plugin_insn_data(insn: Opaque, to: *mut u8, len: usize) -> usize;
+    pub fn qemu_plugin_register_vcpu_insn_exec_cb(
+        insn: Opaque,
+        callback: VcpuCallback,
+        flags: c_uint,
+        data: Opaque,
+    );
+    pub fn qemu_plugin_register_vcpu_insn_exec_cond_cb(
+        insn: Opaque,
+        callback: VcpuCallback,
+        flags: c_uint,
+        condition: c_uint,
+        entry: ScoreboardU64,
+        operand: u64,
+        data: Opaque,
+    );
+    pub fn qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
+        insn: Opaque,
+        operation: c_uint,
+        entry: ScoreboardU64,
+        operand: u64,
+    );
+
+    pub fn qemu_plugin_scoreboard_new(entry_size: usize) -> Opaque;
+    pub fn qemu_plugin_u64_get(entry: ScoreboardU64, cpu: c_uint) -> u64;
+    pub fn qemu_plugin_u64_set(entry: ScoreboardU64, cpu: c_uint, value: u64);
+
+    pub fn qemu_plugin_get_registers() -> *mut GArray<RegisterDescriptor>;
+    pub fn qemu_plugin_read_register(handle: Opaque, to: Bytes) -> bool;
+    pub fn qemu_plugin_write_register(handle: Opaque, from: Bytes) -> bool;
+    pub fn qemu_plugin_set_pc(address: u64) -> !;
+    pub fn qemu_plugin_read_memory_vaddr(address: u64, to: Bytes, len: usize) -> bool;
+    pub fn qemu_plugin_read_memory_hwaddr(address: u64, to: Bytes, len: usize) -> c_uint;
+    pub fn qemu_plugin_write_memory_hwaddr(address: u64, from: Bytes) -> c_uint;
+    pub fn qemu_plugin_translate_vaddr(address: u64, physical: *mut u64) -> bool;
+}

@@ -1,0 +1,194 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The hardware model as a TCG plugin: `-accel tcg,thread=multi -plugin FILE,machine=FILE`.
+//!
+//! This file holds the functions that QEMU calls. Each CPU must have a thread of its own.
+
+mod emulate;
+mod ffi;
+mod meter;
+mod vcpu;
+
+use emulate::{Emulator, Site};
+use rpmu_model::activity::{Activity, Mode};
+use rpmu_model::decode::{Classifier, Hook};
+use rpmu_model::machine::Machine;
+use rpmu_model::system::System;
+use std::cell::{Cell, RefCell};
+use std::ffi::{c_char, c_int, c_uint, CStr};
+use std::path::Path;
+use std::ptr::null_mut;
+use std::sync::OnceLock;
+use std::time::Instant;
+use vcpu::Vcpu;
+
+/// Where a CPU starts after power comes on.
+const RESET_VECTOR: u64 = 0xffff_fff0;
+
+const CPUID: [u8; 2] = [0x0f, 0xa2];
+
+static EMULATOR: OnceLock<Emulator> = OnceLock::new();
+
+thread_local! {
+    static CLASSIFIER: RefCell<Classifier> = RefCell::default();
+    static HALTED_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
+}
+
+fn emulator() -> &'static Emulator {
+    EMULATOR.get().expect("the plugin is not installed")
+}
+
+/// The version of QEMU's interface that this plugin is written for.
+#[no_mangle]
+#[allow(non_upper_case_globals)]
+pub static qemu_plugin_version: c_int = ffi::API_VERSION;
+
+/// QEMU's entry point.
+///
+/// # Safety
+///
+/// `id` must be this plugin's, and `argv` must hold `argc` C strings.
+#[no_mangle]
+pub unsafe extern "C" fn qemu_plugin_install(
+    id: ffi::Id,
+    _info: ffi::Opaque,
+    argc: c_int,
+    argv: *const *const c_char,
+) -> c_int {
+    // SAFETY: By the contract.
+    let argument = (argc == 1).then(|| unsafe { CStr::from_ptr(*argv) }.to_string_lossy());
+    let machine = match argument
+        .as_ref()
+        .and_then(|text| text.strip_prefix("machine="))
+    {
+        Some(file) => Machine::load(Path::new(file)),
+        None => Err("the plugin takes one argument, machine=FILE".to_owned()),
+    };
+    match machine {
+        Ok(machine) => EMULATOR.get_or_init(|| Emulator::new(System::new(machine))),
+        Err(error) => {
+            eprintln!("model: {error}");
+            return 1;
+        }
+    };
+    // SAFETY: `id` is valid by the contract, and the callbacks have the right signatures.
+    unsafe {
+        ffi::qemu_plugin_register_vcpu_init_cb(id, on_cpu_init, null_mut());
+        ffi::qemu_plugin_register_vcpu_idle_cb(id, on_idle, null_mut());
+        ffi::qemu_plugin_register_vcpu_resume_cb(id, on_resume, null_mut());
+        ffi::qemu_plugin_register_vcpu_discon_cb(
+            id,
+            ffi::DISCON_EXCEPTION,
+            on_exception,
+            null_mut(),
+        );
+        ffi::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate, null_mut());
+    }
+    0
+}
+
+/// Instruments a block. The counts of a run of instructions are added before its last one, which
+/// is the first that might not be followed by the next.
+extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
+    let emulator = emulator();
+    // SAFETY: A CPU's thread translates the code that it is about to run.
+    let vcpu = unsafe { Vcpu::current() };
+    // SAFETY: QEMU passes a valid block.
+    let count = unsafe { ffi::qemu_plugin_tb_n_insns(block) };
+    let mut run = Activity::default();
+    let mut follows_cpuid = None;
+
+    for index in 0..count {
+        let mut bytes = [0; 15];
+        // SAFETY: `index` is within the block, and `bytes` has the length given.
+        let (insn, address, length) = unsafe {
+            let insn = ffi::qemu_plugin_tb_get_insn(block, index);
+            let length = ffi::qemu_plugin_insn_data(insn, bytes.as_mut_ptr(), bytes.len());
+            (insn, ffi::qemu_plugin_insn_vaddr(insn), length)
+        };
+        // SAFETY: `insn` is being translated, and each callback is given the data it expects.
+        let call = |callback, data| unsafe {
+            ffi::qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, ffi::CB_RW_REGS_PC, data);
+        };
+        let mode = Mode::at(address);
+        let decoded = CLASSIFIER.with_borrow_mut(|c| c.decode(&bytes[..length], mode));
+        let last = index + 1 == count;
+
+        if address == RESET_VECTOR {
+            call(on_reset, null_mut());
+        }
+        if follows_cpuid.unwrap_or_else(|| vcpu.peek(address.wrapping_sub(2)) == Some(CPUID)) {
+            call(on_cpuid_done, null_mut());
+        }
+        follows_cpuid = Some(decoded.hook == Some(Hook::Cpuid));
+
+        run += decoded.activity;
+        if decoded.may_leave || last {
+            // SAFETY: `insn` is being translated.
+            unsafe { emulator.meter.count(insn, mode, std::mem::take(&mut run)) };
+        }
+        if last {
+            // SAFETY: `insn` is being translated.
+            unsafe { emulator.meter.watch(insn, mode, on_deadline) };
+        }
+        match decoded.hook {
+            None => {}
+            Some(Hook::Port(_) | Hook::Memory { .. }) if !emulator.system.has_pci() => {}
+            Some(hook) => {
+                let end = (address & 0xfff) + length as u64;
+                // QEMU does not say when it discards a block, so the site is never freed.
+                let site = Box::new(Site {
+                    hook,
+                    mode,
+                    end,
+                    ordinary: false.into(),
+                });
+                call(on_site, Box::into_raw(site).cast());
+            }
+        }
+    }
+}
+
+extern "C" fn on_site(cpu: c_uint, site: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback, and its data is a `Site` that is never freed.
+    let next = unsafe { emulator().intercept(&mut Vcpu::current(), cpu as usize, &*site.cast()) };
+    if let Some(next) = next {
+        // SAFETY: The callback is registered as one that may jump. The call leaves by `longjmp`,
+        // and nothing in this frame needs dropping.
+        unsafe { ffi::qemu_plugin_set_pc(next) }
+    }
+}
+
+extern "C" fn on_deadline(cpu: c_uint, _: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback.
+    emulator().synced(&mut unsafe { Vcpu::current() }, cpu as usize, || ());
+}
+
+extern "C" fn on_cpuid_done(_: c_uint, _: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback.
+    emulate::after_cpuid(&unsafe { Vcpu::current() });
+}
+
+extern "C" fn on_exception(_: c_uint, _: c_int, _: u64, _: u64, _: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback.
+    emulate::after_exception(&unsafe { Vcpu::current() });
+}
+
+extern "C" fn on_cpu_init(_: c_uint, _: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback.
+    unsafe { Vcpu::current() }.find_registers();
+}
+
+extern "C" fn on_reset(_: c_uint, _: ffi::Opaque) {
+    emulator().system.lose_power();
+}
+
+extern "C" fn on_idle(_: c_uint, _: ffi::Opaque) {
+    HALTED_SINCE.set(Some(Instant::now()));
+}
+
+extern "C" fn on_resume(cpu: c_uint, _: ffi::Opaque) {
+    if let Some(since) = HALTED_SINCE.take() {
+        emulator().system.cpu(cpu as usize).rest(since.elapsed());
+    }
+}

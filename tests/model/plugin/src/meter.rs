@@ -1,0 +1,103 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counts instructions inside the translated code, without calling the plugin.
+//!
+//! Each CPU has one word for each mode. It holds four 16-bit counts, so a run of instructions
+//! costs one addition. The top count is the instructions; it starts as far below [`LIMIT`] as the
+//! CPU may run unobserved, so one comparison tells when the model must look.
+
+use crate::ffi;
+use rpmu_model::activity::{Activity, Mode};
+
+/// Leaves every count ample room for the instructions that run before the next comparison.
+const LIMIT: u64 = 0x4000;
+
+/// Keeps the CPUs' words in separate cache lines.
+const ENTRY_SIZE: usize = 128;
+
+pub struct Meter {
+    /// The scoreboard's address.
+    scoreboard: usize,
+}
+
+fn pack(a: Activity) -> u64 {
+    (a.instructions << 48) | (a.branches << 32) | (a.loads << 16) | a.stores
+}
+
+impl Meter {
+    pub fn new() -> Self {
+        // SAFETY: No preconditions. The scoreboard is never freed.
+        Self {
+            scoreboard: unsafe { ffi::qemu_plugin_scoreboard_new(ENTRY_SIZE) } as usize,
+        }
+    }
+
+    /// Word 0 of a mode holds its counts, and word 1 the instruction count that they began with.
+    fn word(&self, mode: Mode, index: usize) -> ffi::ScoreboardU64 {
+        let offset = 8 * (2 * mode as usize + index);
+        ffi::ScoreboardU64 {
+            scoreboard: self.scoreboard as ffi::Opaque,
+            offset,
+        }
+    }
+
+    /// Adds `activity` whenever `insn` is about to run.
+    ///
+    /// # Safety
+    ///
+    /// `insn` must be in the block that is being translated.
+    pub unsafe fn count(&self, insn: ffi::Opaque, mode: Mode, activity: Activity) {
+        // SAFETY: `insn` is valid by the contract, and the word is inside the scoreboard.
+        unsafe {
+            ffi::qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
+                insn,
+                ffi::INLINE_ADD_U64,
+                self.word(mode, 0),
+                pack(activity),
+            );
+        }
+    }
+
+    /// Calls `callback` before `insn` if the CPU has used up its headroom.
+    ///
+    /// # Safety
+    ///
+    /// `insn` must be in the block that is being translated.
+    pub unsafe fn watch(&self, insn: ffi::Opaque, mode: Mode, callback: ffi::VcpuCallback) {
+        // SAFETY: `insn` is valid by the contract, and the word is inside the scoreboard.
+        unsafe {
+            ffi::qemu_plugin_register_vcpu_insn_exec_cond_cb(
+                insn,
+                callback,
+                ffi::CB_NO_REGS,
+                ffi::COND_GE,
+                self.word(mode, 0),
+                LIMIT << 48,
+                std::ptr::null_mut(),
+            );
+        }
+    }
+
+    /// What `cpu` has run since [`Self::restart`].
+    pub fn read(&self, cpu: usize, mode: Mode) -> Activity {
+        // SAFETY: The words are inside the scoreboard, and QEMU checks the CPU's number.
+        let get = |index| unsafe { ffi::qemu_plugin_u64_get(self.word(mode, index), cpu as u32) };
+        let counts = get(0);
+        Activity {
+            instructions: (counts >> 48) - get(1),
+            branches: (counts >> 32) & 0xffff,
+            loads: (counts >> 16) & 0xffff,
+            stores: counts & 0xffff,
+        }
+    }
+
+    /// Starts again from zero, and asks for the callback after `headroom` instructions.
+    pub fn restart(&self, cpu: usize, mode: Mode, headroom: u64) {
+        let start = LIMIT.saturating_sub(headroom);
+        // SAFETY: The words are inside the scoreboard, and QEMU checks the CPU's number.
+        unsafe {
+            ffi::qemu_plugin_u64_set(self.word(mode, 0), cpu as u32, start << 48);
+            ffi::qemu_plugin_u64_set(self.word(mode, 1), cpu as u32, start);
+        }
+    }
+}

@@ -1,0 +1,155 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The registers, memory and APIC of the emulated CPU that this thread runs.
+
+use crate::ffi;
+use rpmu_model::cpu::Apic;
+use std::ffi::CStr;
+use std::marker::PhantomData;
+use std::sync::OnceLock;
+
+/// The general registers in the order that instructions number them, then some others.
+const NAMES: [&str; 18] = [
+    "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13",
+    "r14", "r15", "rip", "cr4",
+];
+
+pub const RAX: usize = 0;
+pub const RCX: usize = 1;
+pub const RDX: usize = 2;
+pub const RBX: usize = 3;
+pub const RSI: usize = 6;
+pub const RDI: usize = 7;
+pub const RIP: usize = 16;
+pub const CR4: usize = 17;
+
+const APIC_BASE: u64 = 0xfee0_0000;
+const APIC_LVTPC: u64 = APIC_BASE + 0x340;
+const MSI_NMI: u32 = 0x400;
+
+/// QEMU's handles for [`NAMES`], which are the same on every CPU.
+static HANDLES: OnceLock<[usize; NAMES.len()]> = OnceLock::new();
+
+thread_local! {
+    // SAFETY: No preconditions.
+    static BUFFER: ffi::Bytes = unsafe { ffi::g_byte_array_new() };
+}
+
+/// Calls `access` with this thread's buffer holding `input`, and returns what it holds then.
+fn exchange(input: &[u8], access: impl FnOnce(ffi::Bytes) -> bool) -> Option<u64> {
+    let buffer = BUFFER.with(|buffer| *buffer);
+    // SAFETY: `buffer` is a live array that only this thread uses, and `input` has that length.
+    unsafe {
+        ffi::g_byte_array_set_size(buffer, 0);
+        ffi::g_byte_array_append(buffer, input.as_ptr(), input.len() as u32);
+    }
+    if !access(buffer) {
+        return None;
+    }
+    let mut value = [0; 8];
+    // SAFETY: The array holds `len` bytes, at least one after a successful access.
+    let bytes = unsafe { std::slice::from_raw_parts((*buffer).data, (*buffer).len as usize) };
+    value[..bytes.len()].copy_from_slice(bytes);
+    Some(u64::from_le_bytes(value))
+}
+
+/// Proof that QEMU is calling the plugin on behalf of a CPU.
+pub struct Vcpu(PhantomData<*mut ()>);
+
+impl Vcpu {
+    /// # Safety
+    ///
+    /// The caller must be a callback that QEMU runs on a CPU's thread, and drop the result before
+    /// it returns.
+    pub unsafe fn current() -> Self {
+        Self(PhantomData)
+    }
+
+    /// Looks the registers up. QEMU allows that while it sets a CPU up.
+    pub fn find_registers(&self) {
+        HANDLES.get_or_init(|| {
+            // SAFETY: There is a current CPU. The array is never freed and holds `len` entries.
+            let all = unsafe {
+                let array = &*ffi::qemu_plugin_get_registers();
+                std::slice::from_raw_parts(array.data, array.len as usize)
+            };
+            NAMES.map(|name| {
+                // SAFETY: Register names are static C strings.
+                let found = all
+                    .iter()
+                    .find(|r| unsafe { CStr::from_ptr(r.name) }.to_bytes() == name.as_bytes());
+                found.expect("QEMU lacks an x86-64 register").handle as usize
+            })
+        });
+    }
+
+    fn handle(register: usize) -> ffi::Opaque {
+        HANDLES.get().expect("no CPU has been set up")[register] as ffi::Opaque
+    }
+
+    pub fn get(&self, register: usize) -> u64 {
+        // SAFETY: There is a current CPU, and the handle and the buffer are valid.
+        exchange(&[], |buffer| unsafe {
+            ffi::qemu_plugin_read_register(Self::handle(register), buffer)
+        })
+        .expect("this callback may not read registers")
+    }
+
+    pub fn set(&self, register: usize, value: u64) {
+        // SAFETY: There is a current CPU, the handle is valid, and the buffer holds a register.
+        exchange(&value.to_le_bytes(), |buffer| unsafe {
+            ffi::qemu_plugin_write_register(Self::handle(register), buffer)
+        })
+        .expect("this callback may not write registers");
+    }
+
+    /// Sets `edx:eax`.
+    pub fn set_pair(&self, value: u64) {
+        self.set(RAX, value & 0xffff_ffff);
+        self.set(RDX, value >> 32);
+    }
+
+    /// Reads two bytes of virtual memory.
+    pub fn peek(&self, address: u64) -> Option<[u8; 2]> {
+        // SAFETY: There is a current CPU, and the buffer is valid.
+        exchange(&[], |buffer| unsafe {
+            ffi::qemu_plugin_read_memory_vaddr(address, buffer, 2)
+        })
+        .map(|value| (value as u16).to_le_bytes())
+    }
+
+    pub fn physical(&self, address: u64) -> Option<u64> {
+        let mut physical = 0;
+        // SAFETY: There is a current CPU, and `physical` is writable.
+        unsafe { ffi::qemu_plugin_translate_vaddr(address, &mut physical) }.then_some(physical)
+    }
+
+    fn write_physical(&self, address: u64, value: u32) {
+        // SAFETY: There is a current CPU, and the buffer is valid.
+        exchange(&value.to_le_bytes(), |buffer| unsafe {
+            ffi::qemu_plugin_write_memory_hwaddr(address, buffer) == ffi::HWADDR_OK
+        })
+        .expect("the APIC is not mapped");
+    }
+}
+
+impl Apic for Vcpu {
+    fn lvtpc(&mut self) -> Option<u32> {
+        // SAFETY: There is a current CPU, and the buffer is valid.
+        let entry = exchange(&[], |buffer| unsafe {
+            ffi::qemu_plugin_read_memory_hwaddr(APIC_LVTPC, buffer, 4) == ffi::HWADDR_OK
+        });
+        // In x2APIC mode the page reads as all ones.
+        entry
+            .map(|entry| entry as u32)
+            .filter(|&entry| entry != u32::MAX)
+    }
+
+    fn set_lvtpc(&mut self, value: u32) {
+        self.write_physical(APIC_LVTPC, value);
+    }
+
+    fn send_nmi(&mut self, apic_id: u32) {
+        self.write_physical(APIC_BASE | (u64::from(apic_id) << 12), MSI_NMI);
+    }
+}

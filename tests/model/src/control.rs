@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Carries out the requests of tests.
+
+use crate::activity::{Activity, Mode};
+use crate::cpuid::{self, Patch};
+use crate::system::System;
+use rpmu_control::{Health, Op, Quantity, Tally};
+use std::sync::atomic::Ordering;
+
+/// Keeps the running totals far from wrapping.
+const MAX_STEP: u64 = 1 << 47;
+
+impl System {
+    /// Carries out a request from CPU `this`, or refuses it.
+    pub fn control(&self, this: usize, op: Op, [a, b, c]: [u64; 3]) -> Option<u64> {
+        let named_cpu = || ((a as usize) < self.cpu_count()).then(|| self.cpu(a as usize));
+        match op {
+            Op::Hello => {}
+            Op::TrueCount => {
+                let total = self.cpu(this).totals[usize::from(b != 0)];
+                return Some(match Quantity::from_number(a)? {
+                    Quantity::Instructions => total.instructions,
+                    Quantity::Branches => total.branches,
+                    Quantity::Cycles => total.cycles(),
+                });
+            }
+            Op::Retire | Op::DelayInterrupt if a > MAX_STEP => return None,
+            Op::Retire => {
+                let activity = Activity {
+                    instructions: a,
+                    ..Activity::default()
+                };
+                self.cpu(this).retire(Mode::User, activity);
+            }
+            Op::Tally => return Some(self.ledger.lock().unwrap().get(Tally::from_number(a)?)),
+            Op::MsrTally => return Some(self.ledger.lock().unwrap().get_msr(a as u32, b != 0)),
+            Op::Peek => {
+                let cpu = named_cpu()?;
+                let pmu = cpu.pmu.as_ref()?;
+                return pmu.read(pmu.register(b as u32)?).ok();
+            }
+            Op::Poke => {
+                let mut cpu = named_cpu()?;
+                let pmu = cpu.pmu.as_mut()?;
+                pmu.write(pmu.register(b as u32)?, c).ok()?;
+            }
+            Op::SetStatus => {
+                let mut cpu = self.cpu(this);
+                cpu.pmu.as_mut().filter(|pmu| pmu.has_status())?.status |= a;
+                if b != 0 {
+                    cpu.raise();
+                }
+            }
+            Op::SetStatusAfterRead => self.cpu(this).set_after_status_read = a,
+            Op::StickStatus => self.cpu(this).pmu.as_mut()?.stuck = a,
+            Op::DelayInterrupt => self.cpu(this).interrupt_delay = a,
+            Op::ForeignNmi => self.cpu(this).foreign_nmi = true,
+            Op::SetHealth => {
+                let health = Health::from_number(a)?;
+                self.each_cpu(|cpu| cpu.health = health);
+            }
+            Op::SetCounters => {
+                let mut machine = self.machine.clone();
+                let spec = machine
+                    .pmu
+                    .as_mut()
+                    .filter(|spec| a <= spec.counters as u64)?;
+                spec.counters = a as usize;
+                self.each_cpu(|cpu| {
+                    cpu.pmu
+                        .iter_mut()
+                        .for_each(|p| p.spec.counters = a as usize)
+                });
+                *self.cpuid.write().unwrap() = cpuid::patches(&machine);
+            }
+            Op::SetCpuid if b > 3 => return None,
+            Op::SetCpuid => {
+                self.cpuid
+                    .write()
+                    .unwrap()
+                    .push(Patch::whole(a as u32, b as usize, c as u32));
+            }
+            Op::RestoreCpuid => *self.cpuid.write().unwrap() = cpuid::patches(&self.machine),
+            Op::ModelTsc => self.model_tsc.store(a != 0, Ordering::Relaxed),
+            Op::Frequency => {
+                let clock = self.machine.clock();
+                return Some(if a == 0 {
+                    clock.tsc_mhz
+                } else {
+                    clock.core_mhz
+                });
+            }
+        }
+        Some(0)
+    }
+}

@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One CPU: its totals, its clock, its PMU and the path of the counter interrupt.
+
+use crate::activity::{Activity, Clock, Mode, Signal};
+use crate::machine::Machine;
+use crate::pmu::{Pmu, Register};
+use crate::tally::Ledger;
+use crate::Fault;
+use rpmu_control::{Health, Tally};
+use std::collections::VecDeque;
+use std::sync::{Arc, Mutex, MutexGuard};
+use std::time::Duration;
+
+const X2APIC_LVTPC: u32 = 0x834;
+const LVT_MASKED: u32 = 1 << 16;
+const LVT_DELIVERY: u32 = 7 << 8;
+const LVT_NMI: u32 = 4 << 8;
+
+/// The emulator's local APIC.
+pub trait Apic {
+    /// The performance counter entry, or `None` in x2APIC mode, where the model keeps it.
+    fn lvtpc(&mut self) -> Option<u32>;
+    /// Writes that entry.
+    fn set_lvtpc(&mut self, value: u32);
+    /// Sends an NMI.
+    fn send_nmi(&mut self, apic_id: u32);
+}
+
+/// One CPU.
+pub struct Cpu {
+    index: usize,
+    apic_id: u32,
+    clock: Clock,
+    ledger: Arc<Mutex<Ledger>>,
+    /// By [`Mode`].
+    pub(crate) totals: [Activity; 2],
+    halted: Duration,
+    pub(crate) pmu: Option<Pmu>,
+    pub(crate) health: Health,
+    x2apic_lvtpc: u32,
+    /// The instruction count at which each interrupt on its way arrives.
+    in_flight: VecDeque<u64>,
+    pub(crate) interrupt_delay: u64,
+    pub(crate) foreign_nmi: bool,
+    pub(crate) set_after_status_read: u64,
+}
+
+impl Cpu {
+    pub(crate) fn new(machine: &Machine, index: usize, ledger: Arc<Mutex<Ledger>>) -> Self {
+        Self {
+            index,
+            apic_id: machine.apic_id(index),
+            clock: machine.clock(),
+            ledger,
+            totals: Default::default(),
+            halted: Duration::ZERO,
+            pmu: Pmu::new(machine),
+            health: Health::Working,
+            x2apic_lvtpc: LVT_MASKED,
+            in_flight: VecDeque::new(),
+            interrupt_delay: 0,
+            foreign_nmi: false,
+            set_after_status_read: 0,
+        }
+    }
+
+    pub(crate) fn lose_power(&mut self, machine: &Machine) {
+        self.pmu = Pmu::new(machine);
+        self.x2apic_lvtpc = LVT_MASKED;
+        self.in_flight.clear();
+    }
+
+    fn ledger(&self) -> MutexGuard<'_, Ledger> {
+        self.ledger.lock().unwrap()
+    }
+
+    fn violation(&self, what: &str) {
+        self.ledger()
+            .violation(format!("CPU {}: {what}", self.index));
+    }
+
+    fn instructions(&self) -> u64 {
+        self.totals.iter().map(|total| total.instructions).sum()
+    }
+
+    /// Counts instructions that have run.
+    pub fn retire(&mut self, mode: Mode, activity: Activity) {
+        let before = self.totals[mode as usize];
+        self.totals[mode as usize] += activity;
+        let Some(pmu) = self.pmu.as_mut().filter(|_| activity.instructions != 0) else {
+            return;
+        };
+        let outcome = pmu.advance(mode, &before, &self.totals[mode as usize]);
+        (0..outcome.overflows).for_each(|_| self.ledger().count(Tally::Overflows));
+        (0..outcome.interrupts).for_each(|_| self.raise());
+        outcome
+            .violations
+            .iter()
+            .for_each(|what| self.violation(what));
+    }
+
+    /// Lets time pass in halt, where the TSC runs and no counter does.
+    pub fn rest(&mut self, time: Duration) {
+        self.halted += time;
+    }
+
+    /// The time stamp counter.
+    pub fn tsc(&self) -> u64 {
+        let running = self
+            .totals
+            .iter()
+            .map(|total| Signal::RefCycles.total(total, self.clock));
+        running.sum::<u64>() + self.halted.as_micros() as u64 * self.clock.tsc_mhz
+    }
+
+    pub(crate) fn raise(&mut self) {
+        self.in_flight
+            .push_back(self.instructions() + self.interrupt_delay);
+    }
+
+    /// The CPU is about to halt, so delays that are measured in instructions end now.
+    pub fn halt(&mut self) {
+        self.in_flight.iter_mut().for_each(|arrival| *arrival = 0);
+    }
+
+    /// Hands the interrupts that have arrived to the APIC.
+    pub fn deliver(&mut self, apic: &mut impl Apic) {
+        if std::mem::take(&mut self.foreign_nmi) {
+            apic.send_nmi(self.apic_id);
+        }
+        while self
+            .in_flight
+            .front()
+            .is_some_and(|&arrival| arrival <= self.instructions())
+        {
+            self.in_flight.pop_front();
+            let mapped = apic.lvtpc();
+            let entry = mapped.unwrap_or(self.x2apic_lvtpc);
+            // The APIC does not remember an interrupt for a masked entry.
+            if entry & (LVT_MASKED | LVT_DELIVERY) != LVT_NMI {
+                continue;
+            }
+            if self.pmu.as_ref().is_some_and(Pmu::masks_lvtpc) {
+                match mapped {
+                    Some(_) => apic.set_lvtpc(entry | LVT_MASKED),
+                    None => self.x2apic_lvtpc |= LVT_MASKED,
+                }
+            }
+            self.ledger().count(Tally::Interrupts);
+            apic.send_nmi(self.apic_id);
+        }
+    }
+
+    /// How many instructions can run in `mode` before the model must look again.
+    pub fn headroom(&self, mode: Mode) -> u64 {
+        let overflow = self.pmu.as_ref().map_or(u64::MAX, |pmu| pmu.headroom(mode));
+        let arrival = self
+            .in_flight
+            .front()
+            .map(|at| at.saturating_sub(self.instructions()));
+        overflow.min(arrival.unwrap_or(u64::MAX))
+    }
+
+    /// `None` if the register is not the model's.
+    pub(crate) fn rdmsr(&mut self, msr: u32) -> Option<Result<u64, Fault>> {
+        if msr == X2APIC_LVTPC {
+            return Some(Ok(self.x2apic_lvtpc.into()));
+        }
+        let result = self.access(msr, None)?;
+        let pmu = self.pmu.as_mut()?;
+        if pmu.register(msr) == Some(Register::Status) && self.set_after_status_read != 0 {
+            pmu.status |= std::mem::take(&mut self.set_after_status_read);
+            self.raise();
+        }
+        Some(result)
+    }
+
+    /// `None` if the register is not the model's.
+    pub(crate) fn wrmsr(&mut self, msr: u32, value: u64) -> Option<Result<(), Fault>> {
+        if msr == X2APIC_LVTPC {
+            self.x2apic_lvtpc = value as u32;
+            return Some(Ok(()));
+        }
+        Some(self.access(msr, Some(value))?.map(drop))
+    }
+
+    fn access(&mut self, msr: u32, write: Option<u64>) -> Option<Result<u64, Fault>> {
+        let pmu = self.pmu.as_mut()?;
+        let register = pmu.register(msr)?;
+        let result = match (self.health, write) {
+            (Health::Deaf, _) => Ok(0),
+            (Health::Faulting, _) => Err(Fault),
+            (Health::Working, None) => pmu.read(register),
+            (Health::Working, Some(value)) => pmu.write(register, value).map(|()| 0),
+        };
+        self.ledger().count_msr(msr, write.is_some());
+        if result.is_err() && self.health == Health::Working {
+            self.violation(&match write {
+                Some(value) => format!("wrmsr {msr:#x} of {value:#x} faults"),
+                None => format!("rdmsr {msr:#x} faults"),
+            });
+        }
+        Some(result)
+    }
+
+    /// Reads a counter.
+    pub fn rdpmc(&mut self, index: u32) -> Result<u64, Fault> {
+        self.ledger().count(Tally::Rdpmcs);
+        let result = self.pmu.as_ref().ok_or(Fault)?.rdpmc(index);
+        if result.is_err() {
+            self.violation(&format!("rdpmc {index:#x} faults"));
+        }
+        result
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::machine::shipped;
+
+    struct TestApic {
+        lvtpc: Option<u32>,
+        nmis: u32,
+    }
+
+    impl Apic for TestApic {
+        fn lvtpc(&mut self) -> Option<u32> {
+            self.lvtpc
+        }
+
+        fn set_lvtpc(&mut self, value: u32) {
+            self.lvtpc = Some(value);
+        }
+
+        fn send_nmi(&mut self, _: u32) {
+            self.nmis += 1;
+        }
+    }
+
+    fn cpu(machine: &str) -> Cpu {
+        Cpu::new(&shipped(machine), 0, Arc::default())
+    }
+
+    fn instructions(instructions: u64) -> Activity {
+        Activity {
+            instructions,
+            ..Activity::default()
+        }
+    }
+
+    #[test]
+    fn intel_masks_the_interrupt_and_loses_the_next_but_amd_does_not() {
+        for lvtpc in [Some(LVT_NMI), None] {
+            for (machine, nmis) in [("skx-2s", 1), ("zen4", 2)] {
+                let (mut cpu, mut apic) = (cpu(machine), TestApic { lvtpc, nmis: 0 });
+                cpu.wrmsr(X2APIC_LVTPC, LVT_NMI.into());
+                cpu.raise();
+                cpu.raise();
+                cpu.deliver(&mut apic);
+                apic.lvtpc = lvtpc;
+                cpu.wrmsr(X2APIC_LVTPC, LVT_NMI.into());
+                cpu.deliver(&mut apic);
+                assert_eq!(apic.nmis, nmis, "{machine}");
+            }
+        }
+    }
+
+    #[test]
+    fn a_delayed_interrupt_arrives_on_time() {
+        let (mut cpu, mut apic) = (
+            cpu("zen4"),
+            TestApic {
+                lvtpc: Some(LVT_NMI),
+                nmis: 0,
+            },
+        );
+        cpu.interrupt_delay = 100;
+        cpu.raise();
+        cpu.retire(Mode::Kernel, instructions(99));
+        cpu.deliver(&mut apic);
+        assert_eq!((apic.nmis, cpu.headroom(Mode::User)), (0, 1));
+        cpu.retire(Mode::User, instructions(1));
+        cpu.deliver(&mut apic);
+        assert_eq!(apic.nmis, 1);
+    }
+
+    #[test]
+    fn the_tsc_runs_in_halt_and_at_its_own_frequency() {
+        let mut cpu = cpu("skx-2s");
+        cpu.retire(Mode::User, instructions(3000));
+        cpu.rest(Duration::from_micros(2));
+        assert_eq!(cpu.tsc(), 3 * 2400);
+    }
+
+    #[test]
+    fn a_faulting_access_is_a_violation() {
+        let mut cpu = cpu("zen4");
+        assert_eq!(cpu.wrmsr(0xc000_0300, 1), Some(Err(Fault)));
+        assert_eq!(
+            cpu.ledger().violations,
+            ["CPU 0: wrmsr 0xc0000300 of 0x1 faults"]
+        );
+        assert_eq!(cpu.ledger().get_msr(0xc000_0300, true), 1);
+    }
+}

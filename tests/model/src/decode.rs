@@ -1,0 +1,206 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an instruction means to the model.
+
+use crate::activity::{Activity, Mode};
+use iced_x86::{
+    Decoder, FlowControl, Instruction, InstructionInfoFactory, InstructionInfoOptions, Mnemonic,
+    OpAccess, OpKind, Register,
+};
+
+/// An instruction that the model may have to carry out in the emulator's place.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Hook {
+    /// `cpuid`
+    Cpuid,
+    /// `rdmsr`
+    Rdmsr,
+    /// `wrmsr`
+    Wrmsr,
+    /// `rdpmc`
+    Rdpmc,
+    /// `rdtsc` in user mode.
+    Rdtsc,
+    /// `hlt`
+    Halt,
+    /// `in` or `out` at the port in `dx`.
+    Port(Transfer),
+    /// A move between the accumulator and the address in general register `base`, numbered as
+    /// instructions encode it. This is how Linux reaches memory-mapped PCI configuration space.
+    Memory {
+        /// The register that holds the address.
+        base: usize,
+        /// What is moved.
+        transfer: Transfer,
+    },
+}
+
+/// A move to or from the accumulator.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub struct Transfer {
+    /// 1, 2 or 4.
+    pub bytes: u8,
+    /// From the accumulator to the device.
+    pub write: bool,
+}
+
+/// One instruction, decoded.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Decoded {
+    /// What it adds to the counts.
+    pub activity: Activity,
+    /// Whether the instructions after it might not run.
+    pub may_leave: bool,
+    /// Whether the model must see it before it runs.
+    pub hook: Option<Hook>,
+}
+
+/// Decodes instructions.
+pub struct Classifier(InstructionInfoFactory);
+
+impl Default for Classifier {
+    fn default() -> Self {
+        Self(InstructionInfoFactory::new())
+    }
+}
+
+impl Classifier {
+    /// Decodes `bytes`, which hold exactly one instruction.
+    pub fn decode(&mut self, bytes: &[u8], mode: Mode) -> Decoded {
+        let mut decoded = Decoded {
+            activity: Activity {
+                instructions: 1,
+                ..Activity::default()
+            },
+            may_leave: true,
+            hook: None,
+        };
+        let insn = Decoder::new(64, bytes, 0).decode();
+        // Not 64-bit code.
+        if insn.is_invalid() || insn.len() != bytes.len() {
+            return decoded;
+        }
+
+        let info = self
+            .0
+            .info_options(&insn, InstructionInfoOptions::NO_REGISTER_USAGE);
+        for access in info.used_memory().iter().map(|memory| memory.access()) {
+            use OpAccess::*;
+            decoded.activity.loads |= u64::from(matches!(
+                access,
+                Read | CondRead | ReadWrite | ReadCondWrite
+            ));
+            decoded.activity.stores |= u64::from(matches!(
+                access,
+                Write | CondWrite | ReadWrite | ReadCondWrite
+            ));
+        }
+        decoded.activity.branches = u64::from(insn.flow_control() != FlowControl::Next);
+        decoded.hook = hook(&insn, mode);
+        decoded.may_leave = decoded.hook.is_some()
+            || decoded.activity.cycles() > 1
+            || insn.is_privileged()
+            || matches!(
+                insn.mnemonic(),
+                Mnemonic::Div | Mnemonic::Idiv | Mnemonic::Pause
+            );
+        decoded
+    }
+}
+
+fn hook(insn: &Instruction, mode: Mode) -> Option<Hook> {
+    let accumulator = |operand: u32, write: bool| {
+        let register = insn.op_register(operand);
+        (insn.op_kind(operand) == OpKind::Register
+            && matches!(register, Register::AL | Register::AX | Register::EAX))
+        .then(|| Transfer {
+            bytes: register.size() as u8,
+            write,
+        })
+    };
+    let is_dx = |operand| insn.op_register(operand) == Register::DX;
+
+    match (insn.mnemonic(), mode) {
+        (Mnemonic::Cpuid, _) => Some(Hook::Cpuid),
+        (Mnemonic::Rdpmc, _) => Some(Hook::Rdpmc),
+        (Mnemonic::Rdtsc, Mode::User) => Some(Hook::Rdtsc),
+        (_, Mode::User) => None,
+        (Mnemonic::Rdmsr, _) => Some(Hook::Rdmsr),
+        (Mnemonic::Wrmsr, _) => Some(Hook::Wrmsr),
+        (Mnemonic::Hlt, _) => Some(Hook::Halt),
+        (Mnemonic::In, _) if is_dx(1) => accumulator(0, false).map(Hook::Port),
+        (Mnemonic::Out, _) if is_dx(0) => accumulator(1, true).map(Hook::Port),
+        (Mnemonic::Mov, _) => {
+            let base = insn.memory_base();
+            let plain = base.is_gpr64()
+                && base != Register::RSP
+                && insn.memory_index() == Register::None
+                && insn.memory_displacement64() == 0
+                && insn.segment_prefix() == Register::None;
+            let transfer = accumulator(0, false).or(accumulator(1, true))?;
+            plain.then(|| Hook::Memory {
+                base: base.number(),
+                transfer,
+            })
+        }
+        _ => None,
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn decode(bytes: &[u8], mode: Mode) -> Decoded {
+        Classifier::default().decode(bytes, mode)
+    }
+
+    #[test]
+    fn counts_branches_loads_and_stores() {
+        for (bytes, expected) in [
+            (&[0x48, 0xff, 0xc9][..], (0, 0, 0)), // dec rcx
+            (&[0x48, 0x8d, 0x03], (0, 0, 0)),     // lea rax, [rbx]
+            (&[0x0f, 0x1f, 0x00], (0, 0, 0)),     // nop [rax]
+            (&[0x75, 0xfb], (1, 0, 0)),           // jnz
+            (&[0x48, 0x8b, 0x03], (0, 1, 0)),     // mov rax, [rbx]
+            (&[0x48, 0x01, 0x03], (0, 1, 1)),     // add [rbx], rax
+            (&[0xff, 0x13], (1, 1, 1)),           // call [rbx]
+            (&[0xc3], (1, 1, 0)),                 // ret
+        ] {
+            let Decoded {
+                activity: a,
+                may_leave,
+                ..
+            } = decode(bytes, Mode::User);
+            assert_eq!((a.branches, a.loads, a.stores), expected, "{bytes:x?}");
+            assert_eq!(may_leave, expected != (0, 0, 0), "{bytes:x?}");
+        }
+    }
+
+    #[test]
+    fn sees_wrmsr_behind_a_prefix_but_not_in_user_mode() {
+        assert_eq!(
+            decode(&[0x3e, 0x0f, 0x30], Mode::Kernel).hook,
+            Some(Hook::Wrmsr)
+        );
+        assert_eq!(decode(&[0x0f, 0x30], Mode::User).hook, None);
+    }
+
+    #[test]
+    fn sees_configuration_space_accesses() {
+        let hook = |bytes: &[u8]| decode(bytes, Mode::Kernel).hook;
+        let transfer = |bytes, write| Transfer { bytes, write };
+        assert_eq!(hook(&[0xef]), Some(Hook::Port(transfer(4, true))));
+        assert_eq!(hook(&[0x66, 0xed]), Some(Hook::Port(transfer(2, false))));
+        // mov eax, [r13]
+        assert_eq!(
+            hook(&[0x41, 0x8b, 0x45, 0x00]),
+            Some(Hook::Memory {
+                base: 13,
+                transfer: transfer(4, false)
+            })
+        );
+        assert_eq!(hook(&[0x8b, 0x43, 0x04]), None); // mov eax, [rbx + 4]
+        assert_eq!(hook(&[0x89, 0xd8]), None); // mov eax, ebx
+    }
+}

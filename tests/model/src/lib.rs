@@ -1,0 +1,24 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A model of x86 performance monitoring hardware.
+//!
+//! This crate is the devices; `plugin/` connects them to QEMU. It shares no code or constant with
+//! the driver, and the kernel's C drivers must work on it unmodified.
+
+#![forbid(unsafe_code)]
+
+pub mod activity;
+mod control;
+pub mod cpu;
+mod cpuid;
+pub mod decode;
+pub mod machine;
+pub mod pci;
+mod pmu;
+pub mod system;
+mod tally;
+mod uncore;
+
+/// The access raises a general protection fault.
+#[derive(Debug, PartialEq, Eq)]
+pub struct Fault;

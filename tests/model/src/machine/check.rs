@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds what is out of range or contradictory in a machine file.
+
+use super::{Generation, Machine, Peer, PmuSpec, Vendor};
+use std::collections::HashSet;
+use std::fmt::Display;
+use std::ops::RangeInclusive;
+
+type Verdict = Result<(), String>;
+
+fn within<T: PartialOrd + Display>(
+    key: impl Display,
+    value: T,
+    range: RangeInclusive<T>,
+) -> Verdict {
+    if range.contains(&value) {
+        return Ok(());
+    }
+    Err(format!(
+        "{key} is {value}; it must be from {} to {}",
+        range.start(),
+        range.end()
+    ))
+}
+
+macro_rules! require {
+    ($condition:expr, $($message:tt)*) => {
+        if !$condition {
+            return Err(format!($($message)*));
+        }
+    };
+}
+
+pub(super) fn check(machine: &Machine) -> Verdict {
+    let cpu = &machine.cpu;
+    require!(
+        cpu.name.len() < 48 && cpu.name.bytes().all(|byte| matches!(byte, b' '..=b'~')),
+        "cpu.name must be at most 47 printable ASCII characters"
+    );
+    within("cpu.family", cpu.family, 6..=255)?;
+    within("cpu.stepping", cpu.stepping, 0..=15)?;
+    within("cpu.cores", cpu.cores, 1..=64)?;
+    within("cpu.tsc_mhz", cpu.tsc_mhz, 100..=10_000)?;
+    within("cpu.core_mhz", cpu.core_mhz, 100..=10_000)?;
+    within(
+        "the number of [[socket]] tables",
+        machine.sockets.len(),
+        1..=8,
+    )?;
+    within("the number of CPUs", machine.cpu_count(), 1..=64)?;
+    if cpu.vendor == Vendor::Amd {
+        require!(
+            cpu.uncore.is_none(),
+            "cpu.uncore is for Intel, but cpu.vendor is \"amd\""
+        );
+        require!(!cpu.smt, "cpu.smt is for Intel, but cpu.vendor is \"amd\"");
+    }
+    if let Some(spec) = &machine.pmu {
+        pmu(spec, cpu.vendor)?;
+    }
+    topology(machine)?;
+    overrides(machine)
+}
+
+fn pmu(spec: &PmuSpec, vendor: Vendor) -> Verdict {
+    if vendor == Vendor::Amd {
+        within("pmu.version", spec.version, 1..=2)?;
+        let counters = if spec.version == 1 { 6..=6 } else { 1..=15 };
+        within("pmu.counters", spec.counters, counters)?;
+        for (key, set) in [
+            ("fixed_counters", spec.fixed_counters != 0),
+            ("full_width_writes", spec.full_width_writes),
+            ("tsx_force_abort", spec.tsx_force_abort),
+            ("min_period", spec.min_period != 0),
+            ("restrictions", !spec.restrictions.is_empty()),
+        ] {
+            require!(!set, "pmu.{key} is for Intel, but cpu.vendor is \"amd\"");
+        }
+        require!(
+            spec.version == 2 || spec.status_at_reset == 0,
+            "pmu.status_at_reset needs a status register, which version 1 lacks"
+        );
+        return Ok(());
+    }
+    within("pmu.version", spec.version, 2..=5)?;
+    within("pmu.counters", spec.counters, 1..=8)?;
+    within("pmu.fixed_counters", spec.fixed_counters, 0..=4)?;
+    for rule in &spec.restrictions {
+        for &counter in rule.counters.iter().flatten() {
+            let key = format_args!("a counter of event {:#x}", rule.event).to_string();
+            within(key, counter, 0..=spec.counters - 1)?;
+        }
+    }
+    Ok(())
+}
+
+fn topology(machine: &Machine) -> Verdict {
+    let (mut nodes, mut buses) = (HashSet::new(), HashSet::new());
+    for (n, socket) in machine.sockets.iter().enumerate() {
+        let node = machine.node_id(n);
+        within(format!("socket {n}: node_id"), node, 0..=7)?;
+        require!(
+            nodes.insert(node),
+            "socket {n}: another socket has node_id {node}"
+        );
+
+        let Some(Generation::Skx) = machine.cpu.uncore else {
+            require!(
+                socket.stacks.is_empty() && socket.links.is_empty(),
+                "socket {n}: stacks and links need cpu.uncore"
+            );
+            continue;
+        };
+        require!(
+            socket.bus(0).is_some() && socket.bus(3).is_some(),
+            "socket {n}: stacks 0 and 3 must exist, since the UBOX and the links are on their buses"
+        );
+
+        let mut ids = HashSet::new();
+        for stack in &socket.stacks {
+            within(format!("socket {n}: a stack's id"), stack.id, 0..=5)?;
+            require!(
+                ids.insert(stack.id),
+                "socket {n}: stack {} is there twice",
+                stack.id
+            );
+            require!(
+                buses.insert(stack.bus),
+                "socket {n}: bus {:#x} is taken",
+                stack.bus
+            );
+        }
+
+        let mut ids = HashSet::new();
+        for link in &socket.links {
+            let id = link.id;
+            within(format!("socket {n}: a link's id"), id, 0..=2)?;
+            require!(ids.insert(id), "socket {n}: link {id} is there twice");
+            let Some(peer) = link.peer else { continue };
+            require!(
+                peer.socket != n,
+                "socket {n}: link {id} leads to its own socket"
+            );
+            let far_end = machine.sockets.get(peer.socket).and_then(|far| {
+                far.links
+                    .iter()
+                    .find(|far_link| far_link.id == peer.link)?
+                    .peer
+            });
+            require!(
+                far_end
+                    == Some(Peer {
+                        socket: n,
+                        link: id
+                    }),
+                "socket {n}: link {id} leads to link {} of socket {}, which does not lead back",
+                peer.link,
+                peer.socket
+            );
+        }
+    }
+    Ok(())
+}
+
+fn overrides(machine: &Machine) -> Verdict {
+    for socket in machine.overrides.msr.iter().filter_map(|raw| raw.socket) {
+        within(
+            "override.msr: socket",
+            socket,
+            0..=machine.sockets.len() - 1,
+        )?;
+    }
+    for raw in &machine.overrides.pci {
+        within("override.pci: device", raw.device, 0..=31)?;
+        within("override.pci: function", raw.function, 0..=7)?;
+        require!(
+            raw.offset < 0x1000 && raw.offset % 4 == 0,
+            "override.pci: offset {:#x} must be a multiple of 4 below 0x1000",
+            raw.offset
+        );
+    }
+    Ok(())
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::machine::{shipped_text, Machine};
+
+    #[test]
+    fn every_mistake_is_named() {
+        for (machine, from, to, message) in [
+            ("zen4", "format = 1", "format = 2\nnew = 1", "format is 2"),
+            ("zen4", "format = 1", "", "must start with `format = 1`"),
+            ("zen4", "counters", "countres", "unknown field `countres`"),
+            ("zen4", "\"amd\"", "\"via\"", "unknown variant `via`"),
+            ("zen4", "cores = 2", "cores = 0", "cpu.cores is 0"),
+            ("zen4", "name = \"", "name = \"\\n", "printable ASCII"),
+            (
+                "zen4",
+                "[pmu]",
+                "[pmu]\nfixed_counters = 3",
+                "pmu.fixed_counters is for Intel",
+            ),
+            (
+                "zen4",
+                "[[socket]]",
+                "[[socket]]\nlinks = [{ id = 0 }]",
+                "need cpu.uncore",
+            ),
+            (
+                "haswell",
+                "counters = [1]",
+                "counters = [4]",
+                "a counter of event 0xc0 is 4",
+            ),
+            (
+                "skx-2s",
+                "bus = 0x85",
+                "bus = 0x17",
+                "socket 1: bus 0x17 is taken",
+            ),
+            ("skx-2s", "bus = 0x85", "bus = 0x185", "expected u8"),
+            (
+                "skx-2s",
+                "[[socket]]",
+                "[[socket]]\nnode_id = 1",
+                "another socket has node_id 1",
+            ),
+            (
+                "skx-2s",
+                "socket = 1, link = 1",
+                "socket = 1, link = 0",
+                "does not lead back",
+            ),
+            (
+                "skx-2s",
+                "socket = 1, link = 1",
+                "socket = 5, link = 1",
+                "does not lead back",
+            ),
+            ("skx-2s", "\"0x8000", "\"8000", "\"0x...\" in quotes"),
+        ] {
+            let text = shipped_text(machine).replacen(from, to, 1);
+            let error = Machine::parse(&text).expect_err(message);
+            assert!(error.contains(message), "{error}");
+        }
+    }
+
+    #[test]
+    fn a_file_from_windows_reads_the_same() {
+        let text = shipped_text("skx-2s");
+        let windows = format!("\u{feff}{}", text.replace('\n', "\r\n"));
+        assert_eq!(
+            format!("{:?}", Machine::parse(&windows).unwrap()),
+            format!("{:?}", Machine::parse(&text).unwrap())
+        );
+    }
+}

@@ -1,0 +1,255 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Machine files. Documentation/model.rst describes every key.
+
+mod check;
+mod qemu;
+
+use crate::activity::Clock;
+use crate::pci::Location;
+use serde::Deserialize;
+use std::path::Path;
+
+/// The format that this release reads.
+const FORMAT: i64 = 1;
+
+/// A machine file that has passed its checks.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub struct Machine {
+    #[serde(rename = "format")]
+    _format: i64,
+    pub(crate) cpu: CpuSpec,
+    pub(crate) pmu: Option<PmuSpec>,
+    #[serde(rename = "socket")]
+    pub(crate) sockets: Vec<Socket>,
+    #[serde(default, rename = "override")]
+    pub(crate) overrides: Overrides,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct CpuSpec {
+    pub name: String,
+    pub vendor: Vendor,
+    pub family: u8,
+    pub model: u8,
+    #[serde(default)]
+    pub stepping: u8,
+    /// In each socket.
+    pub cores: usize,
+    #[serde(default)]
+    pub smt: bool,
+    pub tsc_mhz: u16,
+    pub core_mhz: u16,
+    #[serde(default)]
+    pub x2apic: bool,
+    pub uncore: Option<Generation>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Vendor {
+    Amd,
+    Intel,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(rename_all = "lowercase")]
+pub(crate) enum Generation {
+    Skx,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct PmuSpec {
+    pub version: u32,
+    pub counters: usize,
+    #[serde(default)]
+    pub fixed_counters: usize,
+    #[serde(default)]
+    pub full_width_writes: bool,
+    #[serde(default)]
+    pub tsx_force_abort: bool,
+    #[serde(default)]
+    pub min_period: u64,
+    #[serde(default, deserialize_with = "wide")]
+    pub status_at_reset: u64,
+    #[serde(default)]
+    pub restrictions: Vec<Restriction>,
+}
+
+/// An event that does not work everywhere. The first that matches applies.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Restriction {
+    pub event: u8,
+    pub umask: Option<u8>,
+    pub counters: Option<Vec<usize>>,
+    #[serde(default)]
+    pub min_period: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Socket {
+    node_id: Option<u8>,
+    #[serde(default)]
+    pub stacks: Vec<Stack>,
+    #[serde(default)]
+    pub links: Vec<Link>,
+}
+
+impl Socket {
+    pub fn bus(&self, stack: u8) -> Option<u8> {
+        self.stacks.iter().find(|s| s.id == stack).map(|s| s.bus)
+    }
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Stack {
+    pub id: u8,
+    pub bus: u8,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Link {
+    pub id: u8,
+    /// `None` if the link is untrained.
+    pub peer: Option<Peer>,
+}
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Peer {
+    pub socket: usize,
+    pub link: u8,
+}
+
+#[derive(Clone, Debug, Default, Deserialize)]
+#[serde(default, deny_unknown_fields)]
+pub(crate) struct Overrides {
+    pub cpuid: Vec<RawCpuid>,
+    pub msr: Vec<RawMsr>,
+    pub pci: Vec<RawPci>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RawCpuid {
+    pub leaf: u32,
+    pub eax: Option<u32>,
+    pub ebx: Option<u32>,
+    pub ecx: Option<u32>,
+    pub edx: Option<u32>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RawMsr {
+    pub socket: Option<usize>,
+    pub address: u32,
+    #[serde(deserialize_with = "wide")]
+    pub value: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RawPci {
+    bus: u8,
+    device: u8,
+    function: u8,
+    pub offset: u16,
+    pub value: u32,
+}
+
+impl RawPci {
+    pub fn location(&self) -> Location {
+        Location {
+            bus: self.bus,
+            device: self.device,
+            function: self.function,
+        }
+    }
+}
+
+/// A 64-bit value. TOML's integers are signed, so one with bit 63 set must be a string.
+fn wide<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Error> {
+    match toml::Value::deserialize(deserializer)? {
+        toml::Value::Integer(number) => number.try_into().ok(),
+        toml::Value::String(text) => text
+            .strip_prefix("0x")
+            .and_then(|digits| u64::from_str_radix(&digits.replace('_', ""), 16).ok()),
+        _ => None,
+    }
+    .ok_or_else(|| serde::de::Error::custom("expected an unsigned integer, or \"0x...\" in quotes"))
+}
+
+impl Machine {
+    /// Reads and checks a machine file.
+    pub fn load(path: &Path) -> Result<Self, String> {
+        std::fs::read_to_string(path)
+            .map_err(|error| error.to_string())
+            .and_then(|text| Self::parse(&text))
+    }
+
+    pub(crate) fn parse(text: &str) -> Result<Self, String> {
+        // The version comes first: it explains keys that this release does not know.
+        let table: toml::Table = text.parse().map_err(|e: toml::de::Error| e.to_string())?;
+        match table.get("format").and_then(toml::Value::as_integer) {
+            Some(FORMAT) => {}
+            Some(other) => return Err(format!("format is {other}; this release reads {FORMAT}")),
+            None => return Err(format!("the file must start with `format = {FORMAT}`")),
+        }
+        let machine: Self = toml::from_str(text).map_err(|error| error.to_string())?;
+        check::check(&machine)?;
+        Ok(machine)
+    }
+
+    pub(crate) fn clock(&self) -> Clock {
+        Clock {
+            tsc_mhz: self.cpu.tsc_mhz.into(),
+            core_mhz: self.cpu.core_mhz.into(),
+        }
+    }
+
+    fn threads(&self) -> usize {
+        1 + usize::from(self.cpu.smt)
+    }
+
+    fn cpus_per_socket(&self) -> usize {
+        self.cpu.cores * self.threads()
+    }
+
+    pub(crate) fn cpu_count(&self) -> usize {
+        self.sockets.len() * self.cpus_per_socket()
+    }
+
+    pub(crate) fn socket_of(&self, cpu: usize) -> usize {
+        cpu / self.cpus_per_socket()
+    }
+
+    pub(crate) fn apic_id(&self, cpu: usize) -> u32 {
+        let per_socket = self.cpus_per_socket();
+        (self.socket_of(cpu) * per_socket.next_power_of_two() + cpu % per_socket) as u32
+    }
+
+    pub(crate) fn node_id(&self, socket: usize) -> u32 {
+        self.sockets[socket]
+            .node_id
+            .map_or(socket as u32, u32::from)
+    }
+}
+
+#[cfg(test)]
+pub(crate) fn shipped_text(name: &str) -> String {
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../machines");
+    std::fs::read_to_string(format!("{directory}/{name}.toml")).unwrap()
+}
+
+#[cfg(test)]
+pub(crate) fn shipped(name: &str) -> Machine {
+    Machine::parse(&shipped_text(name)).unwrap()
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of a machine that QEMU provides.
+
+use super::{Machine, Vendor};
+
+/// x86-64-v3, which every modelled CPU has. Without the hypervisor bit, or the kernel's uncore
+/// driver would not load.
+const FEATURES: &str = "+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+movbe,+xsave,+xsaveopt,+avx,+avx2,\
+                        +fma,+f16c,+bmi1,+bmi2,+abm,+rdtscp,+rdrand,+arat,-svm,-hypervisor";
+
+const MEMORY_MIB: usize = 2048;
+
+impl Machine {
+    /// QEMU's arguments for this machine.
+    pub fn qemu_arguments(&self) -> Vec<String> {
+        let cpu = &self.cpu;
+        let sockets = self.sockets.len();
+        let vendor = match cpu.vendor {
+            Vendor::Amd => "AuthenticAMD,xlevel=0x80000022",
+            Vendor::Intel => "GenuineIntel",
+        };
+        let node_mib = MEMORY_MIB / sockets;
+
+        let mut arguments = Vec::new();
+        let mut add = |option: &str, value: String| arguments.extend([option.to_owned(), value]);
+        add(
+            "-cpu",
+            format!(
+                "qemu64,{FEATURES},vendor={vendor},family={},model={},stepping={},x2apic={},\
+                 model-id={}",
+                cpu.family,
+                cpu.model,
+                cpu.stepping,
+                if cpu.x2apic { "on" } else { "off" },
+                // QEMU splits this option at every comma, and has no way to quote one.
+                cpu.name.replace(',', " "),
+            ),
+        );
+        add(
+            "-smp",
+            format!(
+                "sockets={sockets},cores={},threads={}",
+                cpu.cores,
+                self.threads()
+            ),
+        );
+        add("-m", format!("{}M", node_mib * sockets));
+        for n in 0..sockets {
+            add(
+                "-object",
+                format!("memory-backend-ram,id=ram{n},size={node_mib}M"),
+            );
+            add("-numa", format!("node,nodeid={n},memdev=ram{n}"));
+            add("-numa", format!("cpu,node-id={n},socket-id={n}"));
+        }
+        if cpu.x2apic {
+            // Linux leaves x2APIC mode off unless interrupts can be remapped.
+            add("-device", "intel-iommu,intremap=on,eim=on".to_owned());
+        }
+        arguments
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use crate::machine::shipped;
+
+    #[test]
+    fn a_name_cannot_add_options() {
+        let mut machine = shipped("zen4");
+        machine.cpu.name = "x,+hypervisor".to_owned();
+        assert!(machine.qemu_arguments()[1].ends_with(",model-id=x +hypervisor"));
+    }
+}

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The core PMU of AMD Zen: version 1 has no global registers, version 2 is PerfMonV2.
+
+use super::{select, Pmu, Register, Wiring};
+use crate::activity::Signal;
+use crate::machine::PmuSpec;
+
+const EVENT_HIGH: u64 = 0xf << 32;
+const GUEST_ONLY: u64 = 1 << 40;
+const HOST_ONLY: u64 = 1 << 41;
+
+/// Selected on an odd counter, it joins that counter to the one below.
+const MERGE: u64 = EVENT_HIGH | 0xff;
+
+/// The floating-point operations of one instruction, and the most that a lone counter can add.
+const FLOPS: u64 = 20;
+const MAX_INCREMENT: u64 = 15;
+
+pub(super) fn register(spec: &PmuSpec, msr: u32) -> Option<Register> {
+    let n = msr as usize & 0x1f;
+    Some(match msr {
+        0xc001_0000..=0xc001_0003 => Register::Select(n),
+        0xc001_0004..=0xc001_0007 => Register::Counter(n - 4),
+        0xc001_0200..=0xc001_021f if n % 2 == 0 => Register::Select(n / 2),
+        0xc001_0200..=0xc001_021f => Register::Counter(n / 2),
+        0xc000_0300..=0xc000_0303 if spec.version < 2 => Register::Absent,
+        0xc000_0300 => Register::Status,
+        0xc000_0301 => Register::GlobalControl,
+        0xc000_0302 => Register::StatusClear,
+        0xc000_0303 => Register::StatusSet,
+        _ => return None,
+    })
+}
+
+/// The bits that a write may set.
+pub(super) fn writable(pmu: &Pmu, register: Register) -> Option<u64> {
+    Some(match register {
+        Register::Select(_) => 0xffd7_ffff | EVENT_HIGH | GUEST_ONLY | HOST_ONLY,
+        Register::GlobalControl => pmu.counter_bits(),
+        // These ignore the bits that they do not have.
+        Register::Counter(_) | Register::StatusClear | Register::StatusSet => u64::MAX,
+        _ => return None,
+    })
+}
+
+pub(super) fn is_merged(pmu: &Pmu, n: usize) -> bool {
+    n % 2 == 0 && pmu.selects[n + 1] & (MERGE | select::ENABLE) == MERGE | select::ENABLE
+}
+
+pub(super) fn wiring(pmu: &Pmu, n: usize) -> Option<Wiring> {
+    let select = pmu.selects[n];
+    // The modelled CPU never has SVM on, and then either filter stops the counter.
+    if matches!(select & (GUEST_ONLY | HOST_ONLY), GUEST_ONLY | HOST_ONLY) {
+        return None;
+    }
+    let signal = match select & (select::EVENT | EVENT_HIGH) {
+        0 | MERGE => Signal::Nothing,
+        0x76 => Signal::Cycles,
+        0xc0 => Signal::Instructions,
+        0xc2 => Signal::Branches,
+        0xc3 => Signal::BranchMisses,
+        0x0129 => Signal::Loads,
+        0x0229 => Signal::Stores,
+        0x1_0000_0120 if pmu.has_status() => Signal::RefCycles,
+        code if code & MERGE == 0x03 && is_merged(pmu, n) => Signal::PerInstruction(FLOPS),
+        code if code & MERGE == 0x03 => Signal::PerInstruction(MAX_INCREMENT),
+        code => Signal::synthetic(code),
+    };
+    Wiring::from_select(select, signal)
+}
