@@ -1,0 +1,47 @@
+# SPDX-License-Identifier: GPL-2.0
+
+KDIR ?= /lib/modules/$(shell uname -r)/build
+OUTPUT ?= $(CURDIR)/build/module/host
+
+.PHONY: all module demo test lint format selftests html clean help
+
+all: module
+	@cp $(OUTPUT)/rpmu.ko rpmu.ko
+
+module:
+	@scripts/check-kernel "$(KDIR)"
+	@mkdir -p $(OUTPUT)
+	$(MAKE) -C "$(KDIR)" M=$(CURDIR) MO=$(OUTPUT) modules
+
+demo:
+	@scripts/demo
+
+test:
+	@scripts/test
+
+lint:
+	@scripts/buildroot scripts/lint
+
+format:
+	@scripts/buildroot scripts/lint --format
+
+selftests:
+	@scripts/buildroot scripts/build selftests
+	@echo "Copy build/kselftest to the host under test, and run run_kselftest.sh there as root."
+
+html:
+	@scripts/buildroot sphinx-build -qW -d build/doctrees Documentation build/html
+	@echo "The manual is build/html/index.html."
+
+clean:
+	rm -rf build rpmu.ko
+
+help:
+	@echo 'make [KDIR=dir]  build rpmu.ko for that kernel tree (default: the running kernel)'
+	@echo 'make demo        count, profile and show the socket wiring in QEMU'
+	@echo 'make test        run the unit tests, KUnit suites and selftests in QEMU'
+	@echo 'make lint        run rustfmt, Clippy, shellcheck and Sphinx'
+	@echo 'make format      reformat the Rust sources'
+	@echo 'make selftests   build the selftests, to run them on another host'
+	@echo 'make html        build the manual'
+	@echo 'make clean       remove build/ and rpmu.ko, but not the cache'

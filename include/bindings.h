@@ -1,0 +1,14 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* What bindgen reads. bindgen_parameters selects from it. */
+
+#include <linux/cpu.h>
+#include <linux/delay.h>
+#include <linux/irq_work.h>
+#include <linux/pci.h>
+#include <linux/perf_event.h>
+#include <linux/sched/clock.h>
+#include <linux/syscore_ops.h>
+#include <linux/trace_events.h>
+#include <asm/nmi.h>
+
+#include "helpers.h"

@@ -1,0 +1,39 @@
+/* SPDX-License-Identifier: GPL-2.0 */
+/* Macros and inline functions of the kernel, as functions that Rust can call. */
+#ifndef RPMU_HELPERS_H
+#define RPMU_HELPERS_H
+
+#include <linux/types.h>
+
+struct irq_work;
+struct pci_dev;
+struct pt_regs;
+
+u64 rpmu_rdmsrq(u32 msr);
+void rpmu_wrmsrq(u32 msr, u64 value);
+int rpmu_rdmsrq_safe(u32 msr, u64 *value);
+int rpmu_wrmsrq_safe(u32 msr, u64 value);
+u64 rpmu_rdpmc_safe(u32 counter);
+bool rpmu_cr4_pce(void);
+bool rpmu_virtualization_enabled(void);
+void rpmu_lvtpc_set_nmi(void);
+void rpmu_inc_perf_irq_stat(void);
+
+bool rpmu_user_mode(struct pt_regs *regs);
+struct pt_regs *rpmu_current_pt_regs(void);
+
+void __percpu *rpmu_alloc_percpu(size_t size, size_t align);
+void *rpmu_per_cpu_ptr(void __percpu *ptr, unsigned int cpu);
+void *rpmu_this_cpu_ptr(void __percpu *ptr);
+bool rpmu_cpu_possible(unsigned int cpu);
+bool rpmu_cpu_online(unsigned int cpu);
+bool rpmu_cpu_smt_possible(void);
+long rpmu_work_on_cpu(int cpu, long (*fn)(void *), void *arg);
+void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *));
+
+unsigned int rpmu_topology_logical_die_id(unsigned int cpu);
+unsigned int rpmu_topology_max_dies_per_package(void);
+int rpmu_topology_phys_to_logical_pkg(unsigned int package);
+int rpmu_pci_domain_nr(struct pci_dev *dev);
+
+#endif

@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An event's way through its sampling periods.
+
+use super::{
+    hal::{Demands, Layout},
+    throttle::Floor,
+};
+use crate::sys::local::Local;
+
+/// What is left of the current period.
+///
+/// When that is not above 0 a sample is due, and it stays due until an NMI can deliver it, however
+/// often the event is stopped and started. The counter is then loaded to overflow at once.
+#[derive(Default)]
+pub(super) struct Period {
+    left: Local<i64>,
+    pub(super) floor: Floor,
+}
+
+impl Period {
+    pub(super) fn new(period: u64) -> Self {
+        Self { left: Local::new(period as i64), floor: Floor::default() }
+    }
+
+    pub(super) fn left(&self) -> i64 {
+        self.left.get()
+    }
+
+    pub(super) fn is_due(&self) -> bool {
+        self.left() <= 0
+    }
+
+    pub(super) fn set_left(&self, left: i64) {
+        self.left.set(left);
+    }
+
+    pub(super) fn advance(&self, events: u64) {
+        self.left.set(self.left().saturating_sub_unsigned(events));
+    }
+
+    /// Begins a period, of `wanted` events unless the throttle says more, and returns its length.
+    /// What overran the last one counts toward it, unless that is all of it.
+    pub(super) fn begin(&self, wanted: u64) -> u64 {
+        let period = self.floor.apply(wanted);
+        let left = self.left().min(0).saturating_add_unsigned(period);
+        self.left.set(if left > 0 { left } else { period as i64 });
+        period
+    }
+
+    /// How far from overflow to load the counter: as near to the period's end as it can be, but
+    /// no nearer than `at_least`.
+    pub(super) fn distance(&self, layout: &Layout, demands: &Demands, at_least: u64) -> u64 {
+        let wanted = (self.left().max(0) as u64).max(at_least).max(demands.min_period);
+        wanted.min(layout.max_period) & !demands.period_zeros
+    }
+}
+
+#[kernel::prelude::kunit_tests(rpmu_period)]
+mod tests {
+    use super::*;
+    use crate::cpu::{counter::CounterSet, schedule::Need};
+
+    const NARROW: Layout = Layout { counters: CounterSet::EMPTY, width: 48, max_period: 0x7fff_ffff, global: true };
+
+    fn distance(period: &Period) -> u64 {
+        period.distance(&NARROW, &Demands::on(Need::default()), 0)
+    }
+
+    #[test]
+    fn skid_shortens_the_next_period_unless_it_swallows_it() {
+        let period = Period::new(1000);
+        period.advance(1007);
+        assert!(period.is_due());
+        assert_eq!(distance(&period), 2);
+        assert_eq!((period.begin(1000), distance(&period)), (1000, 993));
+        period.advance(1993);
+        assert_eq!((period.begin(1000), distance(&period)), (1000, 1000));
+    }
+
+    #[test]
+    fn a_period_beyond_the_counter_takes_several_overflows() {
+        let period = Period::new(5_000_000_000);
+        for expected in [0x7fff_ffff, 0x7fff_ffff, 705_032_706] {
+            assert!(!period.is_due());
+            assert_eq!(distance(&period), expected);
+            period.advance(expected);
+        }
+        assert!(period.is_due());
+    }
+
+    #[test]
+    fn errata_shape_the_distance() {
+        let demands = Demands { min_period: 128, period_zeros: 0x3f, need: Need::default() };
+        for (left, expected) in [(1, 128), (191, 128), (1000, 960)] {
+            assert_eq!(Period::new(left).distance(&NARROW, &demands, 0), expected);
+        }
+    }
+
+    #[test]
+    fn values_extend_at_the_counters_width() {
+        assert_eq!(NARROW.mask(), 0xffff_ffff_ffff);
+        assert_eq!(NARROW.sign_extend(0xffff_ffff_fffe), -2i64 as u64);
+        assert_eq!(NARROW.sign_extend(0xffff_0000_0000_0005), 5);
+    }
+}

@@ -1,0 +1,64 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A perf driver for the core counters of AMD and Intel CPUs, and for the uncore of Intel's Xeons.
+
+#[deny(unsafe_code)]
+mod cpu;
+mod sys;
+#[deny(unsafe_code)]
+mod uncore;
+
+use kernel::prelude::*;
+
+module! {
+    type: Rpmu,
+    name: "rpmu",
+    description: "x86 core and uncore PMU driver",
+    license: "GPL",
+    params: {
+        max_cpu_percent: u32 {
+            default: 25,
+            description: "Share of a CPU's time that sampling may take (1 to 50, default 25)",
+        },
+        max_sample_rate: u32 {
+            default: 100000,
+            description: "Overflows per second on a CPU (250 to 1000000, default 100000)",
+        },
+        unlisted_cpu: bool {
+            default: false,
+            description: "Count architectural events on a CPU model that the driver does not know",
+        },
+    },
+}
+
+/// Either half loads without the other.
+struct Rpmu {
+    _uncore: Option<uncore::Driver>,
+    _cpu: Option<cpu::Driver>,
+}
+
+/// `ENODEV` means that this half has nothing to drive.
+fn optional<T>(half: Result<T>) -> Result<Option<T>> {
+    match half {
+        Err(error) if error == ENODEV => Ok(None),
+        other => other.map(Some),
+    }
+}
+
+impl kernel::Module for Rpmu {
+    fn init(module: &'static ThisModule) -> Result<Self> {
+        let options = cpu::Options {
+            limits: cpu::Limits::new(
+                module_parameters::max_cpu_percent.value(),
+                module_parameters::max_sample_rate.value(),
+            )?,
+            unlisted_cpu: module_parameters::unlisted_cpu.value(),
+        };
+        let cpu = optional(cpu::Driver::new(module, options))?;
+        let uncore = optional(uncore::Driver::new(module))?;
+        if cpu.is_none() && uncore.is_none() {
+            return Err(ENODEV);
+        }
+        Ok(Self { _uncore: uncore, _cpu: cpu })
+    }
+}

@@ -1,0 +1,141 @@
+// SPDX-License-Identifier: GPL-2.0
+
+#include <linux/cpu.h>
+#include <linux/irq_work.h>
+#include <linux/pci.h>
+#include <linux/percpu.h>
+#include <linux/ptrace.h>
+#include <linux/sched/task_stack.h>
+#include <linux/topology.h>
+#include <linux/workqueue.h>
+#include <asm/apic.h>
+#include <asm/asm.h>
+#include <asm/hardirq.h>
+#include <asm/msr.h>
+#include <asm/special_insns.h>
+
+#include "helpers.h"
+
+u64 rpmu_rdmsrq(u32 msr)
+{
+	u64 value;
+
+	rdmsrq(msr, value);
+	return value;
+}
+
+void rpmu_wrmsrq(u32 msr, u64 value)
+{
+	wrmsrq(msr, value);
+}
+
+int rpmu_rdmsrq_safe(u32 msr, u64 *value)
+{
+	return rdmsrq_safe(msr, value);
+}
+
+int rpmu_wrmsrq_safe(u32 msr, u64 value)
+{
+	return wrmsrq_safe(msr, value);
+}
+
+/* The kernel's rdpmc() oopses on a counter that CPUID promised but a hypervisor lacks. */
+u64 rpmu_rdpmc_safe(u32 counter)
+{
+	u32 low = 0, high = 0;
+
+	asm volatile("1: rdpmc\n2:\n" _ASM_EXTABLE(1b, 2b)
+		     : "+a" (low), "+d" (high) : "c" (counter));
+	return (u64)high << 32 | low;
+}
+
+bool rpmu_cr4_pce(void)
+{
+	return __read_cr4() & X86_CR4_PCE;
+}
+
+bool rpmu_virtualization_enabled(void)
+{
+	return (__read_cr4() & X86_CR4_VMXE) || (rpmu_rdmsrq(MSR_EFER) & EFER_SVME);
+}
+
+/* apic_write() is a static call that modules cannot link. */
+void rpmu_lvtpc_set_nmi(void)
+{
+	apic->write(APIC_LVTPC, APIC_DM_NMI);
+}
+
+void rpmu_inc_perf_irq_stat(void)
+{
+	inc_perf_irq_stat();
+}
+
+bool rpmu_user_mode(struct pt_regs *regs)
+{
+	return user_mode(regs);
+}
+
+struct pt_regs *rpmu_current_pt_regs(void)
+{
+	return current_pt_regs();
+}
+
+void __percpu *rpmu_alloc_percpu(size_t size, size_t align)
+{
+	return __alloc_percpu(size, align);
+}
+
+void *rpmu_per_cpu_ptr(void __percpu *ptr, unsigned int cpu)
+{
+	return per_cpu_ptr(ptr, cpu);
+}
+
+void *rpmu_this_cpu_ptr(void __percpu *ptr)
+{
+	return this_cpu_ptr(ptr);
+}
+
+bool rpmu_cpu_possible(unsigned int cpu)
+{
+	return cpu_possible(cpu);
+}
+
+bool rpmu_cpu_online(unsigned int cpu)
+{
+	return cpu_online(cpu);
+}
+
+bool rpmu_cpu_smt_possible(void)
+{
+	return __max_threads_per_core > 1 && cpu_smt_possible();
+}
+
+long rpmu_work_on_cpu(int cpu, long (*fn)(void *), void *arg)
+{
+	return work_on_cpu(cpu, fn, arg);
+}
+
+void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *))
+{
+	init_irq_work(work, fn);
+}
+
+unsigned int rpmu_topology_logical_die_id(unsigned int cpu)
+{
+	return topology_logical_die_id(cpu);
+}
+
+unsigned int rpmu_topology_max_dies_per_package(void)
+{
+	return topology_max_dies_per_package();
+}
+
+int rpmu_topology_phys_to_logical_pkg(unsigned int package)
+{
+	return topology_phys_to_logical_pkg(package);
+}
+
+int rpmu_pci_domain_nr(struct pci_dev *dev)
+{
+	return pci_domain_nr(dev->bus);
+}

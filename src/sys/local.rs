@@ -1,0 +1,94 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Words that a CPU shares with its own NMI handler.
+//!
+//! This is C's `local_t` with `READ_ONCE()` and `WRITE_ONCE()`. `Atomic` would do, but each of its
+//! operations is a function call, and those that modify also lock the bus.
+
+use core::{arch::asm, cell::UnsafeCell};
+
+/// A type that x86 loads and stores with one instruction.
+///
+/// # Safety
+///
+/// The type must be a scalar of at most 8 bytes, aligned to its size.
+pub(crate) unsafe trait Word: Copy {}
+
+// SAFETY: A naturally aligned scalar of 1 byte.
+unsafe impl Word for bool {}
+// SAFETY: A naturally aligned scalar of 8 bytes.
+unsafe impl Word for u64 {}
+// SAFETY: A naturally aligned scalar of 8 bytes.
+unsafe impl Word for i64 {}
+// SAFETY: A naturally aligned scalar of 8 bytes.
+unsafe impl<T> Word for *mut T {}
+
+/// A word that one CPU at a time writes.
+///
+/// Accesses happen in program order, and an NMI cannot split one. Other CPUs may read the word;
+/// should they write it too, updates can be lost, but every value read is one that was written.
+#[derive(Default)]
+#[repr(transparent)]
+pub(crate) struct Local<T: Word>(UnsafeCell<T>);
+
+// SAFETY: Every access is one aligned machine instruction, which the kernel's memory model does not
+// count as a data race.
+unsafe impl<T: Word + Send> Sync for Local<T> {}
+
+impl<T: Word> Local<T> {
+    pub(crate) const fn new(value: T) -> Self {
+        Self(UnsafeCell::new(value))
+    }
+
+    /// Views a word that C owns.
+    ///
+    /// # Safety
+    ///
+    /// `word` must be aligned, and valid for reads and writes during `'a`.
+    pub(super) unsafe fn from_raw<'a>(word: *mut T) -> &'a Self {
+        // SAFETY: `Self` is transparent, and the rest is the contract.
+        unsafe { &*word.cast() }
+    }
+
+    pub(crate) fn get(&self) -> T {
+        // SAFETY: The pointer comes from a reference.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    pub(crate) fn set(&self, value: T) {
+        // SAFETY: The pointer comes from a reference to a cell.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+macro_rules! modify {
+    ($(#[$doc:meta])* $name:ident) => {
+        $(#[$doc])*
+        pub(crate) fn $name(&self, operand: u64) {
+            // SAFETY: The instruction touches only the cell and the flags.
+            unsafe {
+                asm!(
+                    concat!(stringify!($name), " qword ptr [{}], {}"),
+                    in(reg) self.0.get(),
+                    in(reg) operand,
+                    options(nostack),
+                );
+            }
+        }
+    };
+}
+
+impl Local<u64> {
+    modify! {
+        /// Adds, with wrapping.
+        add
+    }
+    modify! {
+        /// Sets bits.
+        or
+    }
+    modify! {
+        /// Keeps only these bits.
+        and
+    }
+}

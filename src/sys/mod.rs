@@ -1,0 +1,18 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Safe wrappers of what the kernel crate lacks. All of the module's `unsafe` code is here.
+
+mod bindings;
+pub(crate) mod cpuhp;
+pub(crate) mod irq_work;
+pub(crate) mod local;
+pub(crate) mod msr;
+pub(crate) mod nmi;
+pub(crate) mod pci;
+pub(crate) mod percpu;
+pub(crate) mod perf;
+pub(crate) mod smp;
+pub(crate) mod syscore;
+pub(crate) mod sysfs;
+pub(crate) mod topology;
+pub(crate) mod x86;

@@ -1,0 +1,127 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Model-specific registers.
+
+use super::{bindings, percpu::ThisCpu};
+use kernel::{error::to_result, prelude::*};
+
+/// Whether `address` is a register that no value written to it can turn against memory safety.
+/// That rules out, among others, those that point the PMU at a buffer.
+const fn is_harmless(address: u32) -> bool {
+    matches!(
+        address,
+        0xc1..=0xc8
+            | 0x10f
+            | 0x186..=0x18d
+            | 0x300
+            | 0x309..=0x30c
+            | 0x345
+            | 0x38d..=0x390
+            | 0x4c1..=0x4c8
+            | 0xc000_0300..=0xc000_0302
+            | 0xc001_0200..=0xc001_021f
+    )
+}
+
+/// The address of a monitoring register.
+///
+/// # Invariants
+///
+/// [`is_harmless`] holds for it.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Msr(u32);
+
+impl Msr {
+    /// The register at `ADDRESS`. Any but a monitoring register fails the build.
+    pub(crate) const fn at<const ADDRESS: u32>() -> Self {
+        const_assert!(is_harmless(ADDRESS));
+        // INVARIANT: Just checked.
+        Self(ADDRESS)
+    }
+
+    pub(crate) const fn address(self) -> u32 {
+        self.0
+    }
+
+    /// Reads the register. If that faults, the kernel warns and the result is 0.
+    pub(crate) fn read(self, _cpu: &ThisCpu) -> u64 {
+        // SAFETY: By the invariant the register is harmless, and a fault is caught.
+        unsafe { bindings::rpmu_rdmsrq(self.0) }
+    }
+
+    /// Writes the register. If that faults, the kernel warns.
+    pub(crate) fn write(self, _cpu: &ThisCpu, value: u64) {
+        // SAFETY: By the invariant the register is harmless, and a fault is caught.
+        unsafe { bindings::rpmu_wrmsrq(self.0, value) }
+    }
+
+    /// Reads a register that may not be there.
+    pub(crate) fn try_read(self, _cpu: &ThisCpu) -> Result<u64> {
+        let mut value = 0;
+        // SAFETY: By the invariant the register is harmless, and `value` is writable.
+        to_result(unsafe { bindings::rpmu_rdmsrq_safe(self.0, &mut value) })?;
+        Ok(value)
+    }
+
+    /// Writes a register that may not be there.
+    pub(crate) fn try_write(self, _cpu: &ThisCpu, value: u64) -> Result {
+        // SAFETY: By the invariant the register is harmless, and a fault is caught.
+        to_result(unsafe { bindings::rpmu_wrmsrq_safe(self.0, value) })
+    }
+}
+
+/// `LEN` registers, `STRIDE` apart.
+pub(crate) struct MsrArray<const FIRST: u32, const STRIDE: u32, const LEN: u32>;
+
+impl<const FIRST: u32, const STRIDE: u32, const LEN: u32> MsrArray<FIRST, STRIDE, LEN> {
+    /// Register `index`, or the last one if there are not that many.
+    pub(crate) fn at(index: u32) -> Msr {
+        const {
+            let mut index = 0;
+            while index < LEN {
+                assert!(is_harmless(FIRST + index * STRIDE));
+                index += 1;
+            }
+        }
+        // INVARIANT: Every index up to the last has been checked.
+        Msr(FIRST + index.min(LEN - 1) * STRIDE)
+    }
+}
+
+/// One counter and its event select, reserved machine-wide against every other driver.
+///
+/// # Invariants
+///
+/// Both reservations are held.
+pub(crate) struct Reservation {
+    counter: Msr,
+    select: Msr,
+}
+
+impl Reservation {
+    /// Fails with `EBUSY` if either register is taken.
+    pub(crate) fn new(counter: Msr, select: Msr) -> Result<Self> {
+        // SAFETY: No preconditions.
+        if unsafe { bindings::reserve_perfctr_nmi(counter.0) } == 0 {
+            return Err(EBUSY);
+        }
+        // SAFETY: No preconditions.
+        if unsafe { bindings::reserve_evntsel_nmi(select.0) } == 0 {
+            // SAFETY: It was reserved above.
+            unsafe { bindings::release_perfctr_nmi(counter.0) };
+            return Err(EBUSY);
+        }
+        // INVARIANT: Both succeeded.
+        Ok(Self { counter, select })
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant they are ours to release.
+        unsafe {
+            bindings::release_evntsel_nmi(self.select.0);
+            bindings::release_perfctr_nmi(self.counter.0);
+        }
+    }
+}

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Performance monitoring units.
+//!
+//! A driver implements [`Driver`], puts itself in a [`Pmu`] and holds a [`Registration`].
+
+mod callbacks;
+mod context;
+mod event;
+mod lookup;
+mod overflow;
+mod request;
+
+pub(crate) use context::{Added, Context, SLOTS};
+pub(crate) use event::Event;
+pub(crate) use lookup::is_registered;
+pub(crate) use request::{allow_cpu, Cache, Generic, Request, Selection};
+
+use super::{bindings, percpu::PerCpu, sysfs::Groups};
+use core::ops::Deref;
+use kernel::{
+    error::{to_result, VTABLE_DEFAULT_ERROR},
+    prelude::*,
+    str::CString,
+    sync::Arc,
+    types::Opaque,
+};
+
+/// The operations of `struct pmu`.
+///
+/// Those that take a [`Context`] run with interrupts off on the event's CPU, and an NMI can land
+/// anywhere in them.
+#[vtable]
+pub(crate) trait Driver: Sized + Send + Sync + 'static {
+    /// The driver's own part of an event.
+    type EventData: Send + Sync;
+    /// The driver's state on each CPU.
+    type CpuData: Default + Send + Sync;
+
+    /// Accepts or refuses a new event. `ENOENT` offers it to other PMUs.
+    fn event_init(pmu: &Pmu<Self>, request: &Request<'_, Self>) -> Result<Self::EventData>;
+
+    /// Is called once for each event that [`Self::event_init`] accepted, and may sleep.
+    fn event_destroy(_pmu: &Pmu<Self>, _event: &Event<Self>) {}
+
+    /// Gives an event a counter, and starts it if `start` is set.
+    fn add(_context: &Context<'_, Self>, _event: Added<'_, Self>, _start: bool) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Stops an event and frees its counter.
+    fn del(_context: &Context<'_, Self>, _event: &Event<Self>) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Starts an event that has a counter.
+    fn start(_context: &Context<'_, Self>, _event: &Event<Self>) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Stops an event and brings its count up to date. May be called from inside
+    /// [`Context::overflow`].
+    fn stop(_context: &Context<'_, Self>, _event: &Event<Self>) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Brings an event's count up to date. May be called from inside [`Context::overflow`].
+    fn read(_context: &Context<'_, Self>, _event: &Event<Self>) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Lets all of this CPU's started events count again.
+    fn enable(_context: &Context<'_, Self>) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Holds all of this CPU's events while perf changes them.
+    fn disable(_context: &Context<'_, Self>) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// The operand with which user space can `rdpmc` a running event.
+    fn rdpmc_index(_pmu: &Pmu<Self>, _event: &Event<Self>) -> Option<u32> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Whether an event may change to this period.
+    fn check_period(_event: &Event<Self>, _period: u64) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+}
+
+/// A driver, with what perf and each CPU keep for it.
+#[pin_data]
+pub(crate) struct Pmu<T: Driver> {
+    #[pin]
+    raw: Opaque<bindings::pmu>,
+    cpus: PerCpu<context::OnCpu<T>>,
+    #[pin]
+    driver: T,
+}
+
+// SAFETY: perf does its own locking of `raw`, and the rest is `Send`.
+unsafe impl<T: Driver> Send for Pmu<T> {}
+// SAFETY: perf does its own locking of `raw`, and the rest is `Sync`.
+unsafe impl<T: Driver> Sync for Pmu<T> {}
+
+impl<T: Driver> Pmu<T> {
+    /// The driver's state on every CPU.
+    pub(crate) fn cpu_data(&self) -> impl Iterator<Item = &T::CpuData> {
+        self.cpus.iter().map(|cpu| &cpu.data)
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be that of a `Self` that lives during `'a`.
+    unsafe fn from_raw<'a>(raw: *mut bindings::pmu) -> &'a Self {
+        // SAFETY: By the contract.
+        unsafe { &*kernel::container_of!(Opaque::cast_from(raw), Self, raw) }
+    }
+}
+
+impl<T: Driver> Deref for Pmu<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.driver
+    }
+}
+
+/// A [`Pmu`] that has not been registered.
+pub(crate) struct Unregistered<T: Driver>(Arc<Pmu<T>>);
+
+impl<T: Driver> Unregistered<T> {
+    pub(crate) fn new(driver: impl PinInit<T>) -> Result<Self> {
+        let pmu = try_pin_init!(Pmu { raw: Opaque::zeroed(), cpus: PerCpu::new()?, driver <- driver });
+        Arc::pin_init(pmu, GFP_KERNEL).map(Self)
+    }
+
+    /// The PMU, for what must be in place before its first event.
+    pub(crate) fn share(&self) -> Arc<Pmu<T>> {
+        self.0.clone()
+    }
+}
+
+/// What kind of PMU perf is to see.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Role {
+    /// The CPU's own: it has `PERF_TYPE_RAW` and is offered the generic events.
+    MainCore,
+    /// A PMU of the CPU that is reached only by its name.
+    OtherCore,
+    /// Counts outside the CPUs.
+    Uncore,
+}
+
+/// A PMU that perf knows.
+///
+/// # Invariants
+///
+/// `pmu.raw` is registered, and points to `name` and `groups`.
+pub(crate) struct Registration<T: Driver> {
+    pmu: Arc<Pmu<T>>,
+    _name: CString,
+    _groups: Groups,
+}
+
+impl<T: Driver> Registration<T> {
+    /// Each event keeps `module` loaded. The kernel warns if the name, or the type of a
+    /// [`Role::MainCore`], is taken: ask [`is_registered`] first.
+    pub(crate) fn new(
+        Unregistered(pmu): Unregistered<T>,
+        module: &'static ThisModule,
+        name: CString,
+        role: Role,
+        groups: Groups,
+    ) -> Result<Self> {
+        let (kind, context, capabilities) = {
+            let (hardware, mediated) = (bindings::perf_hw_context, bindings::PERF_PMU_CAP_MEDIATED_VPMU);
+            match role {
+                Role::MainCore => (bindings::PERF_TYPE_RAW as c_int, hardware, mediated),
+                Role::OtherCore => (-1, hardware, mediated),
+                Role::Uncore => (-1, bindings::perf_invalid_context, bindings::PERF_PMU_CAP_NO_EXCLUDE),
+            }
+        };
+        let raw = pmu.raw.get();
+        // SAFETY: `Unregistered` was the only way to register `raw`, and nothing reads it before
+        // there are events. It is pinned, and `drop` unregisters it before freeing what it uses.
+        to_result(unsafe {
+            raw.write(bindings::pmu {
+                module: module.as_ptr().cast(),
+                attr_groups: groups.as_raw().cast_mut().cast(),
+                task_ctx_nr: context,
+                capabilities: capabilities as c_int,
+                ..callbacks::Callbacks::<T>::table()
+            });
+            bindings::perf_pmu_register(raw, name.as_char_ptr(), kind)
+        })?;
+        // INVARIANT: Just registered.
+        Ok(Self { pmu, _name: name, _groups: groups })
+    }
+}
+
+impl<T: Driver> Drop for Registration<T> {
+    fn drop(&mut self) {
+        // It refuses only a PMU with an `event_unmapped` operation, and destroys any events left.
+        // SAFETY: By the invariant the PMU is registered.
+        unsafe { bindings::perf_pmu_unregister(self.pmu.raw.get()) };
+    }
+}

@@ -1,0 +1,90 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Running code on other CPUs. Everything here may sleep.
+
+use super::{bindings, percpu::ThisCpu};
+use core::ptr;
+use kernel::{bindings as core_bindings, cpu::CpuId, error::to_result, prelude::*};
+
+/// The CPUs that are online at about this time.
+pub(crate) fn online_cpus() -> impl Iterator<Item = CpuId> {
+    (0..kernel::cpu::nr_cpu_ids())
+        // SAFETY: The number is below `nr_cpu_ids`.
+        .filter(|&cpu| unsafe { bindings::rpmu_cpu_online(cpu) })
+        .filter_map(CpuId::from_u32)
+}
+
+/// # Safety
+///
+/// Interrupts must be off, and `action` must point to an `F` that this CPU may call.
+unsafe extern "C" fn call<F: Fn(&ThisCpu)>(action: *mut c_void) {
+    // SAFETY: By the contract.
+    unsafe { (*action.cast::<F>())(&ThisCpu::assume()) }
+}
+
+/// Runs `action` on every online CPU and waits. No CPU is in an NMI handler while it runs it.
+pub(crate) fn on_each_cpu<F: Fn(&ThisCpu) + Sync>(action: F) {
+    // SAFETY: A cross call has interrupts off, and `action` is `Sync` and outlives the wait.
+    unsafe {
+        core_bindings::on_each_cpu_cond_mask(
+            None,
+            Some(call::<F>),
+            ptr::from_ref(&action).cast_mut().cast(),
+            true,
+            &raw const core_bindings::__cpu_online_mask,
+        );
+    }
+}
+
+/// Runs `action` on `cpu` and waits. Fails with `ENXIO` if that is offline.
+pub(crate) fn on_cpu<T: Send>(cpu: CpuId, action: impl Fn(&ThisCpu) -> T + Sync) -> Result<T> {
+    /// # Safety
+    ///
+    /// It must be sound to call `action` on another CPU while this one waits.
+    unsafe fn run<F: Fn(&ThisCpu)>(cpu: CpuId, action: F) -> Result {
+        let data = ptr::from_ref(&action).cast_mut().cast();
+        // SAFETY: A cross call has interrupts off, and `action` outlives the wait.
+        to_result(unsafe {
+            core_bindings::smp_call_function_single(cpu.into(), Some(call::<F>), data, true)
+        })
+    }
+
+    let result = core::cell::Cell::new(None);
+    // SAFETY: `action` is `Sync`, `T` is `Send`, and this CPU leaves the cell alone meanwhile.
+    unsafe { run(cpu, |cpu| result.set(Some(action(cpu)))) }?;
+    result.into_inner().ok_or(ENXIO)
+}
+
+/// Runs `action` here, with interrupts off.
+pub(crate) fn on_this_cpu<T>(action: impl FnOnce(&ThisCpu) -> T) -> T {
+    let _off = kernel::interrupt::local_interrupt_disable();
+    // SAFETY: Interrupts are off until `_off` is dropped.
+    action(&unsafe { ThisCpu::assume() })
+}
+
+/// Makes every online CPU switch address spaces at least once. Does nothing for a caller that has
+/// no address space to lend.
+pub(crate) fn switch_address_spaces() {
+    /// # Safety
+    ///
+    /// The caller must be a bound worker, and `mm` an address space with a user.
+    unsafe extern "C" fn visit(mm: *mut c_void) -> c_long {
+        // SAFETY: A worker is a kernel thread without an address space, and `mm` has a user.
+        unsafe {
+            core_bindings::kthread_use_mm(mm.cast());
+            core_bindings::kthread_unuse_mm(mm.cast());
+        }
+        // The CPU may have had `mm` loaded already.
+        // SAFETY: Interrupts are off, and a kernel thread holds its address space lazily.
+        on_this_cpu(|_| unsafe { bindings::leave_mm() });
+        0
+    }
+
+    let task = current!();
+    let Some(mm) = task.mm() else { return };
+    for cpu in online_cpus() {
+        // Should the CPU go offline meanwhile, the work runs elsewhere, which does no harm.
+        // SAFETY: The current task is a user of `mm`, and waits for the work.
+        unsafe { bindings::rpmu_work_on_cpu(cpu.into(), Some(visit), mm.as_raw().cast()) };
+    }
+}

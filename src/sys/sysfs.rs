@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Read-only sysfs files of a device.
+
+use core::ptr;
+use kernel::{bindings, fmt, prelude::*, str::CString, types::Opaque};
+
+/// A file with one line of text.
+#[repr(C)]
+struct File {
+    /// First, so that a pointer to it is a pointer to the file.
+    attribute: Opaque<bindings::device_attribute>,
+    name: CString,
+    text: CString,
+}
+
+/// # Safety
+///
+/// `attribute` must be that of a live [`File`], and `page` a sysfs buffer.
+unsafe extern "C" fn show(
+    _device: *mut bindings::device,
+    attribute: *mut bindings::device_attribute,
+    page: *mut c_char,
+) -> isize {
+    // SAFETY: By the contract; the format takes one C string.
+    unsafe {
+        let text = (*attribute.cast::<File>()).text.as_char_ptr();
+        bindings::sysfs_emit(page, c"%s\n".as_char_ptr(), text) as isize
+    }
+}
+
+/// Some files in a directory.
+///
+/// # Invariants
+///
+/// `attributes` points to each of `files` and ends in null.
+pub(crate) struct Group {
+    directory: Option<&'static CStr>,
+    files: KVec<KBox<File>>,
+    attributes: KVec<*mut bindings::attribute>,
+}
+
+impl Group {
+    /// An empty group in a subdirectory, or in the device's own directory.
+    pub(crate) fn new(directory: Option<&'static CStr>) -> Result<Self> {
+        let attributes = kernel::kvec![ptr::null_mut()]?;
+        Ok(Self { directory, files: KVec::new(), attributes })
+    }
+
+    pub(crate) fn add(&mut self, name: fmt::Arguments<'_>, text: fmt::Arguments<'_>) -> Result {
+        let (name, text) = (CString::try_from_fmt(name)?, CString::try_from_fmt(text)?);
+        let mut attribute = bindings::device_attribute::default();
+        attribute.attr.name = name.as_char_ptr();
+        attribute.attr.mode = 0o444;
+        attribute.__bindgen_anon_1.show = Some(show);
+        #[cfg(CONFIG_DEBUG_LOCK_ALLOC)]
+        {
+            attribute.attr.key = kernel::static_lock_class!().as_ptr();
+        }
+        let file = KBox::new(File { attribute: Opaque::new(attribute), name, text }, GFP_KERNEL)?;
+
+        // INVARIANT: With room in both, neither insertion can fail.
+        self.files.reserve(1, GFP_KERNEL)?;
+        self.attributes.reserve(1, GFP_KERNEL)?;
+        let pointer = ptr::from_ref::<File>(&file).cast_mut().cast();
+        self.attributes.insert_within_capacity(self.files.len(), pointer)?;
+        Ok(self.files.push_within_capacity(file)?)
+    }
+}
+
+/// Groups in the form that a device takes them.
+///
+/// # Invariants
+///
+/// `pointers` points to each of `_raw` and ends in null; `_raw` describes `_groups`.
+pub(crate) struct Groups {
+    pointers: KVec<*const bindings::attribute_group>,
+    _raw: KVec<bindings::attribute_group>,
+    _groups: KVec<Group>,
+}
+
+// SAFETY: The pointers are to memory that this owns, and that nothing changes.
+unsafe impl Send for Groups {}
+// SAFETY: As above.
+unsafe impl Sync for Groups {}
+
+impl Groups {
+    pub(crate) fn new(mut groups: KVec<Group>) -> Result<Self> {
+        let mut raw = KVec::new();
+        for group in &mut groups {
+            let mut entry = bindings::attribute_group {
+                name: group.directory.map_or(ptr::null(), |name| name.as_char_ptr()),
+                ..Default::default()
+            };
+            entry.__bindgen_anon_2.attrs = group.attributes.as_mut_ptr();
+            raw.push(entry, GFP_KERNEL)?;
+        }
+        let mut pointers = KVec::new();
+        for pointer in raw.iter().map(ptr::from_ref) {
+            pointers.push(pointer, GFP_KERNEL)?;
+        }
+        pointers.push(ptr::null(), GFP_KERNEL)?;
+        // INVARIANT: Moving a vector does not move its elements.
+        Ok(Self { pointers, _raw: raw, _groups: groups })
+    }
+
+    /// Valid as long as `self` lives, wherever it moves.
+    pub(super) fn as_raw(&self) -> *const *const bindings::attribute_group {
+        self.pointers.as_ptr()
+    }
+}

@@ -1,0 +1,31 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's numbering of packages and dies.
+
+use super::bindings;
+use kernel::cpu::CpuId;
+
+/// A logical die: the numbers are dense, and the same as in sysfs.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Die(pub(crate) u32);
+
+/// A physical package, as its APIC IDs name it. The numbers may have gaps.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Package(pub(crate) u8);
+
+/// The die of a CPU that is or has been online.
+pub(crate) fn die_of(cpu: CpuId) -> Die {
+    // SAFETY: A `CpuId` is in range.
+    Die(unsafe { bindings::rpmu_topology_logical_die_id(cpu.into()) })
+}
+
+pub(crate) fn has_multi_die_packages() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { bindings::rpmu_topology_max_dies_per_package() > 1 }
+}
+
+/// The logical number of a package, if the machine has it.
+pub(crate) fn logical_package(package: Package) -> Option<u32> {
+    // SAFETY: Any number may be asked about.
+    unsafe { bindings::rpmu_topology_phys_to_logical_pkg(package.0.into()) }.try_into().ok()
+}

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Instructions and state of the CPU, other than MSRs.
+
+use super::{bindings, percpu::ThisCpu};
+
+/// The `eax`, `ebx`, `ecx` and `edx` of subleaf 0 of a CPUID leaf, or zeros if there is none.
+pub(crate) fn cpuid(leaf: u32) -> [u32; 4] {
+    const EXTENDED: u32 = 0x8000_0000;
+
+    // Newer compilers know that this is safe.
+    #[allow(unused_unsafe)]
+    // SAFETY: Every x86-64 CPU has the instruction.
+    let read = |leaf| unsafe { core::arch::x86_64::__cpuid_count(leaf, 0) };
+    // Beyond its last leaf, an Intel CPU repeats that one.
+    if leaf > read(leaf & EXTENDED).eax {
+        return [0; 4];
+    }
+    let result = read(leaf);
+    [result.eax, result.ebx, result.ecx, result.edx]
+}
+
+/// Reads a performance counter, or gives 0 if there is no such counter.
+pub(crate) fn rdpmc(_cpu: &ThisCpu, index: u32) -> u64 {
+    // SAFETY: The instruction has no side effect, and a fault is caught.
+    unsafe { bindings::rpmu_rdpmc_safe(index) }
+}
+
+/// Has the local APIC deliver counter interrupts, as NMIs.
+pub(crate) fn unmask_lvtpc(_cpu: &ThisCpu) {
+    // SAFETY: The entry is not used for anything else.
+    unsafe { bindings::rpmu_lvtpc_set_nmi() }
+}
+
+/// Adds one to the PMI row of `/proc/interrupts`.
+pub(crate) fn count_pmi(_cpu: &ThisCpu) {
+    // SAFETY: The caller cannot leave this CPU.
+    unsafe { bindings::rpmu_inc_perf_irq_stat() }
+}
+
+/// Whether `rdpmc` works in user mode, here and now.
+pub(crate) fn user_rdpmc_enabled() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { bindings::rpmu_cr4_pce() }
+}
+
+/// Whether a hypervisor in this kernel has turned VMX or SVM on.
+pub(crate) fn virtualization_enabled() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { bindings::rpmu_virtualization_enabled() }
+}
+
+/// Whether a core can have two threads online, now or later.
+pub(crate) fn smt_possible() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { bindings::rpmu_cpu_smt_possible() }
+}
+
+/// Nanoseconds from a clock that an NMI handler may read. CPUs may disagree about it.
+pub(crate) fn clock() -> u64 {
+    // SAFETY: No preconditions.
+    unsafe { bindings::sched_clock() }
+}
+
+/// Who made a CPU.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Vendor {
+    Amd,
+    Intel,
+    Other,
+}
+
+kernel::bitfield! {
+    /// CPUID leaf 1, `eax`.
+    struct Signature(u32) {
+        27:20 extended_family;
+        19:16 extended_model;
+        11:8 family;
+        7:4 model;
+        3:0 stepping;
+    }
+}
+
+/// Which CPU this is.
+#[derive(Clone, Copy)]
+pub(crate) struct Identity {
+    pub(crate) vendor: Vendor,
+    pub(crate) family: u32,
+    pub(crate) model: u32,
+    pub(crate) stepping: u32,
+    pub(crate) is_virtual: bool,
+}
+
+impl Identity {
+    pub(crate) fn read(cpuid: impl Fn(u32) -> [u32; 4]) -> Self {
+        const HYPERVISOR: u32 = 1 << 31;
+
+        let [_, ebx, ecx, edx] = cpuid(0);
+        let vendor = match [ebx, edx, ecx].map(u32::to_le_bytes).as_flattened() {
+            b"AuthenticAMD" => Vendor::Amd,
+            b"GenuineIntel" => Vendor::Intel,
+            _ => Vendor::Other,
+        };
+        let [signature, _, features, _] = cpuid(1);
+        let signature = Signature::from_raw(signature);
+        Self {
+            vendor,
+            family: match signature.family().get() {
+                0xf => 0xf + signature.extended_family().get(),
+                family => family,
+            },
+            model: (signature.extended_model().get() << 4) | signature.model().get(),
+            stepping: signature.stepping().get(),
+            is_virtual: features & HYPERVISOR != 0,
+        }
+    }
+}
