@@ -59,6 +59,9 @@ impl kernel::Module for Rpmu {
         if cpu.is_none() && uncore.is_none() {
             return Err(ENODEV);
         }
-        Ok(Self { _uncore: uncore, _cpu: cpu })
+        Ok(Self {
+            _uncore: uncore,
+            _cpu: cpu,
+        })
     }
 }

@@ -15,7 +15,11 @@ use crate::sys::{
     msr::{Msr, MsrArray},
     perf::{Cache, Generic},
 };
-use kernel::{bitfield, error::{code::*, Result}, macros::kunit_tests};
+use kernel::{
+    bitfield,
+    error::{code::*, Result},
+    macros::kunit_tests,
+};
 
 type PerfCtl = MsrArray<0xc001_0200, 2, MAX_GENERAL>;
 type PerfCtr = MsrArray<0xc001_0201, 2, MAX_GENERAL>;
@@ -61,10 +65,19 @@ const BASIC: &[(Generic, u64)] = &[
     (Generic::Branches, 0xc2),
     (Generic::BranchMisses, 0xc3),
 ];
-const L2: &[(Generic, u64)] = &[(Generic::CacheReferences, 0xff60), (Generic::CacheMisses, 0x0964)];
-const ZEN1: &[(Generic, u64)] = &[(Generic::StalledFrontend, 0x0287), (Generic::StalledBackend, 0x0187)];
+const L2: &[(Generic, u64)] = &[
+    (Generic::CacheReferences, 0xff60),
+    (Generic::CacheMisses, 0x0964),
+];
+const ZEN1: &[(Generic, u64)] = &[
+    (Generic::StalledFrontend, 0x0287),
+    (Generic::StalledBackend, 0x0187),
+];
 const ZEN2: &[(Generic, u64)] = &[(Generic::StalledFrontend, 0xa9)];
-const ZEN4: &[(Generic, u64)] = &[(Generic::StalledFrontend, 0xa9), (Generic::RefCycles, 0x1_0000_0120)];
+const ZEN4: &[(Generic, u64)] = &[
+    (Generic::StalledFrontend, 0xa9),
+    (Generic::RefCycles, 0x1_0000_0120),
+];
 
 const CACHE: &[(Cache, u64)] = &[
     (Cache::L1D, 0x0040),
@@ -116,7 +129,11 @@ impl Amd {
         }
         let [features, sizes, ..] = regs.cpuid(0x8000_0022);
         let global = PerfMonFeatures::from_raw(features).perf_mon_v2();
-        let count = if global { PerfMonSizes::from_raw(sizes).num_perf_ctr_core().get() } else { 6 };
+        let count = if global {
+            PerfMonSizes::from_raw(sizes).num_perf_ctr_core().get()
+        } else {
+            6
+        };
         if count == 0 || !Features::from_raw(regs.cpuid(0x8000_0001)[2]).perf_ctr_ext_core() {
             return Err(Unsupported::NoCounters);
         }
@@ -125,7 +142,12 @@ impl Amd {
             return Err(Unsupported::Unlisted);
         }
         let counters = CounterSet::new((1 << count) - 1, 0);
-        let layout = Layout { counters, width: WIDTH, max_period: (1 << (WIDTH - 1)) - 1, global };
+        let layout = Layout {
+            counters,
+            width: WIDTH,
+            max_period: (1 << (WIDTH - 1)) - 1,
+            global,
+        };
         Ok(Self { layout, generation })
     }
 }
@@ -148,7 +170,10 @@ impl Hal for Amd {
     }
 
     fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)> {
-        let listed = self.generation.into_iter().flat_map(|(_, own)| L2.iter().chain(own));
+        let listed = self
+            .generation
+            .into_iter()
+            .flat_map(|(_, own)| L2.iter().chain(own));
         BASIC.iter().chain(listed).copied()
     }
 
@@ -165,7 +190,10 @@ impl Hal for Amd {
         }
         let all = self.layout.counters;
         Ok(Demands::on(match needs_pair(config) {
-            true => Need::pair(CounterSet::new(EVEN_COUNTERS & (all.general_mask() >> 1), 0)),
+            true => Need::pair(CounterSet::new(
+                EVEN_COUNTERS & (all.general_mask() >> 1),
+                0,
+            )),
             false => Need::one_of(all),
         }))
     }
@@ -175,7 +203,10 @@ impl Hal for Amd {
     }
 
     fn switches(&self) -> impl Iterator<Item = (Msr, u64)> {
-        self.layout.counters.iter().map(|counter| (PerfCtl::at(number(counter)), Select::EN_MASK))
+        self.layout
+            .counters
+            .iter()
+            .map(|counter| (PerfCtl::at(number(counter)), Select::EN_MASK))
     }
 
     fn rdpmc_index(&self, counter: Counter) -> u32 {
@@ -193,7 +224,10 @@ impl Hal for Amd {
     fn select(&self, regs: &impl Registers, (): &(), counter: Counter, select: Select) {
         // The pair must be joined before it counts, and as long as it does.
         if needs_pair(select) {
-            regs.wrmsr(PerfCtl::at(number(counter.partner())), MERGE | Select::EN_MASK);
+            regs.wrmsr(
+                PerfCtl::at(number(counter.partner())),
+                MERGE | Select::EN_MASK,
+            );
         }
         regs.wrmsr(PerfCtl::at(number(counter)), select.into_raw());
     }
@@ -226,11 +260,19 @@ mod tests {
 
     fn probe(family: u32, model: u32, unlisted_cpu: bool) -> Result<Amd, Unsupported> {
         let (regs, host) = Script::amd(family, model, 6);
-        Amd::probe(&regs, &Host { unlisted_cpu, ..host })
+        Amd::probe(
+            &regs,
+            &Host {
+                unlisted_cpu,
+                ..host
+            },
+        )
     }
 
     fn code(amd: &Amd, wanted: Generic) -> Option<u64> {
-        amd.generic_events().find(|&(generic, _)| generic == wanted).map(|(_, code)| code)
+        amd.generic_events()
+            .find(|&(generic, _)| generic == wanted)
+            .map(|(_, code)| code)
     }
 
     #[test]

@@ -30,7 +30,9 @@ impl Counter {
 
     pub(super) fn kind(self) -> Kind {
         let number = self.slot() as u32;
-        number.checked_sub(MAX_GENERAL).map_or(Kind::General(number), Kind::Fixed)
+        number
+            .checked_sub(MAX_GENERAL)
+            .map_or(Kind::General(number), Kind::Fixed)
     }
 
     /// The other half of the pair that begins here.
@@ -97,7 +99,9 @@ impl From<Counter> for CounterSet {
 
 impl FromIterator<Counter> for CounterSet {
     fn from_iter<I: IntoIterator<Item = Counter>>(counters: I) -> Self {
-        counters.into_iter().fold(Self::EMPTY, |set, counter| set | counter.into())
+        counters
+            .into_iter()
+            .fold(Self::EMPTY, |set, counter| set | counter.into())
     }
 }
 

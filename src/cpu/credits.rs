@@ -31,7 +31,11 @@ impl Credits {
     /// Whether an NMI that has found no overflow is ours all the same.
     pub(super) fn spend(&self, now: u64) -> bool {
         self.lapse(now);
-        self.counters.get().first().inspect(|&counter| self.counters.remove(counter.into())).is_some()
+        self.counters
+            .get()
+            .first()
+            .inspect(|&counter| self.counters.remove(counter.into()))
+            .is_some()
     }
 
     /// Whether there may be any. Other CPUs can ask.

@@ -30,15 +30,32 @@ pub(super) fn describe(hal: &impl Hal, role: Role) -> Result<Groups> {
     let has = |mask: u64| hal.config_mask() & mask != 0;
 
     let mut format = Group::new(Some(c"format"))?;
-    let event_bits = if has(Select::EVENT_HIGH_MASK) { "0-7,32-35" } else { "0-7" };
-    let fields = [("event", event_bits), ("umask", "8-15"), ("edge", "18"), ("inv", "23"), ("cmask", "24-31")];
-    for (name, bits) in fields.into_iter().chain(has(Select::ANY_MASK).then_some(("any", "21"))) {
+    let event_bits = if has(Select::EVENT_HIGH_MASK) {
+        "0-7,32-35"
+    } else {
+        "0-7"
+    };
+    let fields = [
+        ("event", event_bits),
+        ("umask", "8-15"),
+        ("edge", "18"),
+        ("inv", "23"),
+        ("cmask", "24-31"),
+    ];
+    for (name, bits) in fields
+        .into_iter()
+        .chain(has(Select::ANY_MASK).then_some(("any", "21")))
+    {
         format.add(fmt!("{name}"), fmt!("config:{bits}"))?;
     }
 
     let mut events = Group::new(Some(c"events"))?;
     // perf supplies the other names by itself, but only for the main PMU.
-    let name_count = if role == Role::MainCore { 1 } else { usize::MAX };
+    let name_count = if role == Role::MainCore {
+        1
+    } else {
+        usize::MAX
+    };
     for (event, config) in hal.generic_events() {
         let select = Select::from_raw(config);
         let code = (select.event_high().get() << u8::BITS) | u64::from(select.event());

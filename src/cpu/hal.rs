@@ -127,7 +127,11 @@ pub(super) struct Demands {
 impl Demands {
     pub(super) fn on(need: Need) -> Self {
         // Some parts do not interrupt for a counter that is loaded with -1.
-        Self { need, min_period: 2, period_zeros: 0 }
+        Self {
+            need,
+            min_period: 2,
+            period_zeros: 0,
+        }
     }
 }
 
@@ -168,10 +172,22 @@ pub(super) trait Hal: Send + Sync + 'static {
     fn write(&self, regs: &impl Registers, counter: Counter, select: Select, value: u64);
 
     /// Has a counter count `select`.
-    fn select(&self, regs: &impl Registers, shadow: &Self::Shadow, counter: Counter, select: Select);
+    fn select(
+        &self,
+        regs: &impl Registers,
+        shadow: &Self::Shadow,
+        counter: Counter,
+        select: Select,
+    );
 
     /// Undoes [`Self::select`].
-    fn deselect(&self, regs: &impl Registers, shadow: &Self::Shadow, counter: Counter, select: Select);
+    fn deselect(
+        &self,
+        regs: &impl Registers,
+        shadow: &Self::Shadow,
+        counter: Counter,
+        select: Select,
+    );
 
     /// Clears whatever else another owner may have left that keeps counters from working.
     fn reset(&self, _regs: &impl Registers) {}

@@ -61,8 +61,17 @@ impl Driver {
         let refuse = |why: Unsupported| why.report(&identity);
         // A hybrid CPU's built-in PMU is the only one with another name.
         let built_in = perf::is_registered(c"cpu")? || perf::is_registered(c"cpu_core")?;
-        let role = if built_in { Role::OtherCore } else { Role::MainCore };
-        let host = probe::Host { identity, built_in, smt: x86::smt_possible(), unlisted_cpu: options.unlisted_cpu };
+        let role = if built_in {
+            Role::OtherCore
+        } else {
+            Role::MainCore
+        };
+        let host = probe::Host {
+            identity,
+            built_in,
+            smt: x86::smt_possible(),
+            unlisted_cpu: options.unlisted_cpu,
+        };
 
         let running = match identity.vendor {
             Vendor::Amd => {
@@ -70,7 +79,8 @@ impl Driver {
                 Either::Amd(Self::start(module, hal, role, options.limits, refuse)?)
             }
             Vendor::Intel => {
-                let hal = smp::on_this_cpu(|cpu| intel::Intel::probe(cpu, &host)).map_err(refuse)?;
+                let hal =
+                    smp::on_this_cpu(|cpu| intel::Intel::probe(cpu, &host)).map_err(refuse)?;
                 Either::Intel(Self::start(module, hal, role, options.limits, refuse)?)
             }
             Vendor::Other => return Err(refuse(Unsupported::Vendor)),
@@ -101,7 +111,11 @@ impl Driver {
             Err(error) => return Err(error),
         }
 
-        let name = if role == Role::MainCore { c"cpu" } else { c"rpmu" };
+        let name = if role == Role::MainCore {
+            c"cpu"
+        } else {
+            c"rpmu"
+        };
         let (model, layout) = (hal.name(), *hal.layout());
         let groups = events::describe(&hal, role)?;
         let pmu = perf::Unregistered::new(Core::new(hal, role, limits))?;

@@ -51,7 +51,9 @@ pub(super) struct Notices {
 impl Notices {
     pub(super) fn new() -> impl PinInit<Self> {
         fn stuck() {
-            pr_warn!("an overflow status bit does not clear; the hardware or hypervisor is at fault\n");
+            pr_warn!(
+                "an overflow status bit does not clear; the hardware or hypervisor is at fault\n"
+            );
         }
         fn throttled() {
             pr_notice!("sampling has reached max_cpu_percent or max_sample_rate; periods are stretched while it does\n");
@@ -73,7 +75,11 @@ impl<H: Hal> nmi::Handler for Pmu<Core<H>> {
         let cpu = self.context(cpu);
         let data = cpu.data();
         // Without an event, any overflow is the built-in driver's.
-        let mut handled = if self.owner.has_counters() { cpu.handle_overflows(regs) } else { 0 };
+        let mut handled = if self.owner.has_counters() {
+            cpu.handle_overflows(regs)
+        } else {
+            0
+        };
         if handled == 0 {
             let credits = &data.bank.credits;
             if !credits.any() || !credits.spend(cpu.cpu.now()) {
@@ -93,11 +99,18 @@ impl<H: Hal> Cpu<'_, H> {
         let (bank, data) = (self.bank(), self.data());
         let collect = || {
             let now = self.cpu.now();
-            let nmi = Nmi { regs, now, over_budget: data.budget.is_spent(&self.pmu.limits, now) };
-            let found = bank.collect(data.deferred.get(), now, |counters| self.serve(counters, &nmi));
+            let nmi = Nmi {
+                regs,
+                now,
+                over_budget: data.budget.is_spent(&self.pmu.limits, now),
+            };
+            let found = bank.collect(data.deferred.get(), now, |counters| {
+                self.serve(counters, &nmi)
+            });
             if found.overflows != 0 {
                 data.stats.add(Stat::Overflows, found.overflows);
-                data.budget.charge(self.cpu.now().wrapping_sub(now), found.overflows);
+                data.budget
+                    .charge(self.cpu.now().wrapping_sub(now), found.overflows);
             }
             if found.stuck {
                 self.pmu.notices.stuck.give();

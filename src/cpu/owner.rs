@@ -7,12 +7,7 @@
 
 use super::{hal::Hal, pmu::Core};
 use crate::sys::{
-    cpuhp,
-    local::Local,
-    msr::Reservation,
-    percpu::ThisCpu,
-    perf::Pmu,
-    smp, syscore, x86,
+    cpuhp, local::Local, msr::Reservation, percpu::ThisCpu, perf::Pmu, smp, syscore, x86,
 };
 use kernel::{
     new_mutex,

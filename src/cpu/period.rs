@@ -20,7 +20,10 @@ pub(super) struct Period {
 
 impl Period {
     pub(super) fn new(period: u64) -> Self {
-        Self { left: Local::new(period as i64), floor: Floor::default() }
+        Self {
+            left: Local::new(period as i64),
+            floor: Floor::default(),
+        }
     }
 
     pub(super) fn left(&self) -> i64 {
@@ -51,7 +54,9 @@ impl Period {
     /// How far from overflow to load the counter: as near to the period's end as it can be, but
     /// no nearer than `at_least`.
     pub(super) fn distance(&self, layout: &Layout, demands: &Demands, at_least: u64) -> u64 {
-        let wanted = (self.left().max(0) as u64).max(at_least).max(demands.min_period);
+        let wanted = (self.left().max(0) as u64)
+            .max(at_least)
+            .max(demands.min_period);
         wanted.min(layout.max_period) & !demands.period_zeros
     }
 }
@@ -61,7 +66,12 @@ mod tests {
     use super::*;
     use crate::cpu::{counter::CounterSet, schedule::Need};
 
-    const NARROW: Layout = Layout { counters: CounterSet::EMPTY, width: 48, max_period: 0x7fff_ffff, global: true };
+    const NARROW: Layout = Layout {
+        counters: CounterSet::EMPTY,
+        width: 48,
+        max_period: 0x7fff_ffff,
+        global: true,
+    };
 
     fn distance(period: &Period) -> u64 {
         period.distance(&NARROW, &Demands::on(Need::default()), 0)
@@ -91,7 +101,11 @@ mod tests {
 
     #[test]
     fn errata_shape_the_distance() {
-        let demands = Demands { min_period: 128, period_zeros: 0x3f, need: Need::default() };
+        let demands = Demands {
+            min_period: 128,
+            period_zeros: 0x3f,
+            need: Need::default(),
+        };
         for (left, expected) in [(1, 128), (191, 128), (1000, 960)] {
             assert_eq!(Period::new(left).distance(&NARROW, &demands, 0), expected);
         }

@@ -76,12 +76,21 @@ fn counter_of<H: Hal>(event: &Event<H>) -> Option<Counter> {
 
 impl<'a, H: Hal> Cpu<'a, H> {
     pub(super) fn bank(&self) -> Bank<'a, H, ThisCpu> {
-        Bank { hal: &self.pmu.hal, regs: self.cpu, state: &self.data().bank }
+        Bank {
+            hal: &self.pmu.hal,
+            regs: self.cpu,
+            state: &self.data().bank,
+        }
     }
 
     /// The events on some counters.
-    pub(super) fn events(&self, counters: CounterSet) -> impl Iterator<Item = (Counter, &'a Event<H>)> + '_ {
-        counters.iter().filter_map(|counter| Some((counter, self.event(counter.slot())?)))
+    pub(super) fn events(
+        &self,
+        counters: CounterSet,
+    ) -> impl Iterator<Item = (Counter, &'a Event<H>)> + '_ {
+        counters
+            .iter()
+            .filter_map(|counter| Some((counter, self.event(counter.slot())?)))
     }
 
     /// Runs `action` without the NMI handler touching any event.
@@ -123,21 +132,31 @@ impl<'a, H: Hal> Cpu<'a, H> {
     }
 
     fn distance(&self, event: &Event<H>, at_least: u64) -> u64 {
-        let EventData { period, demands, .. } = event.data();
-        let at_least = if event.sample_period() == 0 { u64::MAX } else { at_least };
+        let EventData {
+            period, demands, ..
+        } = event.data();
+        let at_least = if event.sample_period() == 0 {
+            u64::MAX
+        } else {
+            at_least
+        };
         period.distance(self.pmu.hal.layout(), demands, at_least)
     }
 
     /// Loads the counter of a running event that is up to date.
     pub(super) fn reload(&self, counter: Counter, event: &Event<H>, at_least: u64) {
-        event.prev_count().set(self.bank().load(counter, self.distance(event, at_least)));
+        event
+            .prev_count()
+            .set(self.bank().load(counter, self.distance(event, at_least)));
         if event.offers_rdpmc() {
             self.update_user_page(event);
         }
     }
 
     fn start(&self, event: &Event<H>) {
-        let Some(counter) = counter_of(event).filter(|_| !event.is_running()) else { return };
+        let Some(counter) = counter_of(event).filter(|_| !event.is_running()) else {
+            return;
+        };
         let EventData { select, period, .. } = event.data();
         // perf may have changed what is left meanwhile, but a sample that is due stays due.
         if !period.is_due() {
@@ -146,13 +165,17 @@ impl<'a, H: Hal> Cpu<'a, H> {
                 event.last_period().set(period.begin(event.sample_period()));
             }
         }
-        event.prev_count().set(self.bank().start(counter, *select, self.distance(event, 0)));
+        event
+            .prev_count()
+            .set(self.bank().start(counter, *select, self.distance(event, 0)));
         event.set_running(true);
         self.update_user_page(event);
     }
 
     fn stop(&self, event: &Event<H>) {
-        let Some(counter) = counter_of(event).filter(|_| event.is_running()) else { return };
+        let Some(counter) = counter_of(event).filter(|_| event.is_running()) else {
+            return;
+        };
         self.update(event, self.bank().stop(counter));
         event.set_running(false);
         event.period_left().set(event.data().period.left());
@@ -168,7 +191,10 @@ impl<'a, H: Hal> Cpu<'a, H> {
     }
 
     pub(super) fn unpark(&self) {
-        self.exclusive(|| self.events(self.data().parked.take()).for_each(|(_, event)| self.start(event)));
+        self.exclusive(|| {
+            self.events(self.data().parked.take())
+                .for_each(|(_, event)| self.start(event))
+        });
     }
 
     /// Moves events to other counters so that one with `need` fits, and returns its counter.
@@ -188,11 +214,15 @@ impl<'a, H: Hal> Cpu<'a, H> {
         let plan = Plan::new(Iterator::chain([need].into_iter(), needs))?;
         let moves = || events().zip(plan.places().skip(1));
 
-        moves().filter(|&(&(event, _), to)| counter_of(event) != Some(to)).for_each(|(&(event, _), _)| self.stop(event));
+        moves()
+            .filter(|&(&(event, _), to)| counter_of(event) != Some(to))
+            .for_each(|(&(event, _), _)| self.stop(event));
         for (&(event, _), to) in moves() {
             self.swap(event.slot()?, to.slot());
         }
-        events().filter(|(_, was_running)| *was_running).for_each(|(event, _)| self.start(event));
+        events()
+            .filter(|(_, was_running)| *was_running)
+            .for_each(|(event, _)| self.start(event));
         self.data().used.take();
         self.data().used.insert(plan.used());
         plan.places().next()
@@ -213,7 +243,11 @@ impl<H: Hal> perf::Driver for Core<H> {
         }
         smp::on_this_cpu(|cpu| pmu.context(cpu).data().stats.add(Stat::Events, 1));
         // The first start takes the true period from perf.
-        Ok(EventData { select, demands, period: Period::new(1) })
+        Ok(EventData {
+            select,
+            demands,
+            period: Period::new(1),
+        })
     }
 
     fn event_destroy(pmu: &Pmu<Self>, event: &Event<H>) {
@@ -226,7 +260,10 @@ impl<H: Hal> perf::Driver for Core<H> {
     fn add(cpu: &Cpu<'_, H>, event: Added<'_, Self>, start: bool) -> Result {
         cpu.exclusive(|| {
             let (need, used) = (event.data().demands.need, &cpu.data().used);
-            let counter = need.find(used.get()).or_else(|| cpu.make_room(need)).ok_or(EAGAIN)?;
+            let counter = need
+                .find(used.get())
+                .or_else(|| cpu.make_room(need))
+                .ok_or(EAGAIN)?;
             used.insert(need.footprint(counter));
             let event = cpu.place(event, counter.slot());
             if start {
@@ -240,7 +277,9 @@ impl<H: Hal> perf::Driver for Core<H> {
         cpu.exclusive(|| {
             cpu.stop(event);
             if let Some(counter) = counter_of(event) {
-                cpu.data().used.remove(event.data().demands.need.footprint(counter));
+                cpu.data()
+                    .used
+                    .remove(event.data().demands.need.footprint(counter));
             }
         });
         cpu.update_user_page(event);
@@ -278,7 +317,8 @@ impl<H: Hal> perf::Driver for Core<H> {
     }
 
     fn rdpmc_index(pmu: &Pmu<Self>, event: &Event<H>) -> Option<u32> {
-        let counter = counter_of(event).filter(|_| event.offers_rdpmc() && x86::user_rdpmc_enabled())?;
+        let counter =
+            counter_of(event).filter(|_| event.offers_rdpmc() && x86::user_rdpmc_enabled())?;
         Some(pmu.hal.rdpmc_index(counter))
     }
 

@@ -58,14 +58,23 @@ impl Unsupported {
             Vendor::Intel => "Intel",
             Vendor::Other => "CPU",
         };
-        pr_warn!("no core PMU on {} family {:#x} model {:#x}: {}\n", vendor, cpu.family, cpu.model, reason);
+        pr_warn!(
+            "no core PMU on {} family {:#x} model {:#x}: {}\n",
+            vendor,
+            cpu.family,
+            cpu.model,
+            reason
+        );
         ENODEV
     }
 }
 
 /// Checks that the registers, which must be reserved, are really there. Returns one that has a
 /// counter running, if any does, and its value.
-pub(super) fn test_registers(hal: &impl Hal, regs: &impl Registers) -> Result<Option<(Msr, u64)>, Unsupported> {
+pub(super) fn test_registers(
+    hal: &impl Hal,
+    regs: &impl Registers,
+) -> Result<Option<(Msr, u64)>, Unsupported> {
     // Positive, so that it is the same after a write that extends the sign.
     const PATTERN: u64 = 0x5a5a_a5a5;
 

@@ -14,11 +14,18 @@ use crate::sys::{
 use kernel::error::{code::*, Result};
 
 fn look_up<K: PartialEq>(mut table: impl Iterator<Item = (K, u64)>, key: K) -> Result<u64> {
-    table.find(|(own, _)| *own == key).map(|(_, config)| config).ok_or(ENOENT)
+    table
+        .find(|(own, _)| *own == key)
+        .map(|(_, config)| config)
+        .ok_or(ENOENT)
 }
 
 /// The errors are those on which the perf tool falls back or explains itself.
-pub(super) fn encode<H: Hal>(hal: &H, role: Role, request: &Request<'_, Core<H>>) -> Result<(Select, Demands)> {
+pub(super) fn encode<H: Hal>(
+    hal: &H,
+    role: Role,
+    request: &Request<'_, Core<H>>,
+) -> Result<(Select, Demands)> {
     let config = match request.selection()? {
         // Libraries such as libpfm set these in events for the main PMU, and expect them ignored.
         Selection::Raw(config) if role == Role::MainCore => config & !Select::CONTROL,
@@ -35,7 +42,8 @@ pub(super) fn encode<H: Hal>(hal: &H, role: Role, request: &Request<'_, Core<H>>
         return Err(EOPNOTSUPP);
     }
     // Only the built-in driver can tell KVM which counters to stop around a guest.
-    let filters_guests = !request.counts_host() || (!request.counts_guests() && x86::virtualization_enabled());
+    let filters_guests =
+        !request.counts_host() || (!request.counts_guests() && x86::virtualization_enabled());
     if filters_guests || request.has_extra_config() {
         return Err(EINVAL);
     }
@@ -45,9 +53,17 @@ pub(super) fn encode<H: Hal>(hal: &H, role: Role, request: &Request<'_, Core<H>>
     if config.any() {
         perf::allow_cpu()?;
     }
-    Plan::new(request.group().map(|event| event.data().demands.need).chain([demands.need])).ok_or(EINVAL)?;
+    Plan::new(
+        request
+            .group()
+            .map(|event| event.data().demands.need)
+            .chain([demands.need]),
+    )
+    .ok_or(EINVAL)?;
 
-    let select = config.with_usr(request.counts_user()).with_os(request.counts_kernel());
+    let select = config
+        .with_usr(request.counts_user())
+        .with_os(request.counts_kernel());
     // An event that only counts needs the interrupt too, before its counter can wrap twice.
     Ok((select.with_int(true).with_en(true), demands))
 }

@@ -15,16 +15,27 @@ pub(super) struct Need {
 
 impl Need {
     pub(super) fn one_of(allowed: CounterSet) -> Self {
-        Self { allowed, pair: false }
+        Self {
+            allowed,
+            pair: false,
+        }
     }
 
     pub(super) fn pair(allowed: CounterSet) -> Self {
-        Self { allowed, pair: true }
+        Self {
+            allowed,
+            pair: true,
+        }
     }
 
     /// What the event occupies when it is on `counter`.
     pub(super) fn footprint(self, counter: Counter) -> CounterSet {
-        CounterSet::from(counter) | if self.pair { counter.partner().into() } else { CounterSet::EMPTY }
+        CounterSet::from(counter)
+            | if self.pair {
+                counter.partner().into()
+            } else {
+                CounterSet::EMPTY
+            }
     }
 
     /// A place that is free. Fixed counters go first, since fewer events can use them. Then the
@@ -61,7 +72,9 @@ impl Plan {
         for pairs in [true, false] {
             for event in 0..count {
                 let mut tried = CounterSet::EMPTY;
-                if plan.needs[event % SLOTS].pair == pairs && !plan.seat(event, &mut movable, &mut tried) {
+                if plan.needs[event % SLOTS].pair == pairs
+                    && !plan.seat(event, &mut movable, &mut tried)
+                {
                     return None;
                 }
             }
@@ -71,13 +84,19 @@ impl Plan {
 
     /// Seats an event, moving others aside if it must. Each level of recursion adds a counter to
     /// `tried`, so there are at most [`SLOTS`].
-    fn seat(&mut self, event: usize, movable: &mut [Option<usize>; SLOTS], tried: &mut CounterSet) -> bool {
+    fn seat(
+        &mut self,
+        event: usize,
+        movable: &mut [Option<usize>; SLOTS],
+        tried: &mut CounterSet,
+    ) -> bool {
         let need = self.needs[event % SLOTS];
         let place = need.find(self.used).or_else(|| {
             need.allowed.iter().find(|&counter| {
                 let untried = !tried.contains(counter);
                 *tried = *tried | counter.into();
-                untried && movable[counter.slot()].is_some_and(|other| self.seat(other, movable, tried))
+                untried
+                    && movable[counter.slot()].is_some_and(|other| self.seat(other, movable, tried))
             })
         });
         let Some(counter) = place else { return false };
@@ -131,7 +150,10 @@ mod tests {
 
     #[test]
     fn more_events_than_slots_do_not_fit() {
-        assert_eq!(plan([Need::one_of(CounterSet::new(!0, !0)); SLOTS + 1]), None);
+        assert_eq!(
+            plan([Need::one_of(CounterSet::new(!0, !0)); SLOTS + 1]),
+            None
+        );
     }
 
     /// By Hall's theorem, there is a plan unless some events can use fewer counters than they are.
@@ -146,7 +168,10 @@ mod tests {
             let places = plan(masks.map(on));
             assert_eq!(places.is_some(), possible);
             if let Some(places) = places {
-                let seats = places.iter().zip(masks).fold(0, |all, (place, mask)| all | ((1 << place) & mask));
+                let seats = places
+                    .iter()
+                    .zip(masks)
+                    .fold(0, |all, (place, mask)| all | ((1 << place) & mask));
                 assert_eq!(seats, 0xf);
             }
         }

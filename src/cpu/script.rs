@@ -36,12 +36,21 @@ impl Script {
         }
         regs.set_cpuid(1, 0, signature);
         let identity = Identity::read(|leaf| regs.cpuid(leaf));
-        (regs, Host { identity, built_in: true, smt: false, unlisted_cpu: false })
+        (
+            regs,
+            Host {
+                identity,
+                built_in: true,
+                smt: false,
+                unlisted_cpu: false,
+            },
+        )
     }
 
     /// With PerfMonV2 and this many counters, or without it for 0.
     pub(super) fn amd(family: u32, model: u32, counters: u32) -> (Self, Host) {
-        let signature = ((family - 0xf) << 20) | ((model >> 4) << 16) | 0xf00 | ((model & 0xf) << 4);
+        let signature =
+            ((family - 0xf) << 20) | ((model >> 4) << 16) | 0xf00 | ((model & 0xf) << 4);
         let (regs, host) = Self::new([b"Auth", b"enti", b"cAMD"], signature);
         regs.set_cpuid(0x8000_0001, 2, 1 << 23);
         regs.set_cpuid(0x8000_0022, 0, (counters != 0).into());
@@ -98,7 +107,11 @@ impl Registers for Script {
     }
 
     fn rdpmc(&self, index: u32) -> u64 {
-        self.counters.get().get(index as usize).copied().unwrap_or(0)
+        self.counters
+            .get()
+            .get(index as usize)
+            .copied()
+            .unwrap_or(0)
     }
 
     fn unmask_lvtpc(&self) {

@@ -20,8 +20,17 @@ pub(super) enum Stat {
 }
 
 /// In the order of [`Stat`].
-const NAMES: [&str; Stat::Events as usize + 1] =
-    ["nmis", "overflows", "spurious", "samples", "dropped", "throttles", "late", "deferred", "events"];
+const NAMES: [&str; Stat::Events as usize + 1] = [
+    "nmis",
+    "overflows",
+    "spurious",
+    "samples",
+    "dropped",
+    "throttles",
+    "late",
+    "deferred",
+    "events",
+];
 
 /// One CPU's share.
 #[derive(Default)]
@@ -35,7 +44,9 @@ impl Stats {
 
 pub(super) fn show<H: Hal>(pmu: &Arc<Pmu<Core<H>>>, out: &mut fmt::Formatter<'_>) -> fmt::Result {
     for (index, name) in NAMES.iter().enumerate() {
-        let total = pmu.cpu_data().fold(0u64, |sum, cpu| sum.wrapping_add(cpu.stats.0[index].get()));
+        let total = pmu
+            .cpu_data()
+            .fold(0u64, |sum, cpu| sum.wrapping_add(cpu.stats.0[index].get()));
         out.write_fmt(fmt!("{name} {total}\n"))?;
     }
     Ok(())

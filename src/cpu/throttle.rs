@@ -34,14 +34,27 @@ impl Limits {
         // Entering and leaving an NMI take time too, which the handler cannot measure.
         for (name, value, range) in [
             ("max_cpu_percent", cpu_percent, 1..=50),
-            ("max_sample_rate", sample_rate, WINDOWS_PER_SECOND..=1_000_000),
+            (
+                "max_sample_rate",
+                sample_rate,
+                WINDOWS_PER_SECOND..=1_000_000,
+            ),
         ] {
             if !range.contains(&value) {
-                pr_err!("{} is {}; it must be from {} to {}\n", name, value, *range.start(), *range.end());
+                pr_err!(
+                    "{} is {}; it must be from {} to {}\n",
+                    name,
+                    value,
+                    *range.start(),
+                    *range.end()
+                );
                 return Err(EINVAL);
             }
         }
-        Ok(Self { time: WINDOW * u64::from(cpu_percent) / 100, overflows: (sample_rate / WINDOWS_PER_SECOND).into() })
+        Ok(Self {
+            time: WINDOW * u64::from(cpu_percent) / 100,
+            overflows: (sample_rate / WINDOWS_PER_SECOND).into(),
+        })
     }
 }
 
@@ -85,7 +98,8 @@ impl Floor {
     pub(super) fn adjust(&self, wanted: u64, spent: bool, now: u64) {
         let floor = self.period.get();
         if spent {
-            self.period.set(floor.max(wanted).saturating_mul(2).min(MAX_FLOOR));
+            self.period
+                .set(floor.max(wanted).saturating_mul(2).min(MAX_FLOOR));
             self.changed.set(now);
         } else if floor != 0 {
             let windows = now.wrapping_sub(self.changed.get()) / WINDOW;
@@ -122,7 +136,10 @@ mod tests {
     #[test]
     fn a_modest_rate_is_left_alone() -> Result {
         let floor = Floor::default();
-        assert_eq!(sample(&Limits::new(25, 100_000)?, &floor, 18_000, 2_000), (50_000, 10));
+        assert_eq!(
+            sample(&Limits::new(25, 100_000)?, &floor, 18_000, 2_000),
+            (50_000, 10)
+        );
         assert_eq!(floor.apply(1), 1);
         Ok(())
     }
@@ -157,7 +174,12 @@ mod tests {
         let floor = Floor::default();
         floor.adjust(1000, true, 0);
         floor.adjust(1000, true, 0);
-        for (now, expected) in [(3 * MS, 4000), (5 * MS, 2000), (8 * MS, 1000), (u64::MAX, 1)] {
+        for (now, expected) in [
+            (3 * MS, 4000),
+            (5 * MS, 2000),
+            (8 * MS, 1000),
+            (u64::MAX, 1),
+        ] {
             floor.adjust(1000, false, now);
             assert_eq!(floor.apply(1), expected);
         }

@@ -84,8 +84,13 @@ impl<T: Handler> Registration<T> {
     unsafe extern "C" fn handle(_kind: c_uint, regs: *mut bindings::pt_regs) -> c_int {
         // SAFETY: By the invariant `HANDLER` is a live `T`. An NMI has interrupts off and valid
         // registers, over which `Regs` is transparent.
-        let (handler, cpu, regs) =
-            unsafe { (&*HANDLER.load(Acquire).cast::<T>(), ThisCpu::assume(), &*regs.cast()) };
+        let (handler, cpu, regs) = unsafe {
+            (
+                &*HANDLER.load(Acquire).cast::<T>(),
+                ThisCpu::assume(),
+                &*regs.cast(),
+            )
+        };
         handler.handle(&cpu, regs) as c_int
     }
 }

@@ -44,7 +44,11 @@ impl Group {
     /// An empty group in a subdirectory, or in the device's own directory.
     pub(crate) fn new(directory: Option<&'static CStr>) -> Result<Self> {
         let attributes = kernel::kvec![ptr::null_mut()]?;
-        Ok(Self { directory, files: KVec::new(), attributes })
+        Ok(Self {
+            directory,
+            files: KVec::new(),
+            attributes,
+        })
     }
 
     pub(crate) fn add(&mut self, name: fmt::Arguments<'_>, text: fmt::Arguments<'_>) -> Result {
@@ -57,13 +61,21 @@ impl Group {
         {
             attribute.attr.key = kernel::static_lock_class!().as_ptr();
         }
-        let file = KBox::new(File { attribute: Opaque::new(attribute), name, text }, GFP_KERNEL)?;
+        let file = KBox::new(
+            File {
+                attribute: Opaque::new(attribute),
+                name,
+                text,
+            },
+            GFP_KERNEL,
+        )?;
 
         // INVARIANT: With room in both, neither insertion can fail.
         self.files.reserve(1, GFP_KERNEL)?;
         self.attributes.reserve(1, GFP_KERNEL)?;
         let pointer = ptr::from_ref::<File>(&file).cast_mut().cast();
-        self.attributes.insert_within_capacity(self.files.len(), pointer)?;
+        self.attributes
+            .insert_within_capacity(self.files.len(), pointer)?;
         Ok(self.files.push_within_capacity(file)?)
     }
 }
@@ -89,7 +101,9 @@ impl Groups {
         let mut raw = KVec::new();
         for group in &mut groups {
             let mut entry = bindings::attribute_group {
-                name: group.directory.map_or(ptr::null(), |name| name.as_char_ptr()),
+                name: group
+                    .directory
+                    .map_or(ptr::null(), |name| name.as_char_ptr()),
                 ..Default::default()
             };
             entry.__bindgen_anon_2.attrs = group.attributes.as_mut_ptr();
@@ -101,7 +115,11 @@ impl Groups {
         }
         pointers.push(ptr::null(), GFP_KERNEL)?;
         // INVARIANT: Moving a vector does not move its elements.
-        Ok(Self { pointers, _raw: raw, _groups: groups })
+        Ok(Self {
+            pointers,
+            _raw: raw,
+            _groups: groups,
+        })
     }
 
     /// Valid as long as `self` lives, wherever it moves.

@@ -27,5 +27,7 @@ pub(crate) fn has_multi_die_packages() -> bool {
 /// The logical number of a package, if the machine has it.
 pub(crate) fn logical_package(package: Package) -> Option<u32> {
     // SAFETY: Any number may be asked about.
-    unsafe { bindings::rpmu_topology_phys_to_logical_pkg(package.0.into()) }.try_into().ok()
+    unsafe { bindings::rpmu_topology_phys_to_logical_pkg(package.0.into()) }
+        .try_into()
+        .ok()
 }

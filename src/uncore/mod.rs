@@ -55,11 +55,17 @@ impl Driver {
     }
 
     fn publish(&mut self, module: &'static ThisModule, wiring: &Wiring) -> Result {
-        for link in skx::LINKS.into_iter().filter(|&link| wiring.links.iter().any(|end| end.link == link)) {
+        for link in skx::LINKS
+            .into_iter()
+            .filter(|&link| wiring.links.iter().any(|end| end.link == link))
+        {
             let mut files = Group::new(None)?;
             for end in wiring.links.iter().filter(|end| end.link == link) {
                 if let Some(peer) = end.peer {
-                    files.add(fmt!("die{}", end.die.0), fmt!("upi_{},die_{}", peer.link.0, peer.die.0))?;
+                    files.add(
+                        fmt!("die{}", end.die.0),
+                        fmt!("upi_{},die_{}", peer.link.0, peer.die.0),
+                    )?;
                 }
             }
             self.register(module, fmt!("uncore_upi_{}", link.0), files)?;
@@ -67,16 +73,30 @@ impl Driver {
         for stack in skx::STACKS {
             let mut files = Group::new(None)?;
             for root in wiring.roots.iter().filter(|root| root.stack == stack) {
-                files.add(fmt!("die{}", root.die.0), fmt!("{:04x}:{:02x}", root.segment, root.bus))?;
+                files.add(
+                    fmt!("die{}", root.die.0),
+                    fmt!("{:04x}:{:02x}", root.segment, root.bus),
+                )?;
             }
             self.register(module, fmt!("uncore_iio_{}", stack.0), files)?;
         }
         Ok(())
     }
 
-    fn register(&mut self, module: &'static ThisModule, name: fmt::Arguments<'_>, files: Group) -> Result {
-        let (name, groups) = (CString::try_from_fmt(name)?, Groups::new(kernel::kvec![files]?)?);
+    fn register(
+        &mut self,
+        module: &'static ThisModule,
+        name: fmt::Arguments<'_>,
+        files: Group,
+    ) -> Result {
+        let (name, groups) = (
+            CString::try_from_fmt(name)?,
+            Groups::new(kernel::kvec![files]?)?,
+        );
         let pmu = perf::Unregistered::new(Unit)?;
-        Ok(self.pmus.push(perf::Registration::new(pmu, module, name, Role::Uncore, groups)?, GFP_KERNEL)?)
+        Ok(self.pmus.push(
+            perf::Registration::new(pmu, module, name, Role::Uncore, groups)?,
+            GFP_KERNEL,
+        )?)
     }
 }

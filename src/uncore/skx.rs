@@ -61,7 +61,9 @@ pub(super) fn matches(cpu: &Identity) -> bool {
 
 /// A device that has gone reads as all ones.
 fn read(platform: &impl Platform, location: Location, offset: u16) -> Option<u32> {
-    platform.config(location, offset).filter(|&value| value != u32::MAX)
+    platform
+        .config(location, offset)
+        .filter(|&value| value != u32::MAX)
 }
 
 fn node_id(field: u32) -> NodeId {
@@ -81,7 +83,11 @@ impl Ubox {
         let map = read(platform, location, GIDNIDMAP)?;
         // Unused slots hold 0, so the first match is the true one.
         let slot = (0..8).find(|slot| node_id(map >> (NODE_ID_BITS * slot)) == node)?;
-        Some(Self { die: platform.die_in_slot(slot)?, node, segment: location.segment })
+        Some(Self {
+            die: platform.die_in_slot(slot)?,
+            node,
+            segment: location.segment,
+        })
     }
 }
 
@@ -100,7 +106,10 @@ fn peer(platform: &impl Platform, uboxes: &[Ubox], location: Location) -> Option
 /// Whatever the registers leave in doubt is left out.
 pub(super) fn read_wiring(platform: &impl Platform, cpu: &Identity) -> Result<Wiring> {
     let mut uboxes = KVec::<Ubox>::new();
-    for ubox in platform.find(UBOX_ID).filter_map(|location| Ubox::read(platform, location)) {
+    for ubox in platform
+        .find(UBOX_ID)
+        .filter_map(|location| Ubox::read(platform, location))
+    {
         if uboxes.iter().all(|other| other.die != ubox.die) {
             uboxes.push(ubox, GFP_KERNEL)?;
         }
@@ -109,18 +118,38 @@ pub(super) fn read_wiring(platform: &impl Platform, cpu: &Identity) -> Result<Wi
     let mut wiring = Wiring::default();
     for &Ubox { die, segment, .. } in &uboxes {
         let valid = |&raw: &u64| raw != u64::MAX && CpuBusNumber::from_raw(raw).valid();
-        let Some(buses) = platform.msr(die, CPU_BUS_NUMBER).filter(valid).map(u64::to_le_bytes) else { continue };
+        let Some(buses) = platform
+            .msr(die, CPU_BUS_NUMBER)
+            .filter(valid)
+            .map(u64::to_le_bytes)
+        else {
+            continue;
+        };
 
         for (stack, bus) in STACKS.into_iter().zip(buses) {
             // Only the first stack can be on bus 0. For any other, 0 means that it is absent.
             if bus != 0 || stack == Stack(0) {
-                wiring.roots.push(Root { die, stack, segment, bus }, GFP_KERNEL)?;
+                wiring.roots.push(
+                    Root {
+                        die,
+                        stack,
+                        segment,
+                        bus,
+                    },
+                    GFP_KERNEL,
+                )?;
             }
         }
         for link in LINKS {
-            let location = Location { segment, bus: buses[UPI_STACK], device: UPI_DEVICE + link.0, function: 0 };
+            let location = Location {
+                segment,
+                bus: buses[UPI_STACK],
+                device: UPI_DEVICE + link.0,
+                function: 0,
+            };
             if platform.find(UPI_ID).any(|found| found == location) {
-                let peer = peer(platform, &uboxes, location).filter(|_| cpu.stepping != COOPER_LAKE_STEPPING);
+                let peer = peer(platform, &uboxes, location)
+                    .filter(|_| cpu.stepping != COOPER_LAKE_STEPPING);
                 wiring.links.push(LinkEnd { die, link, peer }, GFP_KERNEL)?;
             }
         }
@@ -132,7 +161,13 @@ pub(super) fn read_wiring(platform: &impl Platform, cpu: &Identity) -> Result<Wi
 mod tests {
     use super::*;
 
-    const CPU: Identity = Identity { vendor: Vendor::Intel, family: 6, model: 0x55, stepping: 4, is_virtual: false };
+    const CPU: Identity = Identity {
+        vendor: Vendor::Intel,
+        family: 6,
+        model: 0x55,
+        stepping: 4,
+        is_virtual: false,
+    };
 
     /// A die in a PCI segment of its own.
     #[derive(Clone, Copy)]
@@ -148,16 +183,43 @@ mod tests {
 
     const BUSES: Option<u64> = Some(0x8000_0000_5d00_1700);
     const CROSSED: Script = Script([
-        Socket { node: 5, buses: BUSES, links: [Some((0x10, 0x0_0200)), None, None] },
-        Socket { node: 0, buses: BUSES, links: [None, None, Some((0x10, 0x5_0000))] },
+        Socket {
+            node: 5,
+            buses: BUSES,
+            links: [Some((0x10, 0x0_0200)), None, None],
+        },
+        Socket {
+            node: 0,
+            buses: BUSES,
+            links: [None, None, Some((0x10, 0x5_0000))],
+        },
     ]);
 
     impl Platform for Script {
         fn find(&self, device_id: u16) -> impl Iterator<Item = Location> {
-            let slots = [(UBOX_ID, 0, 8), (UPI_ID, 0x5d, 0x0e), (UPI_ID, 0x5d, 0x0f), (UPI_ID, 0x5d, 0x10)];
+            let slots = [
+                (UBOX_ID, 0, 8),
+                (UPI_ID, 0x5d, 0x0e),
+                (UPI_ID, 0x5d, 0x0f),
+                (UPI_ID, 0x5d, 0x10),
+            ];
             (0..2)
-                .flat_map(move |segment| slots.map(|(id, bus, device)| (id, Location { segment, bus, device, function: 0 })))
-                .filter(move |&(id, location)| id == device_id && self.config(location, 0).is_some())
+                .flat_map(move |segment| {
+                    slots.map(|(id, bus, device)| {
+                        (
+                            id,
+                            Location {
+                                segment,
+                                bus,
+                                device,
+                                function: 0,
+                            },
+                        )
+                    })
+                })
+                .filter(move |&(id, location)| {
+                    id == device_id && self.config(location, 0).is_some()
+                })
                 .map(|(_, location)| location)
         }
 
@@ -176,14 +238,19 @@ mod tests {
         }
 
         fn die_in_slot(&self, slot: u8) -> Option<Die> {
-            [Some(Die(0)), None, Some(Die(1))].get(usize::from(slot)).copied()?
+            [Some(Die(0)), None, Some(Die(1))]
+                .get(usize::from(slot))
+                .copied()?
         }
     }
 
     /// Die, link, far die and far link.
     fn links_are(script: &Script, expected: &[(u32, u8, u32, u8)]) -> Result<bool> {
         let wiring = read_wiring(script, &CPU)?;
-        let up = wiring.links.iter().filter_map(|end| Some((end.die.0, end.link.0, end.peer?.die.0, end.peer?.link.0)));
+        let up = wiring
+            .links
+            .iter()
+            .filter_map(|end| Some((end.die.0, end.link.0, end.peer?.die.0, end.peer?.link.0)));
         Ok(up.eq(expected.iter().copied()))
     }
 
@@ -197,7 +264,9 @@ mod tests {
     fn stacks_keep_their_segment_and_absent_ones_are_left_out() -> Result {
         let wiring = read_wiring(&CROSSED, &CPU)?;
         let second = wiring.roots.iter().filter(|root| root.die == Die(1));
-        assert!(second.map(|root| (root.stack.0, root.segment, root.bus)).eq([(0, 1, 0), (1, 1, 0x17), (3, 1, 0x5d)]));
+        assert!(second
+            .map(|root| (root.stack.0, root.segment, root.bus))
+            .eq([(0, 1, 0), (1, 1, 0x17), (3, 1, 0x5d)]));
         Ok(())
     }
 
@@ -218,7 +287,10 @@ mod tests {
             let mut script = CROSSED;
             script.0[1].buses = buses;
             assert!(links_are(&script, &[(0, 0, 1, 2)])?);
-            assert!(read_wiring(&script, &CPU)?.roots.iter().all(|root| root.die == Die(0)));
+            assert!(read_wiring(&script, &CPU)?
+                .roots
+                .iter()
+                .all(|root| root.die == Die(0)));
         }
         Ok(())
     }

@@ -86,9 +86,18 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
         state.gate_open.set(open);
         let layout = self.hal.layout();
         if layout.global {
-            self.hal.gate(self.regs, if open { layout.counters } else { CounterSet::EMPTY });
+            self.hal.gate(
+                self.regs,
+                if open {
+                    layout.counters
+                } else {
+                    CounterSet::EMPTY
+                },
+            );
         } else {
-            self.running().iter().for_each(|counter| self.switch(counter, open));
+            self.running()
+                .iter()
+                .for_each(|counter| self.switch(counter, open));
         }
     }
 
@@ -100,14 +109,21 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
 
     /// The counter's value, sign-extended: negative until it overflows.
     pub(super) fn read(&self, counter: Counter) -> u64 {
-        self.hal.layout().sign_extend(self.regs.rdpmc(self.hal.rdpmc_index(counter)))
+        self.hal
+            .layout()
+            .sign_extend(self.regs.rdpmc(self.hal.rdpmc_index(counter)))
     }
 
     /// Sets a counter to overflow after `distance` events, which must be within the layout's
     /// longest period. Returns its value as [`Self::read`] would.
     pub(super) fn load(&self, counter: Counter, distance: u64) -> u64 {
         let value = distance.wrapping_neg();
-        self.hal.write(self.regs, counter, self.select_of(counter), value & self.hal.layout().mask());
+        self.hal.write(
+            self.regs,
+            counter,
+            self.select_of(counter),
+            value & self.hal.layout().mask(),
+        );
         value
     }
 
@@ -148,7 +164,8 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
         }
         self.state.gate_open.set(false);
         for counter in self.hal.layout().counters.iter() {
-            self.hal.deselect(self.regs, &self.state.shadow, counter, Select::from_raw(0));
+            self.hal
+                .deselect(self.regs, &self.state.shadow, counter, Select::from_raw(0));
         }
         self.hal.reset(self.regs);
         self.discard_overflows();
@@ -164,7 +181,10 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
         if self.hal.layout().global {
             return self.hal.status(self.regs);
         }
-        (self.running() - known).iter().filter(|&counter| self.read(counter) as i64 >= 0).collect()
+        (self.running() - known)
+            .iter()
+            .filter(|&counter| self.read(counter) as i64 >= 0)
+            .collect()
     }
 
     /// Acknowledges overflows, and provides for the NMI that each may yet cause.
@@ -200,7 +220,12 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
     /// Exactly the bits that were read are acknowledged, and before they are served, so a counter
     /// that overflows again meanwhile is not missed. Without a status register an overflow shows
     /// until its counter is loaded again; those in `known` have been found before.
-    pub(super) fn collect(&self, known: CounterSet, now: u64, mut serve: impl FnMut(CounterSet)) -> Found {
+    pub(super) fn collect(
+        &self,
+        known: CounterSet,
+        now: u64,
+        mut serve: impl FnMut(CounterSet),
+    ) -> Found {
         let mut found = Found::default();
         let mut pending = self.overflowed(known);
         for _ in 0..MAX_ROUNDS {
@@ -218,6 +243,9 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
                 return found;
             }
         }
-        Found { stuck: true, ..found }
+        Found {
+            stuck: true,
+            ..found
+        }
     }
 }

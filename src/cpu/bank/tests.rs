@@ -27,7 +27,11 @@ mod suite {
     fn on_amd(counters: u32, test: impl FnOnce(&Bank<'_, Amd, Script>)) -> Result {
         let (regs, host) = Script::amd(0x19, 0x11, counters);
         let hal = Amd::probe(&regs, &host).map_err(|_| ENODEV)?;
-        test(&Bank { hal: &hal, regs: &regs, state: &State::default() });
+        test(&Bank {
+            hal: &hal,
+            regs: &regs,
+            state: &State::default(),
+        });
         Ok(())
     }
 
@@ -35,7 +39,11 @@ mod suite {
         let (regs, host) = Script::intel(0x55, 4);
         regs.set_cpuid(7, 3, 1 << 13);
         let hal = Intel::probe(&regs, &host).map_err(|_| ENODEV)?;
-        test(&Bank { hal: &hal, regs: &regs, state: &State::default() });
+        test(&Bank {
+            hal: &hal,
+            regs: &regs,
+            state: &State::default(),
+        });
         Ok(())
     }
 
@@ -47,7 +55,11 @@ mod suite {
     fn nmi<H: Hal>(bank: &Bank<'_, H, Script>, known: u32) -> (u32, u32) {
         let mut served = 0;
         let serve = |set: CounterSet| served |= set.general_mask();
-        (bank.frozen(true, || bank.collect(CounterSet::new(known, 0), 0, serve)).overflows, served)
+        (
+            bank.frozen(true, || bank.collect(CounterSet::new(known, 0), 0, serve))
+                .overflows,
+            served,
+        )
     }
 
     #[test]
@@ -56,7 +68,11 @@ mod suite {
             bank.set_paused(true);
             start(bank, 1, USER);
             bank.set_paused(false);
-            assert!(bank.regs.wrote(&[(AMD_CTL + 3, TOP - 100), (AMD_CTL + 2, USER), (AMD_GATE, 0x3f)]));
+            assert!(bank.regs.wrote(&[
+                (AMD_CTL + 3, TOP - 100),
+                (AMD_CTL + 2, USER),
+                (AMD_GATE, 0x3f)
+            ]));
             bank.set_paused(true);
             bank.stop(Counter::from_slot(1));
             bank.set_paused(false);
@@ -134,7 +150,12 @@ mod suite {
 
             bank.regs.reads.set(&[1 << 55 | 1 << 33, 0b10]);
             assert_eq!(nmi(bank, 0), (2, 0b10));
-            assert!(bank.regs.wrote(&[(INTEL_CLEAR, 1 << 33), UNMASK, (INTEL_CLEAR, 0b10), UNMASK]));
+            assert!(bank.regs.wrote(&[
+                (INTEL_CLEAR, 1 << 33),
+                UNMASK,
+                (INTEL_CLEAR, 0b10),
+                UNMASK
+            ]));
         })
     }
 
@@ -152,10 +173,16 @@ mod suite {
     fn fixed_counters_share_their_control_register() -> Result {
         on_intel(|bank| {
             start(bank, 12, USER);
-            assert!(bank.regs.wrote(&[(0x309, TOP - 100), (0x38d, 0xa), (INTEL_GATE, 0x7_0000_00ff)]));
+            assert!(bank.regs.wrote(&[
+                (0x309, TOP - 100),
+                (0x38d, 0xa),
+                (INTEL_GATE, 0x7_0000_00ff)
+            ]));
             start(bank, 14, BOTH);
             bank.stop(Counter::from_slot(12));
-            assert!(bank.regs.wrote(&[(0x30b, TOP - 100), (0x38d, 0xb0a), (0x38d, 0xb00)]));
+            assert!(bank
+                .regs
+                .wrote(&[(0x30b, TOP - 100), (0x38d, 0xb0a), (0x38d, 0xb00)]));
         })
     }
 
@@ -166,7 +193,13 @@ mod suite {
             bank.regs.reads.set(&[0b100, 0b101]);
             start(bank, 3, USER);
             bank.stop(Counter::from_slot(3));
-            assert!(bank.regs.wrote(&[(0xc4, TOP - 100), (0x10f, 0b101), (0x189, USER), (0x189, 0), (0x10f, 0b100)]));
+            assert!(bank.regs.wrote(&[
+                (0xc4, TOP - 100),
+                (0x10f, 0b101),
+                (0x189, USER),
+                (0x189, 0),
+                (0x10f, 0b100)
+            ]));
         })
     }
 }

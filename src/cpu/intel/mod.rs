@@ -18,7 +18,10 @@ use crate::sys::{
     msr::Msr,
     perf::{Cache, Generic},
 };
-use kernel::{error::{code::*, Result}, prelude::Zeroable};
+use kernel::{
+    error::{code::*, Result},
+    prelude::Zeroable,
+};
 use models::Model;
 use regs::*;
 
@@ -42,7 +45,10 @@ fn low_bits(count: u32) -> u32 {
 
 fn to_global(counters: CounterSet) -> u64 {
     let (general, fixed) = (counters.general_mask() as u16, counters.fixed_mask() as u16);
-    Global::zeroed().with_general(general).with_fixed(fixed).into_raw()
+    Global::zeroed()
+        .with_general(general)
+        .with_fixed(fixed)
+        .into_raw()
 }
 
 pub(super) struct Intel {
@@ -66,11 +72,17 @@ impl Intel {
         let listed = models::find(host.identity.family, host.identity.model);
 
         let refusals = [
-            (version == 0 || perfmon.counters() == 0 || !(32..64).contains(&width), Unsupported::NoCounters),
+            (
+                version == 0 || perfmon.counters() == 0 || !(32..64).contains(&width),
+                Unsupported::NoCounters,
+            ),
             (version == 1, Unsupported::TooOld),
             (extended.hybrid(), Unsupported::Hybrid),
             (version >= 6 && host.built_in, Unsupported::Unreservable),
-            (listed.is_none() && !host.unlisted_cpu, Unsupported::Unlisted),
+            (
+                listed.is_none() && !host.unlisted_cpu,
+                Unsupported::Unlisted,
+            ),
         ];
         if let Some((_, reason)) = refusals.into_iter().find(|&(applies, _)| applies) {
             return Err(reason);
@@ -83,7 +95,9 @@ impl Intel {
             5.. => low_bits(fixed.counters().get()) | fixed_bits,
         };
         let full_width_writes = Features::from_raw(regs.cpuid(1)[2]).pdcm()
-            && regs.try_rdmsr(PERF_CAPABILITIES).is_ok_and(|raw| PerfCapabilities::from_raw(raw).fw_write());
+            && regs
+                .try_rdmsr(PERF_CAPABILITIES)
+                .is_ok_and(|raw| PerfCapabilities::from_raw(raw).fw_write());
         Ok(Self {
             layout: Layout {
                 counters: CounterSet::new(general, fixed_counters),
@@ -106,7 +120,11 @@ impl Intel {
 
     fn architectural_events(&self) -> impl Iterator<Item = (Generic, u64)> {
         let present = self.architectural;
-        ARCHITECTURAL.into_iter().zip(0..).filter(move |(_, bit)| present >> bit & 1 != 0).map(|(event, _)| event)
+        ARCHITECTURAL
+            .into_iter()
+            .zip(0..)
+            .filter(move |(_, bit)| present >> bit & 1 != 0)
+            .map(|(event, _)| event)
     }
 
     fn force_abort(&self, regs: &impl Registers, on: bool) {
@@ -116,7 +134,12 @@ impl Intel {
         }
     }
 
-    fn control_fixed(regs: &impl Registers, shadow: &Local<u64>, number: u32, control: FixedControl) {
+    fn control_fixed(
+        regs: &impl Registers,
+        shadow: &Local<u64>,
+        number: u32,
+        control: FixedControl,
+    ) {
         shadow.set((shadow.get() & !FixedControl::ALL.at(number)) | control.at(number));
         regs.wrmsr(FIXED_CTR_CTRL, shadow.get());
     }
@@ -142,7 +165,10 @@ impl Hal for Intel {
 
     fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)> {
         let code = self.model().ref_cycles;
-        let ref_cycles = self.demands(Select::from_raw(code)).ok().map(|_| (Generic::RefCycles, code));
+        let ref_cycles = self
+            .demands(Select::from_raw(code))
+            .ok()
+            .map(|_| (Generic::RefCycles, code));
         self.architectural_events().chain(ref_cycles)
     }
 
@@ -154,26 +180,50 @@ impl Hal for Intel {
         let (model, code) = (self.model(), config.into_raw() as u16);
         // A fixed counter has no edge, invert or count mask.
         let plain = config.with_any(false).into_raw();
-        let fixed = model.fixed.iter().find(|&&(own, _)| u64::from(own) == plain);
-        let restriction = model.restricted.iter().find(|(events, _)| events.contains(code));
+        let fixed = model
+            .fixed
+            .iter()
+            .find(|&&(own, _)| u64::from(own) == plain);
+        let restriction = model
+            .restricted
+            .iter()
+            .find(|(events, _)| events.contains(code));
 
         let on_general = match self.listed {
             // Code 0 counts nothing anywhere. Tools use it to see whether a PMU opens at all.
             Some(_) => config.event() != 0 || code == 0,
             None => self.architectural_events().any(|(_, own)| own == plain),
         };
-        let general = if on_general { restriction.map_or(u32::MAX, |&(_, mask)| mask) } else { 0 };
-        let allowed = self.layout.counters & CounterSet::new(general, fixed.map_or(0, |&(_, number)| 1 << number));
+        let general = if on_general {
+            restriction.map_or(u32::MAX, |&(_, mask)| mask)
+        } else {
+            0
+        };
+        let allowed = self.layout.counters
+            & CounterSet::new(general, fixed.map_or(0, |&(_, number)| 1 << number));
 
-        let leaks = self.smt && model.leak_to_sibling.is_some_and(|events| events.contains(code));
+        let leaks = self.smt
+            && model
+                .leak_to_sibling
+                .is_some_and(|events| events.contains(code));
         if allowed.is_empty() || leaks || model.extra_register.contains(&code) {
             return Err(EOPNOTSUPP);
         }
         let demands = Demands::on(Need::one_of(allowed));
-        Ok(match model.period_floors.iter().find(|(events, ..)| events.contains(code)) {
-            Some(&(_, min_period, period_zeros)) => Demands { min_period, period_zeros, ..demands },
-            None => demands,
-        })
+        Ok(
+            match model
+                .period_floors
+                .iter()
+                .find(|(events, ..)| events.contains(code))
+            {
+                Some(&(_, min_period, period_zeros)) => Demands {
+                    min_period,
+                    period_zeros,
+                    ..demands
+                },
+                None => demands,
+            },
+        )
     }
 
     /// The full-width addresses would reserve nothing.
@@ -184,7 +234,10 @@ impl Hal for Intel {
     fn switches(&self) -> impl Iterator<Item = (Msr, u64)> {
         let counters = self.layout.counters;
         let modes = FixedControl::zeroed().with_os(true).with_usr(true);
-        let fixed = (FIXED_CTR_CTRL, (0..FIXED_COUNTERS).fold(0, |bits, number| bits | modes.at(number)));
+        let fixed = (
+            FIXED_CTR_CTRL,
+            (0..FIXED_COUNTERS).fold(0, |bits, number| bits | modes.at(number)),
+        );
         (0..counters.general().len())
             .map(|number| (PerfEvtSel::at(number), Select::EN_MASK))
             .chain(counters.fixed().first().map(|_| fixed))
@@ -225,7 +278,13 @@ impl Hal for Intel {
         }
     }
 
-    fn deselect(&self, regs: &impl Registers, shadow: &Local<u64>, counter: Counter, _select: Select) {
+    fn deselect(
+        &self,
+        regs: &impl Registers,
+        shadow: &Local<u64>,
+        counter: Counter,
+        _select: Select,
+    ) {
         match counter.kind() {
             Kind::General(number) => {
                 regs.wrmsr(PerfEvtSel::at(number), 0);
@@ -233,7 +292,9 @@ impl Hal for Intel {
                     self.force_abort(regs, false);
                 }
             }
-            Kind::Fixed(number) => Self::control_fixed(regs, shadow, number, FixedControl::zeroed()),
+            Kind::Fixed(number) => {
+                Self::control_fixed(regs, shadow, number, FixedControl::zeroed())
+            }
         }
     }
 

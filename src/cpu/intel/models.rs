@@ -141,7 +141,15 @@ const SKYLAKE: Model = Model {
 
 const ICELAKE: Model = Model {
     name: "icelake",
-    fixed: &[(0x00c0, 0), (0x01c0, 0), (0x0100, 0), (0x003c, 1), (0x0200, 1), (0x0300, 2), (0x0400, 3)],
+    fixed: &[
+        (0x00c0, 0),
+        (0x01c0, 0),
+        (0x0100, 0),
+        (0x003c, 1),
+        (0x0200, 1),
+        (0x0300, 2),
+        (0x0400, 3),
+    ],
     restricted: &[
         (Code(0x04a3), u32::MAX),
         (Code(0x10a3), u32::MAX),
@@ -165,7 +173,15 @@ const SAPPHIRE_RAPIDS: Model = Model {
     name: "sapphire_rapids",
     // The general counters can count this one too.
     ref_cycles: 0x013c,
-    fixed: &[(0x00c0, 0), (0x0100, 0), (0x003c, 1), (0x0200, 1), (0x013c, 2), (0x0300, 2), (0x0400, 3)],
+    fixed: &[
+        (0x00c0, 0),
+        (0x0100, 0),
+        (0x003c, 1),
+        (0x0200, 1),
+        (0x013c, 2),
+        (0x0300, 2),
+        (0x0400, 3),
+    ],
     restricted: &[
         (Selects(0x2e, 0x2e), u32::MAX),
         (Selects(0x3c, 0x3c), u32::MAX),

@@ -35,12 +35,21 @@ mod suite {
     #[test]
     fn each_refusal_has_its_reason() {
         let refusal = |model, change: &dyn Fn(&Script, &mut Host)| probe(model, change).err();
-        let version = |number: u32| move |regs: &Script, _: &mut Host| regs.set_cpuid(0xa, 0, 0x0730_0800 | number);
-        assert!(refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, 0)) == Some(Unsupported::NoCounters));
-        assert!(refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, !0)) == Some(Unsupported::NoCounters));
+        let version = |number: u32| {
+            move |regs: &Script, _: &mut Host| regs.set_cpuid(0xa, 0, 0x0730_0800 | number)
+        };
+        assert!(
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, 0)) == Some(Unsupported::NoCounters)
+        );
+        assert!(
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, !0))
+                == Some(Unsupported::NoCounters)
+        );
         assert!(refusal(SKYLAKE, &version(1)) == Some(Unsupported::TooOld));
         assert!(refusal(SKYLAKE, &version(6)) == Some(Unsupported::Unreservable));
-        assert!(refusal(SKYLAKE, &|regs, _| regs.set_cpuid(7, 3, 1 << 15)) == Some(Unsupported::Hybrid));
+        assert!(
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(7, 3, 1 << 15)) == Some(Unsupported::Hybrid)
+        );
         assert!(refusal(GRANITE_RAPIDS, &|_, _| ()) == Some(Unsupported::Unlisted));
         let alone = |regs: &Script, host: &mut Host| {
             version(6)(regs, host);
@@ -111,13 +120,16 @@ mod suite {
         assert!(reduced.layout.counters == CounterSet::new(0b11, 0b11));
         assert_eq!(reduced.layout.max_period, 0x7fff_ffff);
         assert_eq!(reduced.generic_events().count(), 6);
-        assert!(reduced.generic_events().all(|(event, _)| event != Generic::CacheMisses && event != Generic::RefCycles));
+        assert!(reduced
+            .generic_events()
+            .all(|(event, _)| event != Generic::CacheMisses && event != Generic::RefCycles));
         Ok(())
     }
 
     #[test]
     fn an_unlisted_model_counts_only_architectural_events() -> Result {
-        let unlisted = probe(GRANITE_RAPIDS, |_, host| host.unlisted_cpu = true).map_err(|_| ENODEV)?;
+        let unlisted =
+            probe(GRANITE_RAPIDS, |_, host| host.unlisted_cpu = true).map_err(|_| ENODEV)?;
         assert_eq!(allowed(&unlisted, 0x412e), Some((0xff, 0)));
         assert_eq!(allowed(&unlisted, 0x0300), Some((0, 0b100)));
         assert_eq!(allowed(&unlisted, 0x81d0), None);

@@ -20,7 +20,10 @@ pub(super) struct Callbacks<T>(PhantomData<T>);
 impl<T: Driver> Callbacks<T> {
     /// A `struct pmu` with nothing but its operations.
     pub(super) fn table() -> bindings::pmu {
-        let mut table = bindings::pmu { event_init: Some(Self::event_init), ..Default::default() };
+        let mut table = bindings::pmu {
+            event_init: Some(Self::event_init),
+            ..Default::default()
+        };
         // perf calls these five without looking, but only for an event that was accepted.
         if T::HAS_ADD {
             table.add = Some(Self::add);
@@ -45,7 +48,8 @@ impl<T: Driver> Callbacks<T> {
     unsafe extern "C" fn event_init(raw: RawEvent) -> c_int {
         from_result(|| {
             // SAFETY: perf has set the event's PMU, and holds the lock of its group.
-            let (pmu, request) = unsafe { (Pmu::<T>::from_raw((*raw).pmu), Request::from_raw(raw)) };
+            let (pmu, request) =
+                unsafe { (Pmu::<T>::from_raw((*raw).pmu), Request::from_raw(raw)) };
             // First, so that nothing can fail once the driver has accepted.
             let private = KBox::new_uninit(GFP_KERNEL)?;
             let data = T::event_init(pmu, &request)?;
@@ -54,7 +58,10 @@ impl<T: Driver> Callbacks<T> {
             }
             // SAFETY: The event is ours now, and nobody else can see it yet.
             unsafe {
-                let private = KBox::write(private, Private::<T>::new(data, overflow::wrap_handler::<T>(raw)));
+                let private = KBox::write(
+                    private,
+                    Private::<T>::new(data, overflow::wrap_handler::<T>(raw)),
+                );
                 (*raw).pmu_private = KBox::into_raw(private).cast();
                 (*raw).destroy = Some(Self::destroy);
             }
@@ -75,7 +82,13 @@ impl<T: Driver> Callbacks<T> {
     /// Interrupts must be off during `'a`, and `raw` must be an event of a `Pmu<T>`.
     unsafe fn open<'a>(raw: RawEvent) -> (&'a Pmu<T>, &'a Event<T>, ThisCpu) {
         // SAFETY: By the contract.
-        unsafe { (Pmu::from_raw((*raw).pmu), Event::from_raw(raw), ThisCpu::assume()) }
+        unsafe {
+            (
+                Pmu::from_raw((*raw).pmu),
+                Event::from_raw(raw),
+                ThisCpu::assume(),
+            )
+        }
     }
 
     unsafe extern "C" fn add(raw: RawEvent, flags: c_int) -> c_int {
@@ -86,7 +99,11 @@ impl<T: Driver> Callbacks<T> {
         // SAFETY: perf calls `del` on this CPU before it lets go of an event that it has added,
         // and both that and a failure here evict it.
         let added = unsafe { Added::new(event) };
-        let result = T::add(&context, added, flags & bindings::PERF_EF_START as c_int != 0);
+        let result = T::add(
+            &context,
+            added,
+            flags & bindings::PERF_EF_START as c_int != 0,
+        );
         from_result(|| result.map(|()| 0).inspect_err(|_| context.evict(event)))
     }
 

@@ -24,7 +24,10 @@ unsafe impl<T: Driver> Sync for OnCpu<T> {}
 
 impl<T: Driver> Default for OnCpu<T> {
     fn default() -> Self {
-        Self { events: [const { Local::new(ptr::null_mut()) }; SLOTS], data: Default::default() }
+        Self {
+            events: [const { Local::new(ptr::null_mut()) }; SLOTS],
+            data: Default::default(),
+        }
     }
 }
 
@@ -61,7 +64,11 @@ pub(crate) struct Context<'a, T: Driver> {
 
 impl<T: Driver> Pmu<T> {
     pub(crate) fn context<'a>(&'a self, cpu: &'a ThisCpu) -> Context<'a, T> {
-        Context { pmu: self, cpu, local: self.cpus.get(cpu) }
+        Context {
+            pmu: self,
+            cpu,
+            local: self.cpus.get(cpu),
+        }
     }
 }
 
@@ -78,7 +85,9 @@ impl<'a, T: Driver> Context<'a, T> {
 
     /// Puts an event, or none, in a slot whose former event has no slot or another one.
     fn fill(&self, slot: usize, event: Option<&Event<T>>) {
-        let Some(entry) = self.local.events.get(slot) else { return };
+        let Some(entry) = self.local.events.get(slot) else {
+            return;
+        };
         if let Some(event) = event {
             event.private().slot.set(slot as u64);
         }
@@ -109,7 +118,12 @@ impl<'a, T: Driver> Context<'a, T> {
     /// Forgets an event. It looks at every slot, so that no pointer can be left behind even if an
     /// NMI handler has swapped slots in the middle of a swap.
     pub(super) fn evict(&self, event: &Event<T>) {
-        for entry in self.local.events.iter().filter(|entry| entry.get() == event.as_raw()) {
+        for entry in self
+            .local
+            .events
+            .iter()
+            .filter(|entry| entry.get() == event.as_raw())
+        {
             entry.set(ptr::null_mut());
         }
         event.private().slot.set(NO_SLOT);
@@ -121,7 +135,8 @@ impl<'a, T: Driver> Context<'a, T> {
         // SAFETY: A PMU with an event is registered, and so has a context on every CPU.
         unsafe {
             let contexts = (*(*event.as_raw()).pmu).cpu_pmu_context.cast();
-            let context: *mut bindings::perf_cpu_pmu_context = *bindings::rpmu_this_cpu_ptr(contexts).cast();
+            let context: *mut bindings::perf_cpu_pmu_context =
+                *bindings::rpmu_this_cpu_ptr(contexts).cast();
             (&raw const (*context).pmu_disable_count).read_volatile() != 0
         }
     }

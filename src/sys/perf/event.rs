@@ -25,7 +25,11 @@ pub(super) struct Private<T: Driver> {
 
 impl<T: Driver> Private<T> {
     pub(super) fn new(data: T::EventData, handler: bindings::perf_overflow_handler_t) -> Self {
-        Self { data, slot: Local::new(NO_SLOT), handler }
+        Self {
+            data,
+            slot: Local::new(NO_SLOT),
+            handler,
+        }
     }
 }
 
@@ -117,7 +121,9 @@ impl<T: Driver> Event<T> {
     pub(crate) fn set_running(&self, running: bool) {
         let stopped = (bindings::PERF_HES_STOPPED | bindings::PERF_HES_UPTODATE) as c_int;
         // SAFETY: The event is alive, and the state is the driver's to write.
-        unsafe { (&raw mut (*self.as_raw()).hw.state).write_volatile(if running { 0 } else { stopped }) };
+        unsafe {
+            (&raw mut (*self.as_raw()).hw.state).write_volatile(if running { 0 } else { stopped })
+        };
     }
 
     /// Whether [`Request::offer_rdpmc`](super::Request::offer_rdpmc) was called.
@@ -132,7 +138,11 @@ impl<T: Driver> Event<T> {
         // SAFETY: The event is alive and keeps its parent so. perf uses the word atomically.
         let total = unsafe {
             let parent = (*self.as_raw()).parent;
-            let owner = if parent.is_null() { self.as_raw() } else { parent };
+            let owner = if parent.is_null() {
+                self.as_raw()
+            } else {
+                parent
+            };
             Atomic::<u64>::from_ptr((&raw mut (*owner).lost_samples).cast())
         };
         total.add(lost, Relaxed);

@@ -26,7 +26,13 @@ pub(crate) fn is_registered(name: &CStr) -> Result<bool> {
     attr.set_disabled(1);
     // SAFETY: The attributes are valid. x86 never takes CPU 0 offline.
     let event = from_err_ptr(unsafe {
-        bindings::perf_event_create_kernel_counter(&mut attr, 0, ptr::null_mut(), None, ptr::null_mut())
+        bindings::perf_event_create_kernel_counter(
+            &mut attr,
+            0,
+            ptr::null_mut(),
+            None,
+            ptr::null_mut(),
+        )
     })?;
     // SAFETY: The event is ours to release. The software PMU and its device are never freed.
     let device = unsafe {
@@ -40,6 +46,8 @@ pub(crate) fn is_registered(name: &CStr) -> Result<bool> {
 
     let name = name.as_char_ptr().cast_mut().cast();
     // SAFETY: The bus is static, and the iteration keeps each device alive for `has_name`.
-    let found = unsafe { core_bindings::bus_for_each_dev((*device).bus, ptr::null_mut(), name, Some(has_name)) };
+    let found = unsafe {
+        core_bindings::bus_for_each_dev((*device).bus, ptr::null_mut(), name, Some(has_name))
+    };
     Ok(found > 0)
 }

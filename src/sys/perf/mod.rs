@@ -133,7 +133,8 @@ pub(crate) struct Unregistered<T: Driver>(Arc<Pmu<T>>);
 
 impl<T: Driver> Unregistered<T> {
     pub(crate) fn new(driver: impl PinInit<T>) -> Result<Self> {
-        let pmu = try_pin_init!(Pmu { raw: Opaque::zeroed(), cpus: PerCpu::new()?, driver <- driver });
+        let pmu =
+            try_pin_init!(Pmu { raw: Opaque::zeroed(), cpus: PerCpu::new()?, driver <- driver });
         Arc::pin_init(pmu, GFP_KERNEL).map(Self)
     }
 
@@ -176,11 +177,18 @@ impl<T: Driver> Registration<T> {
         groups: Groups,
     ) -> Result<Self> {
         let (kind, context, capabilities) = {
-            let (hardware, mediated) = (bindings::perf_hw_context, bindings::PERF_PMU_CAP_MEDIATED_VPMU);
+            let (hardware, mediated) = (
+                bindings::perf_hw_context,
+                bindings::PERF_PMU_CAP_MEDIATED_VPMU,
+            );
             match role {
                 Role::MainCore => (bindings::PERF_TYPE_RAW as c_int, hardware, mediated),
                 Role::OtherCore => (-1, hardware, mediated),
-                Role::Uncore => (-1, bindings::perf_invalid_context, bindings::PERF_PMU_CAP_NO_EXCLUDE),
+                Role::Uncore => (
+                    -1,
+                    bindings::perf_invalid_context,
+                    bindings::PERF_PMU_CAP_NO_EXCLUDE,
+                ),
             }
         };
         let raw = pmu.raw.get();
@@ -197,7 +205,11 @@ impl<T: Driver> Registration<T> {
             bindings::perf_pmu_register(raw, name.as_char_ptr(), kind)
         })?;
         // INVARIANT: Just registered.
-        Ok(Self { pmu, _name: name, _groups: groups })
+        Ok(Self {
+            pmu,
+            _name: name,
+            _groups: groups,
+        })
     }
 }
 

@@ -76,9 +76,14 @@ impl<T: Driver> Context<'_, T> {
     /// perf does not throttle these samples. It may call [`Driver::read`] and [`Driver::stop`].
     pub(crate) fn overflow(&self, slot: usize, period: u64, regs: &Regs) -> bool {
         // What perf would pass over, and a period that it would divide by.
-        let wanted = |event: &&Event<T>| event.is_running() && !self.is_disabled(event) && period != 0;
-        let Some(event) = self.event(slot).filter(wanted) else { return false };
-        let Some(regs) = sampled_registers(event, regs) else { return false };
+        let wanted =
+            |event: &&Event<T>| event.is_running() && !self.is_disabled(event) && period != 0;
+        let Some(event) = self.event(slot).filter(wanted) else {
+            return false;
+        };
+        let Some(regs) = sampled_registers(event, regs) else {
+            return false;
+        };
         // SAFETY: Interrupts are off. `perf_tp_event()` gives the context back.
         let recursion = unsafe { bindings::perf_swevent_get_recursion_context() };
         if recursion < 0 {
@@ -89,7 +94,9 @@ impl<T: Driver> Context<'_, T> {
         // A BPF program runs before the handler, so the period must reach it as the count. perf
         // adds that to the event's, and a reader on another CPU can see the dip.
         // SAFETY: The event is alive.
-        let count = match unsafe { !(&raw const (*raw).prog).read_volatile().is_null() && reports_fixed_period(raw) } {
+        let count = match unsafe {
+            !(&raw const (*raw).prog).read_volatile().is_null() && reports_fixed_period(raw)
+        } {
             true => period,
             false => 0,
         };
@@ -106,9 +113,20 @@ impl<T: Driver> Context<'_, T> {
         // SAFETY: The event is added on this CPU. Only software PMUs link `hlist_entry`, so its
         // `next` is null. The record is large enough, and the recursion context is ours.
         unsafe {
-            let mut list = bindings::hlist_head { first: &raw mut (*raw).hlist_entry };
+            let mut list = bindings::hlist_head {
+                first: &raw mut (*raw).hlist_entry,
+            };
             let record = record.as_mut_ptr().cast();
-            bindings::perf_tp_event(0, count, record, 0, regs, &mut list, recursion, ptr::null_mut());
+            bindings::perf_tp_event(
+                0,
+                count,
+                record,
+                0,
+                regs,
+                &mut list,
+                recursion,
+                ptr::null_mut(),
+            );
         }
         event.last_period().set(next_period);
         true

@@ -99,7 +99,10 @@ impl<'a, T: Driver> Request<'a, T> {
     /// `event` must be inside the `event_init` of a `Pmu<T>` during `'a`.
     pub(super) unsafe fn from_raw(event: *mut bindings::perf_event) -> Self {
         // INVARIANT: By the contract.
-        Self { event, _call: PhantomData }
+        Self {
+            event,
+            _call: PhantomData,
+        }
     }
 
     fn attr(&self) -> &bindings::perf_event_attr {
@@ -117,10 +120,14 @@ impl<'a, T: Driver> Request<'a, T> {
             _ if type_ == own => Ok(Selection::Raw(config)),
             _ if own != bindings::PERF_TYPE_RAW => Err(ENOENT),
             bindings::PERF_TYPE_HARDWARE => {
-                let known = Generic::ALL.into_iter().find(|&generic| generic as u64 == config);
+                let known = Generic::ALL
+                    .into_iter()
+                    .find(|&generic| generic as u64 == config);
                 known.map(Selection::Generic).ok_or(EINVAL)
             }
-            bindings::PERF_TYPE_HW_CACHE => Cache::from_config(config).map(Selection::Cache).ok_or(EINVAL),
+            bindings::PERF_TYPE_HW_CACHE => Cache::from_config(config)
+                .map(Selection::Cache)
+                .ok_or(EINVAL),
             _ => Err(ENOENT),
         }
     }
@@ -186,13 +193,16 @@ impl<'a, T: Driver> Request<'a, T> {
             };
             (next != leader).then_some(next)
         };
-        core::iter::successors((leader != self.event).then_some(leader), next).filter_map(move |member| {
-            // SAFETY: The lock keeps each member alive, and one with our PMU has been accepted.
-            unsafe {
-                let scheduled = member == leader || (*member).state > bindings::PERF_EVENT_STATE_OFF;
-                ((*member).pmu == pmu && scheduled).then(|| Event::from_raw(member))
-            }
-        })
+        core::iter::successors((leader != self.event).then_some(leader), next).filter_map(
+            move |member| {
+                // SAFETY: The lock keeps each member alive, and one with our PMU has been accepted.
+                unsafe {
+                    let scheduled =
+                        member == leader || (*member).state > bindings::PERF_EVENT_STATE_OFF;
+                    ((*member).pmu == pmu && scheduled).then(|| Event::from_raw(member))
+                }
+            },
+        )
     }
 }
 

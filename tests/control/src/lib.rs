@@ -99,6 +99,8 @@ numbered! {
         Interrupts,
         /// Things that software must never do, such as a write that faults.
         Violations,
+        /// Times that the registers were given their power-on values.
+        PowerLosses,
     }
 }
 

@@ -9,6 +9,7 @@ use crate::pci::Address;
 use crate::tally::Ledger;
 use crate::uncore::Uncore;
 use crate::Fault;
+use rpmu_control::Tally;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 
@@ -53,6 +54,7 @@ impl System {
 
     /// Puts the registers back to their power-on values, as suspend to RAM does.
     pub fn lose_power(&self) {
+        self.ledger.lock().unwrap().count(Tally::PowerLosses);
         self.each_cpu(|cpu| cpu.lose_power(&self.machine));
     }
 

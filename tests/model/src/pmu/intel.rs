@@ -12,6 +12,9 @@ const SLOTS: Signal = Signal::PerInstruction(4);
 /// Status bits that report something other than a counter's overflow.
 const INDICATORS: u64 = 0x1ff << 55;
 
+/// The status bit that holds all counters.
+pub(super) const CTR_FRZ: u64 = 1 << 59;
+
 /// The counter that transactional memory corrupts unless it is forced to abort.
 const TSX_COUNTER: usize = 3;
 

@@ -206,7 +206,12 @@ impl Pmu {
 
     /// The counters that the global control register lets run.
     fn ungated(&self) -> impl Iterator<Item = usize> {
-        let mut bits = self.global_control & self.counter_bits();
+        let frozen = self.vendor == Vendor::Intel && self.status & intel::CTR_FRZ != 0;
+        let mut bits = if frozen {
+            0
+        } else {
+            self.global_control & self.counter_bits()
+        };
         std::iter::from_fn(move || {
             let bit = bits.trailing_zeros() as usize;
             bits &= bits.checked_sub(1)?;

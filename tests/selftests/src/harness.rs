@@ -1,0 +1,112 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Runs each test in a process of its own, and prints KTAP.
+
+use crate::support::{model, os};
+use std::panic::{catch_unwind, resume_unwind, set_hook};
+use std::process::ExitCode;
+
+pub type Test = (&'static str, fn());
+
+/// kselftest's exit status for a skip.
+const SKIP: i32 = 4;
+
+const TAINT_WARN: u64 = 1 << 9;
+
+/// Seconds after which a test counts as hung.
+const LIMIT: u32 = 240;
+
+/// Defines a suite's tests, and `TESTS` to list them.
+macro_rules! tests {
+    ($($(#[$doc:meta])* fn $name:ident() $body:block)*) => {
+        $($(#[$doc])* fn $name() $body)*
+        pub const TESTS: &[$crate::harness::Test] = &[$((stringify!($name), $name)),*];
+    };
+}
+
+/// Asserts that a number is within `slack` of another.
+macro_rules! assert_near {
+    ($found:expr, $expected:expr, $slack:expr) => {{
+        let (found, expected, slack) = ($found as u64, $expected as u64, $slack as u64);
+        let what = stringify!($found);
+        assert!(
+            found.abs_diff(expected) <= slack,
+            "{what} is {found}, not {expected} +/- {slack}"
+        );
+    }};
+}
+
+struct Skip(&'static str);
+
+/// Skips the test unless `condition` holds.
+pub fn require(condition: bool, what: &'static str) {
+    if !condition {
+        resume_unwind(Box::new(Skip(what)));
+    }
+}
+
+/// Prints a diagnostic.
+pub fn note(text: impl std::fmt::Display) {
+    text.to_string()
+        .lines()
+        .for_each(|line| println!("# {line}"));
+}
+
+/// What must not change during any test.
+fn damage() -> (u64, bool) {
+    (
+        model::violations(),
+        os::read_number("/proc/sys/kernel/tainted") & TAINT_WARN != 0,
+    )
+}
+
+fn run_one(number: usize, &(name, test): &Test) -> i32 {
+    let status = os::spawn(|| {
+        os::limit_time(LIMIT);
+        let outcome = catch_unwind(|| {
+            require(os::is_root(), "root");
+            os::pin(0);
+            let before = damage();
+            test();
+            assert_eq!(
+                damage(),
+                before,
+                "the model's violations, and whether the kernel has warned"
+            );
+        });
+        match outcome.map_err(|payload| payload.downcast::<Skip>()) {
+            Ok(()) => println!("ok {number} {name}"),
+            Err(Ok(skip)) => {
+                println!("ok {number} {name} # SKIP needs {}", skip.0);
+                os::exit(SKIP);
+            }
+            Err(Err(_)) => os::exit(1),
+        }
+    })
+    .status();
+    if status != 0 && status != SKIP {
+        println!("not ok {number} {name} # exit status {status}");
+    }
+    status
+}
+
+pub fn run(tests: &[Test], filters: &[&str]) -> ExitCode {
+    set_hook(Box::new(|panic| note(panic)));
+    let selected =
+        |(name, _): &&Test| filters.is_empty() || filters.iter().any(|part| name.contains(part));
+    let tests: Vec<_> = tests.iter().filter(selected).collect();
+    println!("KTAP version 1\n1..{}", tests.len());
+    let statuses: Vec<_> = tests
+        .iter()
+        .zip(1..)
+        .map(|(test, number)| run_one(number, test))
+        .collect();
+
+    if statuses.iter().any(|&status| status != 0 && status != SKIP) {
+        ExitCode::FAILURE
+    } else if statuses.contains(&0) {
+        ExitCode::SUCCESS
+    } else {
+        ExitCode::from(SKIP as u8)
+    }
+}

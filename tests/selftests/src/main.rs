@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! kselftests for rpmu. They need root, and the module loaded.
+//!
+//! One program holds every suite, and runs the one whose name it is called by. Arguments select
+//! tests by part of their name.
+
+#[macro_use]
+mod harness;
+mod suites;
+mod support;
+
+use std::path::Path;
+use std::process::ExitCode;
+
+fn main() -> ExitCode {
+    let arguments: Vec<String> = std::env::args().collect();
+    let called = Path::new(&arguments[0]).file_name().unwrap_or_default();
+    let words: Vec<&str> = arguments[1..].iter().map(String::as_str).collect();
+
+    if let Some((_, tests)) = suites::ALL.iter().find(|(name, _)| called == *name) {
+        return harness::run(tests, &words);
+    }
+    match words[..] {
+        ["--suites"] => suites::ALL.iter().for_each(|(name, _)| println!("{name}")),
+        ["--three-to-one"] => support::workload::three_to_one(100_000_000),
+        _ => {
+            eprintln!("usage: SUITE [TEST...] | selftest --suites | selftest --three-to-one");
+            return ExitCode::FAILURE;
+        }
+    }
+    ExitCode::SUCCESS
+}

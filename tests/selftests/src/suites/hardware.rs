@@ -1,0 +1,153 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What sets one CPU apart from another.
+
+use crate::support::chip::FIXED_CTR_CTRL;
+use crate::support::{event::group, prelude::*};
+
+const WORK: u64 = 1_000_000;
+const SLACK: u64 = 2000;
+
+/// AMD's retired floating-point operations. The model has 20 for each instruction.
+const FLOPS: u64 = 0xff03;
+
+/// Intel's INST_RETIRED.PREC_DIST, which before Ice Lake only counter 1 can count.
+const PRECISE_INSTRUCTIONS: u64 = 0x01c0;
+
+fn chip(intel: bool) -> Chip {
+    require(
+        Chip::this().intel == intel,
+        if intel { "an Intel CPU" } else { "an AMD CPU" },
+    );
+    Chip::this()
+}
+
+tests! {
+    fn a_large_increment_gets_a_pair_of_counters() {
+        chip(false);
+        model::need();
+        both(|pmu| {
+            let (one, pair) = (pmu.branches(), pmu.raw(FLOPS));
+            let events = group([one, pair, one, pair.every(2_000_000 * 20)]);
+            assert_eq!(pair.beside(&events[0]).error(), Some(EINVAL));
+            let mut ring = events[3].map();
+            events[0].during(|| spin(21 * WORK));
+            for (event, expected) in events.iter().zip([21 * WORK / 2, 21 * WORK * 20].repeat(2)) {
+                assert_near!(event.count(), expected, 20 * SLACK);
+            }
+            assert_eq!(ring.take().len(), 10);
+        });
+        model::assert_idle(&Chip::this());
+    }
+
+    fn fixed_counters_add_to_the_general_ones() {
+        let chip = chip(true);
+        both(|pmu| {
+            let fixed = [0xc0, 0x3c, 0x300, 0x400].map(|code| pmu.raw(code));
+            // The built-in driver wants the slots to lead.
+            let fixed = fixed.into_iter().take(chip.fixed_counters).rev();
+            let events = group(fixed.chain(vec![pmu.branches(); chip.counters]));
+            assert_eq!(pmu.instructions().beside(&events[0]).error(), Some(EINVAL));
+            events[0].during(|| spin(WORK));
+            assert_near!(events[chip.fixed_counters - 1].count(), WORK, SLACK);
+            assert!(events.iter().all(|event| event.count() >= WORK / 2));
+        });
+    }
+
+    fn events_move_aside_for_one_that_needs_their_counter() {
+        let chip = chip(true);
+        model::need();
+        // On later parts, the L1D's pending misses work on the first four counters only.
+        let (fussy, room) = if chip.version < 5 { (PRECISE_INSTRUCTIONS, 1) } else { (0x0148, 4) };
+        both(|pmu| {
+            let others = vec![pmu.branches(); chip.counters - room];
+            let events = group(others.into_iter().chain(vec![pmu.raw(fussy); room]));
+            events[0].during(|| spin(WORK));
+            let counts: Vec<_> = events.iter().map(Event::count).collect();
+            counts[..chip.counters - room].iter().for_each(|&count| assert_near!(count, WORK / 2, SLACK));
+            // On another counter, the model would count nothing.
+            assert!(counts.iter().all(|&count| count > WORK / 300), "{counts:?}");
+
+            let crowd = group(vec![pmu.raw(fussy); room]);
+            assert_eq!(pmu.raw(fussy).beside(&crowd[0]).error(), Some(EINVAL));
+        });
+    }
+
+    /// The model counts a shorter load as a violation.
+    fn haswell_keeps_to_its_period_floors() {
+        require(Chip::this().is_haswell(), "Haswell");
+        both(|pmu| {
+            for (options, floor) in [(pmu.branches(), 32), (pmu.raw(PRECISE_INSTRUCTIONS), 128)] {
+                assert_eq!(options.every(floor - 1).error(), Some(EINVAL));
+                let event = options.every(floor).open();
+                assert_eq!((event.set_period(floor - 1), event.set_period(floor)), (Err(EINVAL), Ok(())));
+                // A frequency begins with a period of 1.
+                assert!(options.at_frequency(100).open().measure(|| spin(WORK)) >= WORK / 2);
+            }
+        });
+    }
+
+    fn skylake_aborts_transactions_only_while_it_needs_counter_3() {
+        const TSX_FORCE_ABORT: u64 = 0x10f;
+        model::need();
+        require(crate::support::chip::cpuid(7).edx & (1 << 13) != 0, "TSX force-abort");
+        both(|pmu| {
+            for size in [3, 4, 3] {
+                let events = group(vec![pmu.branches(); size]);
+                events[0].during(|| assert_eq!(model::ask(Op::Peek, &[0, TSX_FORCE_ABORT]), u64::from(size == 4)));
+            }
+        });
+    }
+
+    fn only_the_counters_in_cpuid_are_touched() {
+        model::need();
+        let chip = Chip::this();
+        require(chip.has_status(), "a CPU that tells how many counters it has");
+        let _module = driver::unloaded();
+        model::ask(Op::SetCounters, &[2]);
+        let _counters = os::Undo::new(move || {
+            model::ask(Op::SetCounters, &[chip.counters as u64]);
+        });
+        driver::load("").unwrap();
+        let branches = Pmu::ours().branches();
+        let events = group([branches.every(WORK / 4), branches]);
+        assert_eq!(branches.beside(&events[0]).error(), Some(EINVAL));
+        assert_near!(events[0].measure(|| spin(WORK)), WORK / 2, SLACK);
+    }
+
+    fn what_firmware_left_is_reported_and_cleared() {
+        const CYCLES_RUNNING: u64 = 0x43_0076;
+        const FROZEN: u64 = 1 << 59;
+        model::need();
+        let (chip, _module, mut log) = (Chip::this(), driver::unloaded(), Log::start());
+        for cpu in 0..os::cpu_count() as u64 {
+            model::ask(Op::Poke, &[cpu, chip.select_msr(chip.counters - 2), CYCLES_RUNNING]);
+            if chip.intel {
+                model::ask(Op::Poke, &[cpu, FIXED_CTR_CTRL, 0x330]);
+            }
+        }
+        if chip.has_status() {
+            model::ask(Op::SetStatus, &[0b11 | if chip.intel { FROZEN } else { 0 }, 0]);
+        }
+        driver::load("").unwrap();
+        log.expect_once("firmware left a counter running");
+
+        let event = Pmu::ours().instructions().open();
+        model::assert_idle(&chip);
+        assert_eq!(model::overflowed(&chip), 0);
+        assert_near!(event.measure(|| spin(WORK)), WORK, SLACK);
+    }
+
+    fn the_interrupt_works_in_x2apic_mode() {
+        require(os::read("/proc/cpuinfo").contains(" x2apic"), "x2APIC mode");
+        both(|pmu| {
+            let event = pmu.instructions().every(2 * WORK).open();
+            let mut ring = event.map();
+            for cpu in 0..os::cpu_count() {
+                os::pin(cpu);
+                event.during(|| spin(6 * WORK));
+                assert_eq!(ring.take().len(), 3);
+            }
+        });
+    }
+}

@@ -1,0 +1,35 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The suites. Where a test uses `both`, the kernel's own driver must pass it too.
+
+mod counting;
+mod cycles;
+mod generic;
+mod groups;
+mod hardware;
+mod lifecycle;
+mod overflow;
+mod perf_tool;
+mod power;
+mod refusals;
+mod sampling;
+mod signals;
+mod throttle;
+mod uncore;
+
+pub const ALL: &[(&str, &[crate::harness::Test])] = &[
+    ("counting", counting::TESTS),
+    ("groups", groups::TESTS),
+    ("sampling", sampling::TESTS),
+    ("signals", signals::TESTS),
+    ("overflow", overflow::TESTS),
+    ("throttle", throttle::TESTS),
+    ("hardware", hardware::TESTS),
+    ("generic", generic::TESTS),
+    ("cycles", cycles::TESTS),
+    ("refusals", refusals::TESTS),
+    ("lifecycle", lifecycle::TESTS),
+    ("uncore", uncore::TESTS),
+    ("perf_tool", perf_tool::TESTS),
+    ("power", power::TESTS),
+];

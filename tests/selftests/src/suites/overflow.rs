@@ -1,0 +1,269 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The NMI handler, under what hardware does to it.
+
+use crate::support::{event::group, log::announce_unknown_nmi, prelude::*};
+
+/// Only [`model::retire`] gets this far.
+const PERIOD: u64 = 1 << 30;
+
+/// General counter 2. One event never gets it.
+const IDLE_COUNTER: u64 = 1 << 2;
+
+/// Long enough for the driver's credits to lapse.
+const QUIET_MS: u64 = 150;
+
+fn chip_with_status() -> Chip {
+    model::need();
+    require(Chip::this().has_status(), "a global status register");
+    Chip::this()
+}
+
+fn inject(bits: u64) {
+    model::ask(Op::SetStatus, &[bits, 1]);
+    spin(100);
+}
+
+/// Asserts that the driver leaves the next foreign NMI alone.
+fn assert_foreign_nmi_unclaimed() {
+    let (stats, mut log) = (Stats::now(), Log::start());
+    announce_unknown_nmi();
+    model::ask(Op::ForeignNmi, &[]);
+    os::sleep_ms(20);
+    assert_eq!(stats.growth(["nmis"]), [0]);
+    assert!(log
+        .lines()
+        .iter()
+        .any(|line| line.contains("NMI received for unknown reason")));
+}
+
+fn assert_sampling_works() {
+    let event = Pmu::ours().instructions().every(PERIOD).open();
+    let mut ring = event.map();
+    event.during(|| {
+        for _ in 0..3 {
+            os::sleep_ms(10);
+            model::retire(PERIOD);
+        }
+    });
+    assert_eq!(ring.periods(), [PERIOD; 3]);
+}
+
+/// The instructions that `action` takes on this CPU, once it is warm.
+fn cost(mut action: impl FnMut()) -> u64 {
+    let mut once = || {
+        let before: u64 = model::instructions().iter().sum();
+        action();
+        model::instructions().iter().sum::<u64>() - before
+    };
+    (0..5).map(|_| once()).min().unwrap()
+}
+
+fn idle_counter_overflows(count: u64) {
+    let chip = chip_with_status();
+    let event = Pmu::ours().instructions().every(PERIOD).open();
+    let mut ring = event.map();
+    let (stats, mut log) = (Stats::now(), Log::start());
+    event.during(|| (0..count).for_each(|_| inject(IDLE_COUNTER)));
+
+    let growth = stats.growth(["nmis", "overflows", "spurious", "samples", "dropped"]);
+    assert_eq!(growth, [count, count, count, 0, 0]);
+    assert_eq!(ring.take().len(), 0);
+    assert_eq!(log.lines(), [""; 0]);
+    assert_eq!(model::overflowed(&chip), 0);
+    // Since the machine came on.
+    assert_eq!(
+        model::ask(Op::MsrTally, &[chip.status_msr(), 1]),
+        0,
+        "writes to the status register"
+    );
+    assert_eq!(
+        model::ask(Op::MsrTally, &[chip.clear_msr(), 0]),
+        0,
+        "reads of the clear register"
+    );
+    assert!(model::ask(Op::MsrTally, &[chip.clear_msr(), 1]) >= count);
+}
+
+tests! {
+    fn a_thousand_overflows_of_an_idle_counter_are_handled_in_silence() {
+        idle_counter_overflows(1000);
+    }
+
+    fn ten_thousand_more_change_nothing() {
+        idle_counter_overflows(10_000);
+        assert_sampling_works();
+    }
+
+    fn an_overflow_without_a_sample_is_handled() {
+        let pmu = Pmu::ours();
+        let longest: u64 = if Chip::this().is_haswell() { 1 << 31 } else { 1 << 47 };
+        for (options, samples) in [(pmu.instructions(), 0), (pmu.instructions().every(3 * longest), 1)] {
+            let (stats, overflows) = (Stats::now(), model::tally(Tally::Overflows));
+            // A CPU's event, so that no context switch loads the counter afresh.
+            let event = options.all_on(0).open();
+            let count = event.measure(|| (0..16).for_each(|_| model::retire(longest / 4)));
+            let overflows = model::tally(Tally::Overflows) - overflows;
+            assert!(overflows >= 3, "{overflows}");
+            assert_eq!(stats.growth(["overflows", "samples", "spurious"]), [overflows, samples, 0]);
+            assert_near!(count, 4 * longest, 1_000_000);
+        }
+    }
+
+    fn with_no_event_the_built_in_drivers_overflows_are_left_alone() {
+        let (_ours, stats) = (Pmu::ours(), Stats::now());
+        os::sleep_ms(QUIET_MS);
+        let event = Pmu::built_in().instructions().every(2_000_000).open();
+        let mut ring = event.map();
+        event.during(|| spin(21_000_000));
+        assert_eq!(ring.take().len(), 10);
+        assert_eq!(stats.growth(["nmis"]), [0]);
+    }
+
+    fn a_foreign_nmi_is_not_claimed() {
+        let chip = Chip::this();
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        // Not a counter's on either vendor.
+        const OTHER_BIT: u64 = 1 << 63;
+        if chip.has_status() {
+            model::ask(Op::SetStatus, &[OTHER_BIT, 0]);
+        }
+        event.enable();
+        model::retire(PERIOD);
+        os::sleep_ms(QUIET_MS);
+        assert_foreign_nmi_unclaimed();
+        if chip.has_status() {
+            assert_eq!(model::ask(Op::Peek, &[0, chip.status_msr()]), OTHER_BIT);
+            model::ask(Op::Poke, &[0, chip.clear_msr(), OTHER_BIT]);
+        }
+    }
+
+    fn an_nmi_that_another_has_forestalled_is_claimed_but_no_further_one() {
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        let mut ring = event.map();
+        os::sleep_ms(QUIET_MS);
+        let stats = Stats::now();
+        event.enable();
+        model::retire_with_late_nmi(PERIOD, 200_000);
+        model::ask(Op::ForeignNmi, &[]);
+        spin(400_000);
+        assert_eq!(stats.growth(["nmis", "overflows", "late"]), [2, 1, 1]);
+        assert_eq!(ring.periods(), [PERIOD]);
+        assert_foreign_nmi_unclaimed();
+    }
+
+    fn an_nmi_that_trails_the_last_event_is_claimed() {
+        let options = Pmu::ours().instructions().every(PERIOD);
+        let whole = cost(|| options.open().enable());
+        let (stats, interrupts) = (Stats::now(), model::tally(Tally::Interrupts));
+        for delay in (1..=12).map(|eighths| whole * eighths / 8) {
+            let event = options.open();
+            event.enable();
+            model::retire_with_late_nmi(PERIOD, delay);
+            drop(event);
+            spin(2 * whole);
+        }
+        let [nmis, late, samples, dropped] = stats.growth(["nmis", "late", "samples", "dropped"]);
+        assert_eq!(nmis, model::tally(Tally::Interrupts) - interrupts);
+        assert!(late > 0);
+        // A sample that was still due when its event closed is accounted for.
+        assert_eq!(samples + dropped, 12);
+    }
+
+    fn an_nmi_that_trails_into_rmmod_is_claimed() {
+        model::need();
+        let _restore = driver::reloaded("");
+        let (mut log, interrupts) = (Log::start(), model::tally(Tally::Interrupts));
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        event.enable();
+        model::retire_with_late_nmi(PERIOD, 1 << 40);
+        drop(event);
+        // The model delivers it when the CPU next halts.
+        driver::unload().unwrap();
+        assert_eq!(model::tally(Tally::Interrupts) - interrupts, 1);
+        assert!(!log.lines().iter().any(|line| line.contains("NMI")));
+    }
+
+    fn a_sample_that_is_due_waits_for_its_task() {
+        let event = Pmu::ours().instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_CALLCHAIN).open();
+        let (mut ring, stats) = (event.map(), Stats::now());
+        event.enable();
+        let child = os::spawn(|| spin(100_000_000));
+        model::retire_with_late_nmi(PERIOD, 3_000_000);
+        child.join();
+        spin(1000);
+        let samples = ring.take();
+        assert_eq!(samples.iter().map(|s| (s.pid, s.period)).collect::<Vec<_>>(), [(std::process::id(), PERIOD)]);
+        // The first NMI found the child running.
+        let [nmis, spurious, late] = stats.growth(["nmis", "spurious", "late"]);
+        assert_eq!((nmis, spurious + late), (2, 1));
+    }
+
+    /// Sweeps an NMI across the adding, deleting, stopping, starting and reading of other events.
+    fn an_nmi_in_the_middle_of_an_operation_loses_nothing() {
+        const ROUNDS: u64 = 120;
+        model::need();
+        let pmu = Pmu::ours();
+        for sampled in [pmu.instructions(), pmu.instructions().and_kernel()] {
+            let events = group([sampled.every(PERIOD), pmu.instructions(), pmu.instructions()]);
+            let other = pmu.branches().every(PERIOD).open();
+            let mut ring = events[0].map();
+            let operations = || {
+                other.enable();
+                other.set_period(PERIOD).unwrap();
+                events[0].count();
+                other.disable();
+            };
+            events[0].enable();
+            let (whole, stats) = (cost(operations), Stats::now());
+            for round in 0..ROUNDS {
+                model::retire_with_late_nmi(PERIOD, whole * round / ROUNDS);
+                operations();
+                spin(whole);
+                // So that the throttle has no cause to act.
+                os::sleep_ms(5);
+                assert_eq!(ring.periods(), [PERIOD], "round {round}");
+            }
+            events[0].disable();
+            assert_eq!(events[1].count(), events[2].count());
+            assert_near!(events[1].count(), ROUNDS * (PERIOD + whole), ROUNDS * 10_000);
+            if sampled.attr.exclude_kernel() == 1 {
+                assert_eq!(events[0].count(), events[1].count());
+            }
+            let [deferred, dropped] = stats.growth(["deferred", "dropped"]);
+            note(format!("{deferred} NMIs were deferred"));
+            assert!(deferred > 0 && dropped == 0);
+        }
+    }
+
+    /// On Intel the second interrupt is lost, since the first has masked it.
+    fn an_overflow_during_the_handler_is_not_missed() {
+        let chip = chip_with_status();
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        let (mut ring, stats) = (event.map(), Stats::now());
+        event.during(|| {
+            model::ask(Op::SetStatusAfterRead, &[IDLE_COUNTER]);
+            model::retire(PERIOD);
+        });
+        assert_eq!(stats.growth(["overflows", "spurious"]), [2, 1]);
+        assert_eq!(ring.periods(), [PERIOD]);
+        assert_eq!(model::overflowed(&chip), 0);
+        assert_sampling_works();
+    }
+
+    fn a_status_bit_that_never_clears_stalls_nothing() {
+        let chip = chip_with_status();
+        let _restore = driver::reloaded("");
+        let (_event, mut log) = (Pmu::ours().instructions().open(), Log::start());
+        let stuck = model::with(Op::StickStatus, IDLE_COUNTER);
+        (0..5).for_each(|_| inject(IDLE_COUNTER));
+        assert_sampling_works();
+        drop(stuck);
+        assert_sampling_works();
+        assert_eq!(model::overflowed(&chip), 0);
+        // On AMD the handler reads the status once, so there is no loop to give up on.
+        if chip.intel {
+            log.expect_once("does not clear");
+        }
+    }
+}

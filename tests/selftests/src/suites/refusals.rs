@@ -1,0 +1,147 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the driver turns down, and how.
+
+use crate::support::chip::cpuid;
+use crate::support::{pmu::is_drop_in, prelude::*};
+use rpmu_control::Health;
+
+/// Asserts that an event fails to open, before any register is written.
+#[track_caller]
+fn assert_refused(options: Options, errno: i32) {
+    let writes = || model::is_present().then(|| model::tally(Tally::MsrWrites));
+    let before = writes();
+    assert_eq!(
+        options.error(),
+        Some(errno),
+        "config {:#x}",
+        options.attr.config
+    );
+    assert_eq!(writes(), before);
+}
+
+/// Asserts that the module finds no core PMU after `change`, and says why in one line.
+fn assert_no_core_pmu(reason: &str, change: impl FnOnce()) {
+    let _restore = driver::unloaded();
+    change();
+    let mut log = Log::start();
+    let result = driver::load("");
+    let others = log.expect_once(reason);
+    assert!(
+        others.iter().all(|line| line.contains("taint")),
+        "{others:?}"
+    );
+    // The uncore half loads without the other.
+    let has_uncore = std::fs::exists("/sys/devices/uncore_iio_0").unwrap();
+    assert_eq!(result, if has_uncore { Ok(()) } else { Err(ENODEV) });
+    assert!(Pmu::find_ours().is_none() && !std::fs::exists(driver::DEBUGFS).unwrap());
+}
+
+/// Granite Rapids or Zen 6.
+fn pose_as_unlisted() {
+    let (family, number) = if Chip::this().intel {
+        (6, 0xad)
+    } else {
+        (0x1a, 0x50)
+    };
+    model::pose_as(family, number);
+}
+
+tests! {
+    fn a_bit_outside_the_format_is_invalid() {
+        let pmu = Pmu::ours();
+        let mut allowed: Vec<_> = os::list(pmu.path("format")).iter().flat_map(|name| pmu.field_bits(name)).collect();
+        // As the main PMU, it ignores the bits for user, kernel, interrupt and enable.
+        allowed.extend([16, 17, 20, 22].iter().filter(|_| is_drop_in()));
+        for bit in (0..64).filter(|bit| !allowed.contains(bit)) {
+            assert_refused(pmu.raw(0xc0 | (1 << bit)), EINVAL);
+        }
+        assert_refused(pmu.instructions().with(|attr| attr.__bindgen_anon_3.config1 = 1), EINVAL);
+        assert_refused(pmu.instructions().with(|attr| attr.__bindgen_anon_4.config2 = 1), EINVAL);
+    }
+
+    fn the_main_pmu_ignores_the_control_bits_in_config() {
+        require(is_drop_in(), "drop-in mode");
+        let count = Pmu::ours().raw(0x53_00c0).open().measure(|| workload::syscalls(1000));
+        assert_near!(count, 4000, 1000);
+    }
+
+    fn what_is_not_supported_gives_the_errno_that_perf_falls_back_on() {
+        let pmu = Pmu::ours();
+        let sampled = pmu.instructions().every(1_000_000);
+        let with_branches = sampled.sampling(perf::PERF_SAMPLE_BRANCH_STACK);
+        assert_refused(sampled.with(|attr| attr.set_precise_ip(1)), EOPNOTSUPP);
+        assert_refused(with_branches.with(|attr| attr.branch_sample_type = perf::PERF_SAMPLE_BRANCH_ANY.into()), EOPNOTSUPP);
+        assert_refused(sampled.with(|attr| attr.set_exclude_host(1)), EINVAL);
+        assert_eq!(os::read(pmu.path("caps/max_precise")), "0");
+    }
+
+    fn events_that_would_count_wrongly_are_not_supported() {
+        let (pmu, chip) = (Pmu::ours(), Chip::this());
+        let configs: &[u64] = match chip.model {
+            // The merge event.
+            _ if !chip.intel => &[0xf_0000_00ff],
+            // Off-core responses, load latency and top-down metrics.
+            0x8f | 0xcf => &[0x012a, 0x01cd, 0x8000],
+            _ => &[0x01b7, 0x01cd, 0x8000],
+        };
+        configs.iter().for_each(|&config| assert_refused(pmu.raw(config), EOPNOTSUPP));
+        if chip.is_haswell() && os::read("/sys/devices/system/cpu/smt/active") == "1" {
+            assert_refused(pmu.raw(0x81d0), EOPNOTSUPP);
+        }
+    }
+
+    fn counting_the_other_thread_needs_privilege() {
+        require(Pmu::ours().path("format/any").exists(), "AnyThread");
+        both(|pmu| {
+            let options = pmu.raw(0x20_003c);
+            assert_eq!(options.error(), None);
+            os::as_nobody(|| assert_eq!(options.error(), Some(libc::EACCES)));
+        });
+    }
+
+    fn a_parameter_out_of_range_is_named() {
+        let _restore = (Pmu::ours(), driver::unloaded());
+        for (name, value) in [("max_cpu_percent", 0), ("max_cpu_percent", 51), ("max_sample_rate", 249)] {
+            let mut log = Log::start();
+            assert_eq!(driver::load(&format!("{name}={value}")), Err(EINVAL));
+            log.expect_once(&format!("{name} is {value}; it must be from"));
+        }
+    }
+
+    fn a_cpu_without_counters_gives_enodev() {
+        require(Chip::this().version == 0, "a CPU without counters");
+        assert_no_core_pmu("CPUID lists no performance counters", || ());
+    }
+
+    fn an_unlisted_model_needs_the_parameter() {
+        let _ours = Pmu::ours();
+        assert_no_core_pmu("not on the driver's list", pose_as_unlisted);
+
+        let _restore = driver::unloaded();
+        pose_as_unlisted();
+        driver::load("unlisted_cpu=1").unwrap();
+        let pmu = Pmu::ours();
+        assert_near!(pmu.instructions().open().measure(|| spin(1_000_000)), 1_000_000, 1000);
+        assert_refused(pmu.raw(0x0148), EOPNOTSUPP);
+    }
+
+    fn hybrid_parts_and_perfmon_6_are_refused() {
+        let _drivers = (Pmu::ours(), Pmu::built_in());
+        require(Chip::this().intel, "an Intel CPU");
+        let set = |leaf, register, value: u32| move || {
+            model::ask(Op::SetCpuid, &[leaf, register, value.into()]);
+        };
+        assert_no_core_pmu("hybrid", set(7, 3, cpuid(7).edx | (1 << 15)));
+        assert_no_core_pmu("perfmon 6", set(0xa, 0, (cpuid(0xa).eax & !0xff) | 6));
+    }
+
+    fn registers_that_do_not_work_are_found_out() {
+        let _ours = Pmu::ours();
+        for (health, reason) in [(Health::Deaf, "does not keep what is written"), (Health::Faulting, "registers fault")] {
+            assert_no_core_pmu(reason, || {
+                model::ask(Op::SetHealth, &[health as u64]);
+            });
+        }
+    }
+}

@@ -1,0 +1,216 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What samples hold, and when they come. Each rule of the driver's delivery has a test here or
+//! among the signals.
+
+use crate::support::{bpf, event::group, prelude::*};
+
+/// Long enough that no throttle has cause to act, even in an emulator.
+const PERIOD: u64 = 2_000_003;
+
+/// Ten periods, and clear of the eleventh.
+const TEN: u64 = 10 * PERIOD + PERIOD / 2;
+
+/// The user-mode instructions between samples of [`skid`].
+pub const SKID_PERIOD: u64 = 10_007;
+
+/// Runs ten periods of system calls, with NMIs so late that they land in the kernel.
+pub fn skid(event: &Event) {
+    let _late = model::with(Op::DelayInterrupt, 30);
+    event.during(|| workload::syscalls((10 * SKID_PERIOD + SKID_PERIOD / 2) / 4));
+}
+
+tests! {
+    fn a_fixed_period_gives_its_samples_and_an_exact_count() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).open();
+            let mut ring = event.map();
+            assert_near!(event.measure(|| spin(TEN)), TEN, 1000);
+            let samples = ring.take();
+            assert_eq!(samples.len(), 10);
+            for sample in samples {
+                assert!(workload::spin_code().contains(&sample.ip), "{sample:x?}");
+                assert_eq!((sample.pid, sample.period), (std::process::id(), PERIOD));
+            }
+            assert_eq!(event.read().lost, 0);
+        });
+    }
+
+    fn three_to_one_profiles_as_three_to_one() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).open();
+            let mut ring = event.map();
+            event.during(|| {
+                spin(PERIOD / 2);
+                workload::three_to_one(40 * PERIOD);
+            });
+            let samples = ring.take();
+            let [three, one] = [workload::three_parts_code(), workload::spin_code()].map(|code| {
+                samples.iter().filter(|sample| code.contains(&sample.ip)).map(|sample| sample.period).sum::<u64>()
+            });
+            note(format!("{three} to {one}"));
+            assert_near!(three, 3 * one, 3 * one / 100);
+            assert_near!(one, 40 * PERIOD, PERIOD);
+        });
+    }
+
+    fn a_frequency_finds_its_period() {
+        const HERTZ: u64 = 100;
+        both(|pmu| {
+            let event = pmu.instructions().at_frequency(HERTZ).open();
+            let mut ring = event.map();
+            event.enable();
+            // Time for the period to grow from 1.
+            while event.read().running < 300_000_000 {
+                spin(PERIOD);
+            }
+            let (before, first) = (event.read(), ring.periods());
+            assert!(first[0] < 1000, "{first:?}");
+            while event.read().running < before.running + 1_000_000_000 {
+                spin(PERIOD);
+            }
+            let periods = ring.periods();
+            let counted = event.count() - before.count;
+            // Wide, since the host can stall the guest.
+            assert!((HERTZ / 4..HERTZ * 3).contains(&(periods.len() as u64)), "{periods:?}");
+            assert_near!(periods.iter().sum::<u64>(), counted, counted / 3);
+        });
+    }
+
+    fn a_call_chain_leads_to_the_caller() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_CALLCHAIN).open();
+            let mut ring = event.map();
+            event.during(|| workload::spin_nested(TEN));
+            let samples = ring.take();
+            assert_eq!(samples.len(), 10);
+            for sample in samples {
+                assert_eq!(sample.callchain[..2], [perf::PERF_CONTEXT_USER, sample.ip]);
+                assert!(workload::nesting_code().contains(&sample.callchain[2]), "{sample:x?}");
+            }
+        });
+    }
+
+    fn a_cpu_event_samples_the_kernel() {
+        both(|pmu| {
+            let event = pmu.instructions().kernel_only().every(PERIOD).all_on(0).open();
+            let mut ring = event.map();
+            event.during(|| while event.count() < TEN {
+                workload::syscalls(100);
+            });
+            let samples = ring.take();
+            assert_near!(samples.len(), event.count() / PERIOD, 1);
+            // An NMI can skid out of the kernel too.
+            assert!(samples.iter().filter(|sample| sample.is_in_kernel()).count() >= 7, "{samples:x?}");
+        });
+    }
+
+    fn a_raw_sample_is_empty() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_RAW).open();
+            let mut ring = event.map();
+            event.during(|| spin(TEN));
+            // A size of 4, and four bytes of padding.
+            assert_eq!(ring.take().into_iter().map(|sample| sample.raw).collect::<Vec<_>>(), vec![[4]; 10]);
+        });
+    }
+
+    fn a_sample_can_read_its_group() {
+        both(|pmu| {
+            let leader = pmu.instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_READ);
+            let events = group([leader.with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into()), pmu.branches()]);
+            let mut ring = events[0].map();
+            events[0].during(|| spin(TEN));
+            let samples = ring.take();
+            assert_eq!(samples.len(), 10);
+            for (sample, number) in samples.iter().zip(1..) {
+                assert_near!(sample.counts[0], number * PERIOD, 1000);
+                assert_near!(sample.counts[1], number * PERIOD / 2, 1000);
+            }
+        });
+    }
+
+    fn a_grandchild_samples_with_the_period() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).while_on(0).with(|attr| attr.set_inherit(1)).open();
+            let mut ring = event.map();
+            event.during(|| os::spawn(|| os::spawn(|| spin(TEN)).join()).join());
+            let samples = ring.take();
+            // Related tasks may trade their events, and with them the rest of a period.
+            assert_near!(samples.len(), 10, 1);
+            assert!(samples.iter().all(|s| s.period == PERIOD && s.pid != std::process::id()), "{samples:?}");
+        });
+    }
+
+    fn a_new_period_starts_at_once() {
+        both(|pmu| {
+            let event = pmu.instructions().every(100 * PERIOD).open();
+            let mut ring = event.map();
+            event.during(|| {
+                spin(TEN);
+                event.set_period(PERIOD).unwrap();
+                spin(TEN);
+            });
+            event.set_period(2 * PERIOD).unwrap();
+            event.during(|| spin(TEN));
+            assert_eq!(ring.periods(), [[PERIOD; 10].as_slice(), &[2 * PERIOD; 5]].concat());
+            assert_near!(event.count(), 3 * TEN, 3000);
+        });
+    }
+
+    fn a_reset_clears_the_count_but_not_the_period() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).open();
+            let mut ring = event.map();
+            event.during(|| {
+                spin(PERIOD * 3 / 4);
+                event.reset();
+                spin(PERIOD / 2);
+            });
+            assert_near!(event.count(), PERIOD / 2, 1000);
+            assert_eq!(ring.periods(), [PERIOD]);
+        });
+    }
+
+    fn bpf_sees_the_period_and_decides() {
+        both(|pmu| {
+            // With the period in the sample and without, it reaches the program in different ways.
+            let with_period = pmu.instructions().every(PERIOD);
+            let without = with_period.with(|attr| attr.sample_type = perf::PERF_SAMPLE_IP.into());
+            for (options, expected, samples) in [(with_period, PERIOD, 10), (without, PERIOD, 10), (with_period, 0, 0)] {
+                let event = options.open();
+                let mut ring = event.map();
+                event.attach(&bpf::expecting(bpf::SAMPLE_PERIOD, 0, expected as i32));
+                assert_near!(event.measure(|| spin(TEN)), TEN, 1000);
+                assert_eq!(ring.take().len(), samples);
+            }
+        });
+    }
+
+    fn skid_into_the_kernel_loses_no_sample() {
+        both(|pmu| {
+            let event = pmu.instructions().every(SKID_PERIOD).open();
+            let mut ring = event.map();
+            skid(&event);
+            let samples = ring.take();
+            assert_eq!(samples.len(), 10);
+            // The built-in driver has no user address to show, which proves that there was skid.
+            let placed = samples.iter().all(|sample| sample.ip != 0 && !sample.is_in_kernel());
+            assert_eq!(placed, pmu.is_ours, "{samples:x?}");
+        });
+    }
+
+    fn after_skid_bpf_and_call_chains_see_the_users_code() {
+        let options = Pmu::ours().instructions().every(SKID_PERIOD).sampling(perf::PERF_SAMPLE_CALLCHAIN);
+        let event = options.open();
+        let mut ring = event.map();
+        event.attach(&bpf::expecting(bpf::IP, 40, (workload::syscall_code().start >> 40) as i32));
+        skid(&event);
+        let samples = ring.take();
+        assert_eq!(samples.len(), 10);
+        let in_loop = samples.iter().filter(|sample| workload::syscall_code().contains(&sample.ip));
+        // An NMI in the first instructions of a system call finds the previous entry's registers.
+        assert!(in_loop.count() >= 9, "{samples:x?}");
+        assert!(samples.iter().all(|s| s.callchain[..2] == [perf::PERF_CONTEXT_USER, s.ip]), "{samples:x?}");
+    }
+}

@@ -1,0 +1,91 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Overflows that signal the task.
+
+use super::sampling::{skid, SKID_PERIOD};
+use crate::support::signal::{self, seen, POLL_HUP, POLL_IN, TRAP_PERF};
+use crate::support::{event::group, prelude::*};
+
+const PERIOD: u64 = 2_000_003;
+const TEN: u64 = 10 * PERIOD + PERIOD / 2;
+
+fn trapping(options: Options) -> Event {
+    signal::catch(libc::SIGTRAP);
+    let options = options.with(|attr| {
+        attr.set_sigtrap(1);
+        attr.set_remove_on_exec(1);
+    });
+    options.open()
+}
+
+tests! {
+    fn each_overflow_sends_sigio() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).open();
+            signal::catch_sigio(&event);
+            event.during(|| spin(TEN));
+            assert_eq!((seen(POLL_IN), seen(POLL_HUP)), (10, 0));
+        });
+    }
+
+    fn refresh_allows_so_many_samples_and_then_stops() {
+        both(|pmu| {
+            let event = pmu.instructions().every(PERIOD).open();
+            let mut ring = event.map();
+            signal::catch_sigio(&event);
+            for round in 1..=2 {
+                event.refresh(3);
+                spin(TEN);
+                assert_eq!(ring.periods(), [PERIOD; 3]);
+                assert_eq!((seen(POLL_IN), seen(POLL_HUP)), (2 * round, round));
+                assert_near!(event.count(), 3 * round * PERIOD, 1000);
+            }
+        });
+    }
+
+    fn each_overflow_sends_sigtrap() {
+        both(|pmu| {
+            trapping(pmu.instructions().every(PERIOD)).during(|| spin(TEN));
+            assert_eq!(seen(TRAP_PERF), 10);
+        });
+    }
+
+    fn skid_into_the_kernel_loses_no_sigtrap() {
+        both(|pmu| {
+            skid(&trapping(pmu.instructions().every(SKID_PERIOD)));
+            assert_eq!(seen(TRAP_PERF), 10);
+        });
+    }
+
+    /// perf warns if a user-only event traps again before its last trap has been sent.
+    fn a_storm_of_skidding_sigtraps_trips_no_warning() {
+        let options = Pmu::ours().instructions().every(Chip::this().shortest_period());
+        for delay in [0, 30, 300] {
+            let _late = model::with(Op::DelayInterrupt, delay);
+            os::as_nobody(|| {
+                trapping(options).during(|| workload::syscalls(2000));
+                assert!(seen(TRAP_PERF) > 0);
+            });
+        }
+    }
+
+    /// The leader's sample reads the group and stops the leader, with the sibling's overflow still
+    /// to be served.
+    fn a_sample_may_stop_its_group_in_the_middle_of_an_nmi() {
+        let (pmu, chip, stats) = (Pmu::ours(), Chip::this(), Stats::now());
+        let leader = pmu.branches().every(20_000).sampling(perf::PERF_SAMPLE_READ);
+        let leader = leader.with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into());
+        let events = group([leader, pmu.branches().every(20_011)]);
+        let mut rings = [events[0].map(), events[1].map()];
+        let _late = model::with(Op::DelayInterrupt, 200);
+        events[0].refresh(1);
+        spin(PERIOD);
+
+        let samples = rings[0].take();
+        assert_eq!(samples.len(), 1);
+        assert_eq!(samples[0].counts, [events[1].count(); 2]);
+        assert_eq!(rings[1].periods(), [20_011]);
+        assert_eq!(stats.growth(["overflows", "spurious"]), [2, 0]);
+        assert_eq!(model::overflowed(&chip), 0);
+    }
+}

@@ -1,0 +1,93 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! No period may stall a CPU. A stall shows as a test that does not end.
+
+use crate::support::{event::group, prelude::*};
+
+const WORK: u64 = 20_000_000;
+
+/// Samples as fast as possible on every general counter.
+fn storm(options: Options) {
+    let chip = Chip::this();
+    let events = group(vec![options.every(chip.shortest_period()); chip.counters]);
+    let mut ring = events[0].map();
+    events[0].during(|| spin(WORK));
+    let reading = events[0].read();
+    assert!(reading.count >= WORK / 2 && reading.lost > 0, "{reading:?}");
+    assert!(ring.periods().iter().any(|&period| period > 1000));
+}
+
+tests! {
+    fn the_shortest_period_stalls_no_cpu_at_the_highest_limits() {
+        let _restore = driver::reloaded("max_cpu_percent=50 max_sample_rate=1000000");
+        let mut log = Log::start();
+        let branches = Pmu::ours().branches();
+        storm(branches);
+        storm(branches.and_kernel());
+        storm(branches.and_kernel().all_on(0).sampling(perf::PERF_SAMPLE_CALLCHAIN));
+        log.expect_once("periods are stretched");
+    }
+
+    fn nor_can_an_unprivileged_user() {
+        let branches = Pmu::ours().branches();
+        os::as_nobody(|| storm(branches));
+    }
+
+    fn a_throttled_event_accounts_for_every_period() {
+        const PERIOD: u64 = 1000;
+        let (event, stats) = (Pmu::ours().instructions().every(PERIOD).open(), Stats::now());
+        let mut ring = event.map();
+        let mut periods = Vec::new();
+        event.during(|| spin(WORK));
+        assert_near!(event.count(), WORK, 1000);
+        // To the end of the period that was cut short.
+        periods.extend(ring.periods());
+        let before = periods.len();
+        while periods.len() == before {
+            event.during(|| spin(PERIOD / 2));
+            periods.extend(ring.periods());
+        }
+        let reading = event.read();
+        assert_near!(periods.iter().sum::<u64>(), reading.count, 2 * PERIOD);
+        // A stretched period need not be a whole number of periods.
+        assert_near!(periods.len() as u64 + reading.lost, reading.count / PERIOD, periods.len());
+        assert!(stats.growth(["throttles"])[0] > 0);
+    }
+
+    fn sampling_recovers_by_itself() {
+        const PERIOD: u64 = 1000;
+        let event = Pmu::ours().branches().every(PERIOD).open();
+        let mut ring = event.map();
+        event.enable();
+        spin(WORK);
+        assert!(ring.periods().iter().any(|&period| period > PERIOD));
+        // The first may be from reading those, and the second ends the stretched period.
+        let [_, _, recovered] = [(); 3].map(|()| {
+            os::sleep_ms(200);
+            loop {
+                spin(PERIOD / 2);
+                if let Some(&period) = ring.periods().last() {
+                    break period;
+                }
+            }
+        });
+        assert_eq!(recovered, PERIOD);
+    }
+
+    fn the_limit_is_a_parameter() {
+        const PERIOD: u64 = 1 << 30;
+        model::need();
+        let throttles = || {
+            let (event, stats) = (Pmu::ours().instructions().every(PERIOD).open(), Stats::now());
+            event.enable();
+            for _ in 0..10 {
+                os::sleep_ms(20);
+                (0..3).for_each(|_| model::retire(PERIOD));
+            }
+            stats.growth(["throttles"])[0]
+        };
+        assert_eq!(throttles(), 0);
+        let _restore = driver::reloaded("max_sample_rate=250");
+        assert!(throttles() > 0);
+    }
+}

@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The module: loading it, and its statistics.
+
+use super::{model, os};
+use crate::harness::require;
+use rpmu_control::{Health, Op};
+use std::collections::BTreeMap;
+use std::ffi::CString;
+use std::path::Path;
+use std::sync::OnceLock;
+
+pub const DEBUGFS: &str = "/sys/kernel/debug/rpmu";
+
+pub fn is_loaded() -> bool {
+    Path::new("/sys/module/rpmu").exists()
+}
+
+/// The module's file: `$RPMU_KO`, or the installed one.
+fn image() -> &'static [u8] {
+    static IMAGE: OnceLock<Option<Vec<u8>>> = OnceLock::new();
+    let image = IMAGE.get_or_init(|| {
+        let installed = || {
+            std::process::Command::new("modinfo")
+                .args(["-n", "rpmu"])
+                .output()
+                .ok()
+        };
+        let path = std::env::var("RPMU_KO")
+            .ok()
+            .or_else(|| String::from_utf8(installed()?.stdout).ok())?;
+        std::fs::read(path.trim_end()).ok()
+    });
+    require(image.is_some(), "rpmu.ko installed, or its path in RPMU_KO");
+    image.as_ref().unwrap()
+}
+
+pub fn load(parameters: &str) -> Result<(), i32> {
+    let (image, parameters) = (image(), CString::new(parameters).unwrap());
+    // SAFETY: The image has that length, and the parameters are a C string.
+    os::check(unsafe {
+        libc::syscall(
+            libc::SYS_init_module,
+            image.as_ptr(),
+            image.len(),
+            parameters.as_ptr(),
+        )
+    })
+    .map(drop)
+}
+
+pub fn unload() -> Result<(), i32> {
+    // SAFETY: The name is a C string.
+    os::check(unsafe { libc::syscall(libc::SYS_delete_module, c"rpmu".as_ptr(), libc::O_NONBLOCK) })
+        .map(drop)
+}
+
+/// Unloads the module. When the result is dropped, the model is mended and the module is as it was.
+pub fn unloaded() -> os::Undo {
+    image();
+    let was_loaded = is_loaded();
+    if was_loaded {
+        unload().unwrap();
+    }
+    os::Undo::new(move || {
+        if is_loaded() {
+            unload().unwrap();
+        }
+        if model::is_present() {
+            model::ask(Op::RestoreCpuid, &[]);
+            model::ask(Op::SetHealth, &[Health::Working as u64]);
+        }
+        if was_loaded {
+            load("").unwrap();
+        }
+    })
+}
+
+/// Loads the module afresh, until the result is dropped.
+pub fn reloaded(parameters: &str) -> os::Undo {
+    let undo = unloaded();
+    load(parameters).unwrap();
+    undo
+}
+
+/// The driver's statistics at one moment.
+pub struct Stats(BTreeMap<String, u64>);
+
+impl Stats {
+    pub fn now() -> Self {
+        let text = os::read(Path::new(DEBUGFS).join("stats"));
+        let entries = text.lines().map(|line| line.split_once(' ').unwrap());
+        Self(
+            entries
+                .map(|(name, value)| (name.to_owned(), value.parse().unwrap()))
+                .collect(),
+        )
+    }
+
+    /// How much some figures have grown since.
+    pub fn growth<const N: usize>(&self, names: [&str; N]) -> [u64; N] {
+        let now = Self::now();
+        names.map(|name| now.0[name] - self.0[name])
+    }
+}

@@ -1,0 +1,59 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kernel's log.
+
+use super::os;
+use std::fs::{File, OpenOptions};
+use std::io::{Read, Seek, SeekFrom};
+use std::os::unix::fs::OpenOptionsExt;
+
+/// Reads what is logged from now on.
+pub struct Log(File);
+
+impl Log {
+    pub fn start() -> Self {
+        let mut file = OpenOptions::new()
+            .read(true)
+            .custom_flags(libc::O_NONBLOCK)
+            .open("/dev/kmsg")
+            .unwrap();
+        file.seek(SeekFrom::End(0)).unwrap();
+        Self(file)
+    }
+
+    /// The new lines, less the kernel's remark that an NMI was slow, as any can be when emulated.
+    pub fn lines(&mut self) -> Vec<String> {
+        let mut record = [0; 8192];
+        let next = || {
+            let length = self.0.read(&mut record).ok()?;
+            let record = String::from_utf8_lossy(&record[..length]);
+            Some(record.split_once(';')?.1.lines().next()?.to_owned())
+        };
+        std::iter::from_fn(next)
+            .filter(|line| !line.contains("took too long"))
+            .collect()
+    }
+
+    /// The new lines from the driver.
+    pub fn driver_lines(&mut self) -> Vec<String> {
+        self.lines()
+            .into_iter()
+            .filter(|line| line.starts_with("rpmu: "))
+            .collect()
+    }
+
+    /// Asserts that exactly one new line of the driver's has `text` in it, and returns the others.
+    pub fn expect_once(&mut self, text: &str) -> Vec<String> {
+        let (found, others): (Vec<_>, _) = self
+            .driver_lines()
+            .into_iter()
+            .partition(|line| line.contains(text));
+        assert_eq!(found.len(), 1, "{text:?} in {found:?} and {others:?}");
+        others
+    }
+}
+
+/// Tells whoever reads the console that the next unknown NMI is the test's doing.
+pub fn announce_unknown_nmi() {
+    os::write("/dev/kmsg", "selftest: the next unknown NMI is intended\n");
+}

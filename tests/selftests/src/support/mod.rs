@@ -1,0 +1,30 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What the suites share.
+
+pub mod bpf;
+pub mod chip;
+pub mod driver;
+pub mod event;
+pub mod log;
+pub mod model;
+pub mod os;
+pub mod pmu;
+pub mod ring;
+pub mod signal;
+pub mod workload;
+
+/// What nearly every suite uses.
+pub mod prelude {
+    pub use super::chip::Chip;
+    pub use super::driver::{self, Stats};
+    pub use super::event::{Event, Options};
+    pub use super::log::Log;
+    pub use super::pmu::{both, Pmu};
+    pub use super::workload::{self, spin};
+    pub use super::{model, os};
+    pub use crate::harness::{note, require};
+    pub use libc::{EBUSY, EINVAL, ENODEV, ENOENT, EOPNOTSUPP};
+    pub use perf_event_open_sys::bindings as perf;
+    pub use rpmu_control::{Op, Tally};
+}

@@ -1,0 +1,97 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Steering the hardware model. On real hardware, a test that tries to is skipped.
+
+use super::{chip::Chip, os, workload};
+use crate::harness::require;
+use rpmu_control::{request, Op, Quantity, Tally};
+
+pub fn is_present() -> bool {
+    request(Op::Hello, [0; 3]).is_some()
+}
+
+pub fn need() {
+    require(is_present(), "the hardware model");
+}
+
+pub fn ask(op: Op, arguments: &[u64]) -> u64 {
+    need();
+    let mut all = [0; 3];
+    all[..arguments.len()].copy_from_slice(arguments);
+    request(op, all).unwrap_or_else(|| panic!("the model refused {op:?}{arguments:x?}"))
+}
+
+/// Changes a setting of this CPU, which goes back to 0 when the result is dropped.
+pub fn with(op: Op, value: u64) -> os::Undo {
+    ask(op, &[value]);
+    os::Undo::new(move || {
+        ask(op, &[0]);
+    })
+}
+
+pub fn tally(tally: Tally) -> u64 {
+    ask(Op::Tally, &[tally as u64])
+}
+
+pub fn violations() -> u64 {
+    request(Op::Tally, [Tally::Violations as u64, 0, 0]).unwrap_or(0)
+}
+
+/// The instructions that this CPU has run in user mode and in the kernel.
+pub fn instructions() -> [u64; 2] {
+    [0, 1].map(|mode| ask(Op::TrueCount, &[Quantity::Instructions as u64, mode]))
+}
+
+/// Counts user-mode instructions without running them, and lets an NMI that is due arrive.
+pub fn retire(instructions: u64) {
+    ask(Op::Retire, &[instructions]);
+    workload::spin(100);
+}
+
+/// Counts user-mode instructions, and has an overflow's NMI trail by `delay` more.
+pub fn retire_with_late_nmi(instructions: u64, delay: u64) {
+    let _delay = with(Op::DelayInterrupt, delay);
+    ask(Op::Retire, &[instructions]);
+}
+
+/// The counters that have their status bit set on CPU 0.
+pub fn overflowed(chip: &Chip) -> u64 {
+    const COUNTER_BITS: u64 = (1 << 48) - 1;
+    if chip.has_status() {
+        ask(Op::Peek, &[0, chip.status_msr()]) & COUNTER_BITS
+    } else {
+        0
+    }
+}
+
+/// Asserts that no counter of any CPU is selected.
+pub fn assert_idle(chip: &Chip) {
+    const ENABLE: u64 = 1 << 22;
+    for (cpu, msr) in (0..os::cpu_count())
+        .flat_map(|cpu| chip.switch_msrs().into_iter().map(move |msr| (cpu, msr)))
+    {
+        let enable = if msr == super::chip::FIXED_CTR_CTRL {
+            u64::MAX
+        } else {
+            ENABLE
+        };
+        assert_eq!(
+            ask(Op::Peek, &[cpu as u64, msr]) & enable,
+            0,
+            "MSR {msr:#x} of CPU {cpu}"
+        );
+    }
+}
+
+/// Makes the CPU claim to be another model.
+pub fn pose_as(family: u64, model: u64) {
+    let (base, extended) = (family.min(0xf), family.saturating_sub(0xf));
+    ask(
+        Op::SetCpuid,
+        &[
+            1,
+            0,
+            (extended << 20) | ((model >> 4) << 16) | (base << 8) | ((model & 0xf) << 4),
+        ],
+    );
+}

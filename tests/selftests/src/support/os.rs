@@ -1,0 +1,174 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Processes, CPUs and kernel settings.
+
+use std::io::Error;
+use std::panic::{catch_unwind, AssertUnwindSafe};
+use std::path::{Path, PathBuf};
+use std::process::Command;
+use std::time::Duration;
+
+/// Turns the result of a system call into its value or its errno.
+pub fn check<T: Into<i64>>(result: T) -> Result<i64, i32> {
+    match result.into() {
+        -1 => Err(Error::last_os_error().raw_os_error().unwrap()),
+        value => Ok(value),
+    }
+}
+
+pub fn read(path: impl AsRef<Path>) -> String {
+    let path = path.as_ref();
+    std::fs::read_to_string(path)
+        .unwrap_or_else(|error| panic!("{path:?}: {error}"))
+        .trim_end()
+        .to_owned()
+}
+
+pub fn read_number(path: impl AsRef<Path>) -> u64 {
+    read(path).parse().unwrap()
+}
+
+pub fn write(path: impl AsRef<Path>, text: &str) {
+    let path = path.as_ref();
+    std::fs::write(path, text).unwrap_or_else(|error| panic!("{path:?}: {error}"));
+}
+
+/// The names in a directory, sorted.
+pub fn list(directory: impl AsRef<Path>) -> Vec<String> {
+    let entries = std::fs::read_dir(directory).unwrap();
+    let mut names: Vec<_> = entries
+        .map(|entry| entry.unwrap().file_name().into_string().unwrap())
+        .collect();
+    names.sort();
+    names
+}
+
+/// Runs a closure when it is dropped.
+pub struct Undo(Option<Box<dyn FnOnce()>>);
+
+impl Undo {
+    pub fn new(action: impl FnOnce() + 'static) -> Self {
+        Self(Some(Box::new(action)))
+    }
+}
+
+impl Drop for Undo {
+    fn drop(&mut self) {
+        self.0.take().unwrap()();
+    }
+}
+
+/// Changes a setting until the result is dropped.
+pub fn set(path: impl Into<PathBuf>, value: &str) -> Undo {
+    let path = path.into();
+    let old = read(&path);
+    write(&path, value);
+    Undo::new(move || write(path, &old))
+}
+
+pub fn booted_with(argument: &str) -> bool {
+    read("/proc/cmdline")
+        .split(' ')
+        .any(|word| word == argument)
+}
+
+pub fn sleep_ms(milliseconds: u64) {
+    std::thread::sleep(Duration::from_millis(milliseconds));
+}
+
+pub fn cpu_count() -> usize {
+    // SAFETY: No preconditions.
+    unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) as usize }
+}
+
+/// Moves this process to one CPU.
+pub fn pin(cpu: usize) {
+    // SAFETY: Zeroes are an empty set, and its size is given.
+    check(unsafe {
+        let mut set = std::mem::zeroed();
+        libc::CPU_SET(cpu, &mut set);
+        libc::sched_setaffinity(0, size_of_val(&set), &set)
+    })
+    .unwrap();
+}
+
+pub fn is_root() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { libc::geteuid() == 0 }
+}
+
+/// Runs `action` in a child as the user nobody, who may count their own user-mode events.
+pub fn as_nobody(action: impl FnOnce()) {
+    let _paranoia = set("/proc/sys/kernel/perf_event_paranoid", "2");
+    spawn(|| {
+        // SAFETY: No preconditions.
+        check(unsafe { libc::setuid(65534) }).unwrap();
+        action();
+    })
+    .join();
+}
+
+/// Has the process killed after this many seconds.
+pub fn limit_time(seconds: u32) {
+    // SAFETY: No preconditions.
+    unsafe { libc::alarm(seconds) };
+}
+
+pub fn exit(status: i32) -> ! {
+    // SAFETY: No preconditions.
+    unsafe { libc::_exit(status) }
+}
+
+pub struct Child(pub i32);
+
+/// Runs `action` in a copy of this process.
+pub fn spawn(action: impl FnOnce()) -> Child {
+    // SAFETY: The tests have one thread.
+    match check(unsafe { libc::fork() }).unwrap() {
+        0 => exit(catch_unwind(AssertUnwindSafe(action)).is_err().into()),
+        pid => Child(pid as i32),
+    }
+}
+
+impl Child {
+    /// Waits for the exit status, or 128 plus the fatal signal.
+    pub fn status(self) -> i32 {
+        let mut status = 0;
+        // SAFETY: `status` is writable.
+        check(unsafe { libc::waitpid(self.0, &mut status, 0) }).unwrap();
+        if libc::WIFEXITED(status) {
+            libc::WEXITSTATUS(status)
+        } else {
+            128 + libc::WTERMSIG(status)
+        }
+    }
+
+    pub fn kill(self) {
+        // SAFETY: No preconditions.
+        check(unsafe { libc::kill(self.0, libc::SIGKILL) }).unwrap();
+        self.status();
+    }
+
+    pub fn join(self) {
+        assert_eq!(self.status(), 0, "a child failed");
+    }
+}
+
+/// Runs a program that must succeed, and returns its output and then its errors.
+pub fn run(command: &[&str]) -> String {
+    let output = Command::new(command[0]).args(&command[1..]).output();
+    let output = output.unwrap_or_else(|error| panic!("{}: {error}", command[0]));
+    let text = String::from_utf8_lossy(&[output.stdout, output.stderr].concat()).into_owned();
+    assert!(output.status.success(), "{command:?} failed:\n{text}");
+    text
+}
+
+/// A file beside the test program.
+pub fn sibling(name: &str) -> String {
+    std::env::current_exe()
+        .unwrap()
+        .with_file_name(name)
+        .to_str()
+        .unwrap()
+        .to_owned()
+}

@@ -1,0 +1,158 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! An event's mapped page, and the samples behind it.
+
+use perf_event_open_sys::bindings as perf;
+use std::arch::asm;
+use std::sync::atomic::{fence, Ordering};
+
+const PAGE: usize = 4096;
+const DATA: usize = 64 * PAGE;
+
+#[derive(Debug, Default)]
+pub struct Sample {
+    pub ip: u64,
+    pub pid: u32,
+    pub period: u64,
+    /// With `PERF_SAMPLE_READ`, the count of each event in the group.
+    pub counts: Vec<u64>,
+    pub callchain: Vec<u64>,
+    /// With `PERF_SAMPLE_RAW`, its size and its bytes.
+    pub raw: Vec<u64>,
+}
+
+impl Sample {
+    pub fn is_in_kernel(&self) -> bool {
+        self.ip >> 63 == 1
+    }
+}
+
+pub struct Ring {
+    page: *mut perf::perf_event_mmap_page,
+    sample_type: u64,
+}
+
+macro_rules! field {
+    ($ring:expr, $($field:ident).+) => {
+        // SAFETY: The page is mapped.
+        unsafe { (&raw const (*$ring.page).$($field).+).read_volatile() }
+    };
+}
+
+impl Ring {
+    pub fn new(fd: i32, attr: &perf::perf_event_attr) -> Self {
+        let protection = libc::PROT_READ | libc::PROT_WRITE;
+        // SAFETY: A new mapping disturbs nothing.
+        let page = unsafe {
+            libc::mmap(
+                std::ptr::null_mut(),
+                PAGE + DATA,
+                protection,
+                libc::MAP_SHARED,
+                fd,
+                0,
+            )
+        };
+        assert_ne!(page, libc::MAP_FAILED);
+        Self {
+            page: page.cast(),
+            sample_type: attr.sample_type,
+        }
+    }
+
+    fn word(&self, position: u64) -> u64 {
+        // SAFETY: The offset is aligned, and inside the mapping.
+        unsafe {
+            self.page
+                .byte_add(PAGE + position as usize % DATA)
+                .cast::<u64>()
+                .read_volatile()
+        }
+    }
+
+    /// The samples that have come since the last call.
+    pub fn take(&mut self) -> Vec<Sample> {
+        let (mut tail, head) = (field!(self, data_tail), field!(self, data_head));
+        fence(Ordering::Acquire);
+        let mut samples = Vec::new();
+        while tail < head {
+            let header = self.word(tail);
+            let end = tail + (header >> 48);
+            if header as u32 == perf::PERF_RECORD_SAMPLE {
+                samples.push(
+                    self.parse(
+                        (tail + 8..end)
+                            .step_by(8)
+                            .map(|position| self.word(position)),
+                    ),
+                );
+            }
+            tail = end;
+        }
+        fence(Ordering::SeqCst);
+        // SAFETY: The page is mapped.
+        unsafe { (&raw mut (*self.page).data_tail).write_volatile(tail) };
+        samples
+    }
+
+    /// The period of each new sample.
+    pub fn periods(&mut self) -> Vec<u64> {
+        self.take().iter().map(|sample| sample.period).collect()
+    }
+
+    /// `PERF_SAMPLE_READ` must come with no read format but `PERF_FORMAT_GROUP`.
+    fn parse(&self, mut words: impl Iterator<Item = u64>) -> Sample {
+        let has = |flag| self.sample_type & u64::from(flag) != 0;
+        let mut single = |flag| if has(flag) { words.next().unwrap() } else { 0 };
+        let (ip, pid) = (
+            single(perf::PERF_SAMPLE_IP),
+            single(perf::PERF_SAMPLE_TID) as u32,
+        );
+        let period = single(perf::PERF_SAMPLE_PERIOD);
+        let mut list = |flag| {
+            let length = if has(flag) { words.next().unwrap() } else { 0 };
+            words.by_ref().take(length as usize).collect()
+        };
+        let (counts, callchain) = (
+            list(perf::PERF_SAMPLE_READ),
+            list(perf::PERF_SAMPLE_CALLCHAIN),
+        );
+        Sample {
+            ip,
+            pid,
+            period,
+            counts,
+            callchain,
+            raw: words.collect(),
+        }
+    }
+
+    /// The event's count by `rdpmc`, or `None` if the page says that this is not available.
+    pub fn rdpmc(&self) -> Option<u64> {
+        const CAP_USER_RDPMC: u64 = 1 << 2;
+        loop {
+            let sequence = field!(self, lock);
+            let (index, offset) = (field!(self, index), field!(self, offset));
+            if field!(self, __bindgen_anon_1.capabilities) & CAP_USER_RDPMC == 0 || index == 0 {
+                return None;
+            }
+            let (low, high): (u64, u64);
+            // SAFETY: The instruction writes only these registers.
+            unsafe {
+                asm!("rdpmc", in("ecx") index - 1, out("rax") low, out("rdx") high, options(nostack))
+            };
+            let unused = 64 - field!(self, pmc_width);
+            let value = (((high << 32) | low) << unused) as i64 >> unused;
+            if field!(self, lock) == sequence {
+                return Some(offset.wrapping_add(value) as u64);
+            }
+        }
+    }
+}
+
+impl Drop for Ring {
+    fn drop(&mut self) {
+        // SAFETY: The mapping is ours.
+        unsafe { libc::munmap(self.page.cast(), PAGE + DATA) };
+    }
+}

@@ -1,0 +1,75 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Code whose every instruction is known.
+
+use std::ops::Range;
+
+/// Defines a function with a frame, which repeats `$body` as often as its argument says.
+macro_rules! repeat {
+    ($name:ident, $end:ident, $body:literal) => {
+        std::arch::global_asm!(
+            ".text",
+            concat!(".globl ", stringify!($name), ", ", stringify!($end)),
+            concat!(".type ", stringify!($name), ", @function"),
+            concat!(stringify!($name), ":"),
+            "push rbp; mov rbp, rsp",
+            concat!("2: ", $body, "; dec rdi; jnz 2b"),
+            "pop rbp; ret",
+            concat!(".size ", stringify!($name), ", . - ", stringify!($name)),
+            concat!(stringify!($end), ":"),
+        );
+        extern "C" {
+            fn $name(times: u64, argument: u64);
+            fn $end();
+        }
+    };
+}
+
+repeat!(three_parts, three_parts_end, "");
+repeat!(one_part, one_part_end, "");
+repeat!(
+    calls_one_part,
+    calls_one_part_end,
+    "push rdi; mov rdi, rsi; call one_part; pop rdi"
+);
+repeat!(calls_getppid, calls_getppid_end, "mov eax, 110; syscall");
+
+/// Runs this many instructions and a few more. Half of them are branches.
+pub fn spin(instructions: u64) {
+    // SAFETY: The function follows the C calling convention, as do the others here.
+    unsafe { one_part(instructions.div_ceil(2).max(1), 0) }
+}
+
+/// The same as [`spin`], one call deeper.
+pub fn spin_nested(instructions: u64) {
+    // SAFETY: As in `spin`.
+    unsafe { calls_one_part(1, instructions.div_ceil(2).max(1)) }
+}
+
+/// Makes this many system calls, with four user-mode instructions each.
+pub fn syscalls(calls: u64) {
+    // SAFETY: As in `spin`.
+    unsafe { calls_getppid(calls.max(1), 0) }
+}
+
+/// Runs `unit` instructions in one function, and three times as many in another.
+pub fn three_to_one(unit: u64) {
+    // SAFETY: As in `spin`.
+    unsafe { three_parts(3 * unit.div_ceil(2).max(1), 0) };
+    spin(unit);
+}
+
+macro_rules! addresses {
+    ($($function:ident: $start:ident..$end:ident,)*) => {$(
+        pub fn $function() -> Range<u64> {
+            $start as usize as u64..$end as usize as u64
+        }
+    )*};
+}
+
+addresses! {
+    three_parts_code: three_parts..three_parts_end,
+    spin_code: one_part..one_part_end,
+    nesting_code: calls_one_part..calls_one_part_end,
+    syscall_code: calls_getppid..calls_getppid_end,
+}
