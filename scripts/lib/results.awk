@@ -26,7 +26,8 @@ part == "output" && /^# (not )?ok [0-9]+ / {
 
 part == "console" { sub(/^\[ *[0-9.]+\] /, "") }
 part == "console" && /^    # Subtest: / { suite = $3 }
-part == "console" && /^    (not )?ok [0-9]+ / {
+# The kernel runs some suites of its own.
+part == "console" && suite ~ /^rpmu_/ && /^    (not )?ok [0-9]+ / {
 	verdict = verdict_of(substr($0, 5))
 	result(verdict, suite "/" name)
 	kunit_ran++

@@ -4,6 +4,7 @@
 
 mod counting;
 mod cycles;
+mod drop_in;
 mod generic;
 mod groups;
 mod hardware;
@@ -31,5 +32,6 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("lifecycle", lifecycle::TESTS),
     ("uncore", uncore::TESTS),
     ("perf_tool", perf_tool::TESTS),
+    ("drop_in", drop_in::TESTS),
     ("power", power::TESTS),
 ];

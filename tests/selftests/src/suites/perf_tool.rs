@@ -2,15 +2,14 @@
 
 //! The perf tool, as people use it.
 
-use crate::support::{pmu::is_drop_in, prelude::*};
-use std::io::{BufRead, BufReader};
-use std::process::{Command, Stdio};
+use crate::support::prelude::*;
+use std::process::Command;
 
 /// The instructions of `selftest --three-to-one`.
-const WORK: u64 = 400_000_000;
+pub const WORK: u64 = 400_000_000;
 
 /// Runs perf on the 3:1 workload, and checks that rpmu served it.
-fn perf(arguments: &str) -> String {
+pub fn perf(arguments: &str) -> String {
     require(Command::new("perf").arg("version").output().is_ok(), "perf");
     let (arguments, program) = (
         arguments.replace("PMU", Pmu::ours().name),
@@ -27,7 +26,7 @@ fn perf(arguments: &str) -> String {
 }
 
 /// The first number on the first line that has `text`.
-fn figure(output: &str, text: &str) -> f64 {
+pub fn figure(output: &str, text: &str) -> f64 {
     let line = output.lines().find(|line| line.contains(text));
     let word = line.and_then(|line| line.split([' ', ',', '%']).find(|word| !word.is_empty()));
     word.and_then(|word| word.parse().ok())
@@ -35,7 +34,7 @@ fn figure(output: &str, text: &str) -> f64 {
 }
 
 /// Records the workload, and returns the report.
-fn profile(record: &str, report: &str) -> String {
+pub fn profile(record: &str, report: &str) -> String {
     let file = format!("/tmp/rpmu-selftest-{}.data", std::process::id());
     let path = file.clone();
     let _remove = os::Undo::new(move || drop(std::fs::remove_file(path)));
@@ -50,7 +49,7 @@ fn profile(record: &str, report: &str) -> String {
 }
 
 /// The ratio of the workload's two functions, in hundredths.
-fn ratio(report: &str) -> f64 {
+pub fn ratio(report: &str) -> f64 {
     100.0 * figure(report, "] three_parts") / figure(report, "] one_part")
 }
 
@@ -78,51 +77,9 @@ tests! {
 
     fn record_with_the_shortest_period_ends() {
         let (_ours, stats) = (Pmu::ours(), Stats::now());
-        let report = profile(&format!("-c {} --period -e PMU/instructions/", Chip::this().shortest_period()), "");
+        let report = profile(&format!("-c {} --period -e PMU/instructions/u", Chip::this().shortest_period()), "");
         assert!(figure(&report, "] three_parts") > figure(&report, "] one_part"));
         assert!(stats.growth(["throttles"])[0] > 0);
         assert!(report.contains("Total Lost Samples: ") && !report.contains("Total Lost Samples: 0"), "{report}");
-    }
-
-    fn plain_stat_works_in_drop_in_mode() {
-        require(is_drop_in(), "drop-in mode");
-        // Scaled, since there are more events than counters.
-        let output = perf("stat -x, -d");
-        assert!(figure(&output, ",instructions") > 0.7 * WORK as f64, "{output}");
-        assert!(figure(&output, "cycles") > WORK as f64, "{output}");
-        assert!(figure(&output, "L1-dcache-load") > 0.0, "{output}");
-    }
-
-    fn perfs_own_event_names_work_in_drop_in_mode() {
-        require(is_drop_in(), "drop-in mode");
-        let name = if Chip::this().intel { "inst_retired.any" } else { "ex_ret_instr" };
-        assert_near!(figure(&perf(&format!("stat -x, -e {name}:u")), name), WORK, WORK / 200);
-    }
-
-    fn plain_record_works_in_drop_in_mode() {
-        require(is_drop_in(), "drop-in mode");
-        let report = profile("", "");
-        assert!(report.contains("cycles"), "{report}");
-        assert_near!(ratio(&report), 300, 75);
-    }
-
-    fn top_works_in_drop_in_mode() {
-        require(is_drop_in(), "drop-in mode");
-        let (_ours, stats) = (Pmu::ours(), Stats::now());
-        let busy = os::spawn(|| loop {
-            workload::three_to_one(WORK);
-        });
-        let _stop = os::Undo::new(|| busy.kill());
-        let mut top = Command::new("perf")
-            .args(["top", "--stdio", "--no-bpf-event", "-F", "200", "-d", "1", "-K"])
-            .stdin(Stdio::piped())
-            .stdout(Stdio::piped())
-            .spawn()
-            .unwrap();
-        let mut screen = BufReader::new(top.stdout.take().unwrap()).lines();
-        let found = screen.any(|line| line.unwrap().contains("three_parts"));
-        top.kill().unwrap();
-        top.wait().unwrap();
-        assert!(found && stats.growth(["samples"])[0] > 0);
     }
 }

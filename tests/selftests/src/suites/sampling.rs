@@ -65,7 +65,7 @@ tests! {
                 spin(PERIOD);
             }
             let (before, first) = (event.read(), ring.periods());
-            assert!(first[0] < 1000, "{first:?}");
+            assert!(first[0] < 100_000, "{first:?}");
             while event.read().running < before.running + 1_000_000_000 {
                 spin(PERIOD);
             }

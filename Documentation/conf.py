@@ -1,0 +1,3 @@
+# SPDX-License-Identifier: GPL-2.0
+project: str = "rpmu"
+html_show_copyright: bool = False

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The perf tool with no PMU named, when rpmu is the only driver.
+
+use super::perf_tool::{figure, perf, profile, ratio, WORK};
+use crate::support::{pmu::is_drop_in, prelude::*};
+use std::io::{BufRead, BufReader};
+use std::process::{Command, Stdio};
+
+tests! {
+    fn plain_stat_works() {
+        require(is_drop_in(), "drop-in mode");
+        // Scaled, since there are more events than counters.
+        let output = perf("stat -x, -d");
+        assert!(figure(&output, ",instructions") > 0.7 * WORK as f64, "{output}");
+        assert!(figure(&output, "cycles") > WORK as f64, "{output}");
+        assert!(figure(&output, "L1-dcache-load") > 0.0, "{output}");
+    }
+
+    fn perfs_own_event_names_work() {
+        require(is_drop_in(), "drop-in mode");
+        let name = if Chip::this().intel { "inst_retired.any" } else { "ex_ret_instr" };
+        assert_near!(figure(&perf(&format!("stat -x, -e {name}:u")), name), WORK, WORK / 200);
+    }
+
+    fn plain_record_works() {
+        require(is_drop_in(), "drop-in mode");
+        let report = profile("", "");
+        assert!(report.contains("cycles"), "{report}");
+        assert_near!(ratio(&report), 300, 75);
+    }
+
+    fn top_works() {
+        require(is_drop_in(), "drop-in mode");
+        let (_ours, stats) = (Pmu::ours(), Stats::now());
+        let busy = os::spawn(|| loop {
+            workload::three_to_one(WORK);
+        });
+        let _stop = os::Undo::new(|| busy.kill());
+        let mut top = Command::new("perf")
+            .args(["top", "--stdio", "--no-bpf-event", "-F", "200", "-d", "1", "-K"])
+            .stdin(Stdio::piped())
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        let mut screen = BufReader::new(top.stdout.take().unwrap()).lines();
+        let found = screen.any(|line| line.unwrap().contains("three_parts"));
+        top.kill().unwrap();
+        top.wait().unwrap();
+        assert!(found && stats.growth(["samples"])[0] > 0);
+    }
+}
