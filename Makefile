@@ -3,7 +3,7 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 OUTPUT ?= $(CURDIR)/build/module/host
 
-.PHONY: all module demo test lint format selftests html clean help
+.PHONY: all module demo test perf-tests lint format selftests html clean help
 
 all: module
 	@cp $(OUTPUT)/rpmu.ko rpmu.ko
@@ -18,6 +18,9 @@ demo:
 
 test:
 	@scripts/test
+
+perf-tests:
+	@scripts/perf-tests
 
 lint:
 	@scripts/buildroot scripts/lint
@@ -40,6 +43,7 @@ help:
 	@echo 'make [KDIR=dir]  build rpmu.ko for that kernel tree (default: the running kernel)'
 	@echo 'make demo        count, profile and show the socket wiring in QEMU'
 	@echo 'make test        run the unit tests, KUnit suites and selftests in QEMU'
+	@echo 'make perf-tests  compare all of "perf test" with the built-in driver'
 	@echo 'make lint        run rustfmt, Clippy, shellcheck and Sphinx'
 	@echo 'make format      reformat the Rust sources'
 	@echo 'make selftests   build the selftests, to run them on another host'

@@ -13,9 +13,6 @@ const SKIP: i32 = 4;
 
 const TAINT_WARN: u64 = 1 << 9;
 
-/// Seconds after which a test counts as hung.
-const LIMIT: u32 = 240;
-
 /// Defines a suite's tests, and `TESTS` to list them.
 macro_rules! tests {
     ($($(#[$doc:meta])* fn $name:ident() $body:block)*) => {
@@ -62,7 +59,6 @@ fn damage() -> (u64, bool) {
 
 fn run_one(number: usize, &(name, test): &Test) -> i32 {
     let status = os::spawn(|| {
-        os::limit_time(LIMIT);
         let outcome = catch_unwind(|| {
             require(os::is_root(), "root");
             os::pin(0);

@@ -27,9 +27,8 @@ fn pack(a: Activity) -> u64 {
 impl Meter {
     pub fn new() -> Self {
         // SAFETY: No preconditions. The scoreboard is never freed.
-        Self {
-            scoreboard: unsafe { ffi::qemu_plugin_scoreboard_new(ENTRY_SIZE) } as usize,
-        }
+        let scoreboard = unsafe { ffi::qemu_plugin_scoreboard_new(ENTRY_SIZE) } as usize;
+        Self { scoreboard }
     }
 
     /// Word 0 of a mode holds its counts, and word 1 the instruction count that they began with.

@@ -75,9 +75,10 @@ impl Vcpu {
             };
             NAMES.map(|name| {
                 // SAFETY: Register names are static C strings.
+                let name_of = |r: &ffi::RegisterDescriptor| unsafe { CStr::from_ptr(r.name) };
                 let found = all
                     .iter()
-                    .find(|r| unsafe { CStr::from_ptr(r.name) }.to_bytes() == name.as_bytes());
+                    .find(|r| name_of(r).to_bytes() == name.as_bytes());
                 found.expect("QEMU lacks an x86-64 register").handle as usize
             })
         });

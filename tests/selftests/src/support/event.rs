@@ -113,8 +113,9 @@ impl Options {
             )
         })?;
         // SAFETY: The descriptor is new.
+        let file = unsafe { File::from_raw_fd(fd as i32) };
         Ok(Event {
-            file: unsafe { File::from_raw_fd(fd as i32) },
+            file,
             attr: self.attr,
         })
     }

@@ -108,12 +108,6 @@ pub fn as_nobody(action: impl FnOnce()) {
     .join();
 }
 
-/// Has the process killed after this many seconds.
-pub fn limit_time(seconds: u32) {
-    // SAFETY: No preconditions.
-    unsafe { libc::alarm(seconds) };
-}
-
 pub fn exit(status: i32) -> ! {
     // SAFETY: No preconditions.
     unsafe { libc::_exit(status) }
@@ -121,11 +115,16 @@ pub fn exit(status: i32) -> ! {
 
 pub struct Child(pub i32);
 
-/// Runs `action` in a copy of this process.
+/// Runs `action` in a copy of this process, which is killed if it hangs.
 pub fn spawn(action: impl FnOnce()) -> Child {
+    const SECONDS: u32 = 120;
     // SAFETY: The tests have one thread.
     match check(unsafe { libc::fork() }).unwrap() {
-        0 => exit(catch_unwind(AssertUnwindSafe(action)).is_err().into()),
+        0 => {
+            // SAFETY: No preconditions.
+            unsafe { libc::alarm(SECONDS) };
+            exit(catch_unwind(AssertUnwindSafe(action)).is_err().into())
+        }
         pid => Child(pid as i32),
     }
 }

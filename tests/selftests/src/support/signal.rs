@@ -9,15 +9,21 @@ pub const POLL_IN: usize = 1;
 pub const POLL_HUP: usize = 6;
 pub const TRAP_PERF: usize = 6;
 
+/// After this many signals of one kind, the task's events are disabled.
+const LIMIT: u64 = 100;
+
 const F_SETSIG: i32 = 10;
 
 /// By `si_code`.
 static SEEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 
 extern "C" fn count(_: i32, info: &libc::siginfo_t, _: *mut libc::c_void) {
-    SEEN.get(info.si_code as usize)
-        .unwrap_or(&SEEN[0])
-        .fetch_add(1, Relaxed);
+    let seen = SEEN.get(info.si_code as usize).unwrap_or(&SEEN[0]);
+    // With a short period this handler causes the next signal, and the program never gets on.
+    if seen.fetch_add(1, Relaxed) >= LIMIT {
+        // SAFETY: No preconditions.
+        unsafe { libc::prctl(libc::PR_TASK_PERF_EVENTS_DISABLE) };
+    }
 }
 
 /// Counts `signal` from now on, starting at 0.
