@@ -47,7 +47,7 @@ pub(super) struct CounterSet(u16);
 impl CounterSet {
     pub(super) const EMPTY: Self = Self(0);
 
-    /// The counters whose bits are set in these masks. Those beyond the driver's limits are left out.
+    /// The counters whose bits are set in these masks. Those beyond the limits are left out.
     pub(super) const fn new(general: u32, fixed: u32) -> Self {
         Self(((general % (1 << MAX_GENERAL)) | ((fixed % (1 << MAX_FIXED)) << MAX_GENERAL)) as u16)
     }

@@ -100,7 +100,8 @@ impl Driver {
                 let found = smp::on_this_cpu(|cpu| probe::test_registers(&hal, cpu));
                 if let Some((msr, value)) = found.map_err(refuse)? {
                     pr_warn!(
-                        "firmware left a counter running (MSR {:#x} is {:#x}); the first event will stop it\n",
+                        "firmware left a counter running (MSR {:#x} is {:#x}); the first event \
+                         will stop it\n",
                         msr.address(),
                         value
                     );

@@ -8,6 +8,7 @@ use super::{
     hal::{Hal, Registers},
     pmu::{Core, Cpu, Event},
     stats::Stat,
+    throttle::Spent,
 };
 use crate::sys::{
     irq_work::IrqWork,
@@ -56,7 +57,10 @@ impl Notices {
             );
         }
         fn throttled() {
-            pr_notice!("sampling has reached max_cpu_percent or max_sample_rate; periods are stretched while it does\n");
+            pr_notice!(
+                "sampling has reached max_cpu_percent or max_sample_rate; periods are stretched \
+                 while it does\n"
+            );
         }
         pin_init!(Self { stuck <- Notice::new(stuck), throttled <- Notice::new(throttled) })
     }
@@ -66,7 +70,7 @@ impl Notices {
 struct Nmi<'a> {
     regs: &'a Regs,
     now: u64,
-    over_budget: bool,
+    spent: Option<Spent>,
 }
 
 impl<H: Hal> nmi::Handler for Pmu<Core<H>> {
@@ -102,7 +106,7 @@ impl<H: Hal> Cpu<'_, H> {
             let nmi = Nmi {
                 regs,
                 now,
-                over_budget: data.budget.is_spent(&self.pmu.limits, now),
+                spent: data.budget.spent(&self.pmu.limits, now),
             };
             let found = bank.collect(data.deferred.get(), now, |counters| {
                 self.serve(counters, &nmi)
@@ -135,7 +139,7 @@ impl<H: Hal> Cpu<'_, H> {
                 self.defer(counter.into());
             // An earlier sample may have stopped it, which has brought it up to date.
             } else if event.is_running() {
-                self.end_period(counter, event, nmi);
+                self.serve_event(counter, event, nmi);
             }
         }
     }
@@ -146,33 +150,41 @@ impl<H: Hal> Cpu<'_, H> {
     }
 
     /// Reloads an overflowed counter, and takes a sample if one is due.
-    fn end_period(&self, counter: Counter, event: &Event<H>, nmi: &Nmi<'_>) {
-        let (period, stats) = (&event.data().period, &self.data().stats);
+    fn serve_event(&self, counter: Counter, event: &Event<H>, nmi: &Nmi<'_>) {
+        let data = self.data();
+        // A probe on the register accesses must not read an event that is half reloaded.
+        data.busy.set(true);
         self.update(event, self.bank().read(counter));
-        let wanted = event.sample_period();
-        if wanted == 0 || !period.is_due() {
-            return self.reload(counter, event, 0);
-        }
-
-        let ended = event.last_period().get();
-        period.floor.adjust(wanted, nmi.over_budget, nmi.now);
-        event.last_period().set(period.begin(wanted));
+        let ended = self.end_period(event, nmi);
         self.reload(counter, event, 0);
+        data.busy.set(false);
 
-        if nmi.over_budget {
-            stats.add(Stat::Throttles, 1);
-        }
-        // With a frequency, perf varies the period anyway and expects no number of samples.
-        if ended > wanted && !event.has_frequency() {
-            event.add_lost_samples((ended / wanted).wrapping_sub(1));
-            self.pmu.notices.throttled.give();
-        }
-        if self.overflow(counter.slot(), ended, nmi.regs) {
-            stats.add(Stat::Samples, 1);
+        let Some(period) = ended else { return };
+        if self.overflow(counter.slot(), period, nmi.regs) {
+            data.stats.add(Stat::Samples, 1);
         } else {
-            stats.add(Stat::Dropped, 1);
+            data.stats.add(Stat::Dropped, 1);
             event.add_lost_samples(1);
         }
+    }
+
+    /// If the event's period has ended, begins the next and returns the length of the old one.
+    fn end_period(&self, event: &Event<H>, nmi: &Nmi<'_>) -> Option<u64> {
+        let (period, wanted) = (&event.data().period, event.sample_period());
+        if wanted == 0 || !period.is_due() {
+            return None;
+        }
+        let ended = event.last_period().get();
+        // With a frequency, perf varies the period anyway and expects no number of samples.
+        if let Some(lost) = period.passed_over(ended).filter(|_| !event.has_frequency()) {
+            event.add_lost_samples(lost);
+            self.pmu.notices.throttled.give();
+        }
+        if period.floor.adjust(wanted, nmi.spent, nmi.now) {
+            self.data().stats.add(Stat::Throttles, 1);
+        }
+        event.last_period().set(period.begin(wanted));
+        Some(ended)
     }
 }
 

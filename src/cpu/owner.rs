@@ -31,7 +31,8 @@ pub(super) fn reserve(hal: &impl Hal) -> Result<KVec<Reservation>> {
 
 pub(super) fn explain_busy() {
     pr_notice!(
-        "the counters are in use by the NMI watchdog (sysctl kernel.nmi_watchdog=0 frees them), another perf session or a KVM guest\n"
+        "the counters are in use by the NMI watchdog (sysctl kernel.nmi_watchdog=0 frees them), \
+         another perf session or a KVM guest\n"
     );
 }
 

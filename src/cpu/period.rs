@@ -15,6 +15,8 @@ use crate::sys::local::Local;
 #[derive(Default)]
 pub(super) struct Period {
     left: Local<i64>,
+    /// What perf wanted instead, if the throttle has stretched this period; otherwise 0.
+    stretched_from: Local<u64>,
     pub(super) floor: Floor,
 }
 
@@ -22,7 +24,7 @@ impl Period {
     pub(super) fn new(period: u64) -> Self {
         Self {
             left: Local::new(period as i64),
-            floor: Floor::default(),
+            ..Self::default()
         }
     }
 
@@ -46,9 +48,18 @@ impl Period {
     /// What overran the last one counts toward it, unless that is all of it.
     pub(super) fn begin(&self, wanted: u64) -> u64 {
         let period = self.floor.apply(wanted);
+        self.stretched_from
+            .set(if period > wanted { wanted } else { 0 });
         let left = self.left().min(0).saturating_add_unsigned(period);
         self.left.set(if left > 0 { left } else { period as i64 });
         period
+    }
+
+    /// If the throttle has stretched this period to `length`, how many samples that has cost.
+    pub(super) fn passed_over(&self, length: u64) -> Option<u64> {
+        length
+            .checked_div(self.stretched_from.get())?
+            .checked_sub(1)
     }
 
     /// How far from overflow to load the counter: as near to the period's end as it can be, but
@@ -64,7 +75,7 @@ impl Period {
 #[kernel::prelude::kunit_tests(rpmu_period)]
 mod tests {
     use super::*;
-    use crate::cpu::{counter::CounterSet, schedule::Need};
+    use crate::cpu::{counter::CounterSet, schedule::Need, throttle::Spent};
 
     const NARROW: Layout = Layout {
         counters: CounterSet::EMPTY,
@@ -97,6 +108,15 @@ mod tests {
             period.advance(expected);
         }
         assert!(period.is_due());
+    }
+
+    #[test]
+    fn only_a_stretched_period_passes_samples_over() {
+        let period = Period::new(1_000_000);
+        assert_eq!(period.passed_over(1_000_000), None);
+        period.floor.adjust(1000, Some(Spent { since: 0 }), 0);
+        assert_eq!(period.passed_over(period.begin(500)), Some(3));
+        assert_eq!(period.passed_over(period.begin(5000)), None);
     }
 
     #[test]

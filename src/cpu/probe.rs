@@ -42,15 +42,20 @@ impl Unsupported {
             }
             Self::TooOld => "it is older than AMD Zen or Intel's architectural perfmon version 2",
             Self::Unlisted => {
-                "the model is not on the driver's list; unlisted_cpu=1 counts architectural events on it"
+                "the model is not on the driver's list; unlisted_cpu=1 counts architectural \
+                 events on it"
             }
             Self::Hybrid => "hybrid CPUs are not supported",
             Self::Unreservable => {
-                "perfmon 6 counters cannot be reserved against the built-in driver; boot with initcall_blacklist=init_hw_perf_events"
+                "perfmon 6 counters cannot be reserved against the built-in driver; boot with \
+                 initcall_blacklist=init_hw_perf_events"
             }
-            Self::Faults => "the counter registers fault; a virtual machine needs its PMU turned on",
+            Self::Faults => {
+                "the counter registers fault; a virtual machine needs its PMU turned on"
+            }
             Self::Deaf => {
-                "a counter does not keep what is written to it; a virtual machine needs its PMU turned on"
+                "a counter does not keep what is written to it; a virtual machine needs its PMU \
+                 turned on"
             }
         };
         let vendor = match cpu.vendor {

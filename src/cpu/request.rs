@@ -42,8 +42,9 @@ pub(super) fn encode<H: Hal>(
         return Err(EOPNOTSUPP);
     }
     // Only the built-in driver can tell KVM which counters to stop around a guest.
-    let filters_guests =
-        !request.counts_host() || (!request.counts_guests() && x86::virtualization_enabled());
+    // An inherited event is past asking: refusing it would fail the fork.
+    let has_guests = || !request.is_inherited() && x86::virtualization_enabled();
+    let filters_guests = !request.counts_host() || (!request.counts_guests() && has_guests());
     if filters_guests || request.has_extra_config() {
         return Err(EINVAL);
     }

@@ -3,9 +3,9 @@
 //! Keeps sampling from taking over a CPU.
 //!
 //! perf's own throttle is out of a module's reach. Here each CPU has a [`Budget`] of handler time
-//! and overflows for each short window. While that is spent, every sample doubles its event's
-//! period; each window after that halves it again. So an event never stops, its count stays exact,
-//! and each sample carries the period that it really stands for.
+//! and overflows for each short window. While that is spent, an event that samples again in
+//! the same window has its period doubled; each window after that halves it. So an event never
+//! stops, its count stays exact, and each sample carries the period that it really stands for.
 
 use crate::sys::local::Local;
 use kernel::prelude::*;
@@ -61,19 +61,33 @@ impl Limits {
 /// What a CPU has spent in the current window. Only its NMI handler uses it.
 #[derive(Default)]
 pub(super) struct Budget {
+    opened: Local<u64>,
+    /// When the window would have opened, had no NMI outlasted [`MAX_CHARGE`].
     start: Local<u64>,
     time: Local<u64>,
     overflows: Local<u64>,
 }
 
+/// A window whose budget is spent.
+#[derive(Clone, Copy)]
+pub(super) struct Spent {
+    /// When it opened.
+    pub(super) since: u64,
+}
+
 impl Budget {
-    pub(super) fn is_spent(&self, limits: &Limits, now: u64) -> bool {
+    pub(super) fn spent(&self, limits: &Limits, now: u64) -> Option<Spent> {
         if now.wrapping_sub(self.start.get()) >= WINDOW {
+            self.opened.set(now);
             self.start.set(now);
             self.time.set(0);
             self.overflows.set(0);
         }
-        self.time.get() >= limits.time || self.overflows.get() >= limits.overflows
+        (self.time.get() >= limits.time || self.overflows.get() >= limits.overflows).then(|| {
+            Spent {
+                since: self.opened.get(),
+            }
+        })
     }
 
     /// Charges one NMI.
@@ -91,13 +105,19 @@ impl Budget {
 pub(super) struct Floor {
     period: Local<u64>,
     changed: Local<u64>,
+    last_sample: Local<u64>,
 }
 
 impl Floor {
-    /// Moves the floor at the end of a period.
-    pub(super) fn adjust(&self, wanted: u64, spent: bool, now: u64) {
+    /// Moves the floor at the end of a period, and returns whether it rose.
+    ///
+    /// An event's first sample in a window never raises it. Otherwise another user's storm could
+    /// stretch a slow event without bound.
+    pub(super) fn adjust(&self, wanted: u64, spent: Option<Spent>, now: u64) -> bool {
         let floor = self.period.get();
-        if spent {
+        let raise = spent.is_some_and(|window| self.last_sample.get() >= window.since);
+        self.last_sample.set(now);
+        if raise {
             self.period
                 .set(floor.max(wanted).saturating_mul(2).min(MAX_FLOOR));
             self.changed.set(now);
@@ -106,6 +126,7 @@ impl Floor {
             self.period.set(floor >> windows.min(63));
             self.changed.add(windows.wrapping_mul(WINDOW));
         }
+        raise
     }
 
     pub(super) fn apply(&self, wanted: u64) -> u64 {
@@ -125,7 +146,7 @@ mod tests {
         let budget = Budget::default();
         let (mut now, mut samples) = (0, 0);
         while now < 1000 * MS {
-            floor.adjust(period, budget.is_spent(limits, now), now);
+            floor.adjust(period, budget.spent(limits, now), now);
             budget.charge(cost, 1);
             now += cost + floor.apply(period);
             samples += 1;
@@ -165,22 +186,37 @@ mod tests {
     fn one_long_nmi_does_not_spend_the_budget() -> Result {
         let budget = Budget::default();
         budget.charge(50 * MS, 1);
-        assert!(!budget.is_spent(&Limits::new(25, 100_000)?, 50 * MS));
+        assert!(budget.spent(&Limits::new(25, 100_000)?, 50 * MS).is_none());
         Ok(())
+    }
+
+    #[test]
+    fn another_events_storm_does_not_stretch_a_slow_one() {
+        let floor = Floor::default();
+        for now in (1..100).map(|sample| sample * 10 * MS) {
+            assert!(!floor.adjust(
+                1000,
+                Some(Spent {
+                    since: now - 3 * MS
+                }),
+                now
+            ));
+        }
+        assert_eq!(floor.apply(1000), 1000);
     }
 
     #[test]
     fn the_floor_halves_for_each_quiet_window() {
         let floor = Floor::default();
-        floor.adjust(1000, true, 0);
-        floor.adjust(1000, true, 0);
+        floor.adjust(1000, Some(Spent { since: 0 }), 0);
+        floor.adjust(1000, Some(Spent { since: 0 }), 0);
         for (now, expected) in [
             (3 * MS, 4000),
             (5 * MS, 2000),
             (8 * MS, 1000),
             (u64::MAX, 1),
         ] {
-            floor.adjust(1000, false, now);
+            floor.adjust(1000, None, now);
             assert_eq!(floor.apply(1), expected);
         }
     }

@@ -156,6 +156,12 @@ impl<'a, T: Driver> Request<'a, T> {
         self.attr().exclude_guest() == 0
     }
 
+    /// Whether this is a new task's copy of an event that is open already.
+    pub(crate) fn is_inherited(&self) -> bool {
+        // SAFETY: By the invariant the event is alive.
+        !unsafe { (*self.event).parent }.is_null()
+    }
+
     pub(crate) fn is_precise(&self) -> bool {
         self.attr().precise_ip() != 0
     }

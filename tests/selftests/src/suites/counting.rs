@@ -14,7 +14,7 @@ fn difference(event: &Event) -> u64 {
     long - short
 }
 
-tests! {
+tests!(
     fn a_longer_loop_adds_exactly_its_instructions() {
         both(|pmu| {
             let added = difference(&pmu.instructions().open());
@@ -27,7 +27,11 @@ tests! {
         model::need();
         both(|pmu| {
             assert_near!(difference(&pmu.branches().open()), WORK / 2, SLACK);
-            assert_near!(difference(&pmu.event("cpu-cycles").open()), WORK * 3 / 2, SLACK);
+            assert_near!(
+                difference(&pmu.event("cpu-cycles").open()),
+                WORK * 3 / 2,
+                SLACK
+            );
         });
     }
 
@@ -92,7 +96,11 @@ tests! {
         model::need();
         let chip = Chip::this();
         // A step may not pass two overflows, and narrow writes keep those 2^31 apart.
-        let (step, steps) = if chip.is_haswell() { (1 << 30, 20) } else { (1 << 45, 20) };
+        let (step, steps) = if chip.is_haswell() {
+            (1 << 30, 20)
+        } else {
+            (1 << 45, 20)
+        };
         both(|pmu| {
             // On Intel, one gets a fixed counter and the other a general one.
             let events = group([pmu.instructions(); 2]);
@@ -114,13 +122,20 @@ tests! {
         for name in os::list(theirs.path("events")) {
             let file = format!("events/{name}");
             if !unsupported.iter().any(|prefix| name.starts_with(prefix)) {
-                assert_eq!(os::read(ours.path(&file)), os::read(theirs.path(&file)), "{name}");
+                assert_eq!(
+                    os::read(ours.path(&file)),
+                    os::read(theirs.path(&file)),
+                    "{name}"
+                );
             }
         }
         for name in os::list(ours.path("format")) {
             assert_eq!(ours.field_bits(&name), theirs.field_bits(&name), "{name}");
         }
-        assert_eq!(os::read(ours.path("events/cycles")), os::read(ours.path("events/cpu-cycles")));
+        assert_eq!(
+            os::read(ours.path("events/cycles")),
+            os::read(ours.path("events/cpu-cycles"))
+        );
         assert!(!ours.path("cpus").exists());
     }
-}
+);

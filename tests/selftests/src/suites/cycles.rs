@@ -41,7 +41,7 @@ fn rdpmc_policy(value: &str) -> os::Undo {
     os::set(Pmu::built_in().path("rdpmc"), value)
 }
 
-tests! {
+tests!(
     fn a_spin_loop_counts_at_the_cores_frequency() {
         both(|pmu| assert_at_full_speed(against_tsc(pmu, || spin(5 * WORK))));
     }
@@ -50,7 +50,10 @@ tests! {
         require(!os::booted_with("idle=poll"), "a CPU that halts");
         both(|pmu| {
             let (cycles, reference) = against_tsc(pmu, || os::sleep_ms(200));
-            assert!(cycles < 200 && reference.unwrap_or(0) < 200, "{cycles} and {reference:?}");
+            assert!(
+                cycles < 200 && reference.unwrap_or(0) < 200,
+                "{cycles} and {reference:?}"
+            );
         });
     }
 
@@ -64,8 +67,13 @@ tests! {
         let stats = Stats::now();
         let output = os::run(&[&os::sibling("measure")]);
         note(&output);
-        let numbers: Vec<u64> = output.split_whitespace().filter_map(|word| word.parse().ok()).collect();
-        let [sum_cycles, sum_ticks, sleep_cycles, sleep_ticks] = numbers[..] else { panic!("{output}") };
+        let numbers: Vec<u64> = output
+            .split_whitespace()
+            .filter_map(|word| word.parse().ok())
+            .collect();
+        let [sum_cycles, sum_ticks, sleep_cycles, sleep_ticks] = numbers[..] else {
+            panic!("{output}")
+        };
         // The ticks include the kernel's interrupts, and the cycles do not.
         assert!((ratio() / 2..=ratio()).contains(&(1000 * sum_cycles / sum_ticks)));
         assert!(sleep_cycles < sleep_ticks / 100);
@@ -76,15 +84,23 @@ tests! {
         let _everyone = rdpmc_policy("2");
         both(|pmu| {
             // Fixed and general counters on Intel, through overflows and context switches.
-            let events = group([pmu.instructions().every(WORK / 7), pmu.instructions(), pmu.branches()]);
+            let events = group([
+                pmu.instructions().every(WORK / 7),
+                pmu.instructions(),
+                pmu.branches(),
+            ]);
             let pages: Vec<_> = events.iter().map(Event::map).collect();
             events[0].enable();
             for round in 0..6 {
                 spin(WORK / 4);
                 os::pin(round / 2 % os::cpu_count());
                 for (event, page) in events.iter().zip(&pages) {
-                    let (before, between, after) = (event.count(), page.rdpmc().unwrap(), event.count());
-                    assert!(before < between && between < after, "{before} {between} {after}");
+                    let (before, between, after) =
+                        (event.count(), page.rdpmc().unwrap(), event.count());
+                    assert!(
+                        before < between && between < after,
+                        "{before} {between} {after}"
+                    );
                 }
             }
             events[0].disable();
@@ -111,4 +127,4 @@ tests! {
             assert_near!(count, WORK / 2, WORK / 10);
         }
     }
-}
+);

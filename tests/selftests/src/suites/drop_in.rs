@@ -7,20 +7,31 @@ use crate::support::{pmu::is_drop_in, prelude::*};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-tests! {
+tests!(
     fn plain_stat_works() {
         require(is_drop_in(), "drop-in mode");
         // Scaled, since there are more events than counters.
         let output = perf("stat -x, -d");
-        assert!(figure(&output, ",instructions") > 0.7 * WORK as f64, "{output}");
+        assert!(
+            figure(&output, ",instructions") > 0.7 * WORK as f64,
+            "{output}"
+        );
         assert!(figure(&output, "cycles") > WORK as f64, "{output}");
         assert!(figure(&output, "L1-dcache-load") > 0.0, "{output}");
     }
 
     fn perfs_own_event_names_work() {
         require(is_drop_in(), "drop-in mode");
-        let name = if Chip::this().intel { "inst_retired.any" } else { "ex_ret_instr" };
-        assert_near!(figure(&perf(&format!("stat -x, -e {name}:u")), name), WORK, WORK / 200);
+        let name = if Chip::this().intel {
+            "inst_retired.any"
+        } else {
+            "ex_ret_instr"
+        };
+        assert_near!(
+            figure(&perf(&format!("stat -x, -e {name}:u")), name),
+            WORK,
+            WORK / 200
+        );
     }
 
     fn plain_record_works() {
@@ -38,7 +49,16 @@ tests! {
         });
         let _stop = os::Undo::new(|| busy.kill());
         let mut top = Command::new("perf")
-            .args(["top", "--stdio", "--no-bpf-event", "-F", "200", "-d", "1", "-K"])
+            .args([
+                "top",
+                "--stdio",
+                "--no-bpf-event",
+                "-F",
+                "200",
+                "-d",
+                "1",
+                "-K",
+            ])
             .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .spawn()
@@ -49,4 +69,4 @@ tests! {
         top.wait().unwrap();
         assert!(found && stats.growth(["samples"])[0] > 0);
     }
-}
+);

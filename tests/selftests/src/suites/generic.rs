@@ -52,25 +52,33 @@ fn table() -> Vec<String> {
     hardware.chain(caches).filter_map(line).collect()
 }
 
-tests! {
+tests!(
     fn the_built_in_driver_programs_what_is_recorded() {
         model::need();
         Pmu::built_in();
-        let recorded = TABLES.iter().find(|table| table.1 == u64::from(Chip::this().model));
+        let recorded = TABLES
+            .iter()
+            .find(|table| table.1 == u64::from(Chip::this().model));
         require(recorded.is_some(), "a machine with a recorded table");
         let found = table().join("\n");
-        assert!(found == recorded.unwrap().2.trim_end(), "it programs:\n{found}");
+        assert!(
+            found == recorded.unwrap().2.trim_end(),
+            "it programs:\n{found}"
+        );
     }
 
     fn so_does_rpmu_on_every_model_of_this_vendor() {
         model::need();
         require(is_drop_in(), "drop-in mode");
         let intel = Chip::this().intel;
-        for (family, number, recorded) in TABLES.into_iter().filter(|table| (table.0 == 6) == intel) {
+        for (family, number, recorded) in TABLES.into_iter().filter(|table| (table.0 == 6) == intel)
+        {
             let _restore = driver::unloaded();
             model::pose_as(family, number);
             driver::load("").unwrap();
-            let expected = recorded.lines().filter(|line| !OFF_CORE.iter().any(|code| line.ends_with(code)));
+            let expected = recorded
+                .lines()
+                .filter(|line| !OFF_CORE.iter().any(|code| line.ends_with(code)));
             assert_eq!(table(), expected.collect::<Vec<_>>(), "model {number:#x}");
         }
     }
@@ -83,11 +91,21 @@ tests! {
             ((perf::PERF_TYPE_HW_CACHE, 7), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 0x300), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 0x20000), EINVAL),
-            ((perf::PERF_TYPE_HARDWARE, perf::PERF_COUNT_HW_STALLED_CYCLES_BACKEND.into()), ENOENT),
+            (
+                (
+                    perf::PERF_TYPE_HARDWARE,
+                    perf::PERF_COUNT_HW_STALLED_CYCLES_BACKEND.into(),
+                ),
+                ENOENT,
+            ),
             ((perf::PERF_TYPE_HW_CACHE, 0x10200), ENOENT),
         ] {
-            assert_eq!(Options::new(kind, config).error(), Some(errno), "{kind} {config:#x}");
+            assert_eq!(
+                Options::new(kind, config).error(),
+                Some(errno),
+                "{kind} {config:#x}"
+            );
         }
         assert_eq!(model::tally(Tally::MsrWrites), writes);
     }
-}
+);

@@ -25,7 +25,7 @@ fn open_many(options: Options, count: usize) -> Vec<Event> {
     (0..count).map(|_| options.open()).collect()
 }
 
-tests! {
+tests!(
     fn a_group_that_can_never_fit_fails_at_open() {
         both(|pmu| {
             let events = group(vec![pmu.branches(); Chip::this().counters]);
@@ -35,8 +35,15 @@ tests! {
 
     fn a_group_may_have_a_software_leader() {
         both(|pmu| {
-            let clock = Options::new(perf::PERF_TYPE_SOFTWARE, perf::PERF_COUNT_SW_TASK_CLOCK.into());
-            let events = group([clock].into_iter().chain(vec![pmu.branches(); Chip::this().counters]));
+            let clock = Options::new(
+                perf::PERF_TYPE_SOFTWARE,
+                perf::PERF_COUNT_SW_TASK_CLOCK.into(),
+            );
+            let events = group(
+                [clock]
+                    .into_iter()
+                    .chain(vec![pmu.branches(); Chip::this().counters]),
+            );
             assert_eq!(pmu.branches().beside(&events[0]).error(), Some(EINVAL));
             events[0].during(|| spin(WORK));
             assert_near!(events[1].count(), WORK / 2, SLACK);
@@ -50,7 +57,9 @@ tests! {
             let all_ran = || groups.iter().all(|events| events[0].count() > WORK);
             let branches = run_until(&[&groups[0][0], &groups[1][0]], all_ran);
             for events in &groups {
-                assert!(events.iter().all(|event| event.count() == events[0].count()));
+                assert!(events
+                    .iter()
+                    .all(|event| event.count() == events[0].count()));
             }
             assert_near!(groups[0][0].count() + groups[1][0].count(), branches, SLACK);
         });
@@ -65,7 +74,12 @@ tests! {
             let readings: Vec<_> = events.iter().map(Event::read).collect();
             let counted: u64 = readings.iter().map(|reading| reading.count).sum();
             assert_near!(counted, counters * branches, counters * branches / 100);
-            assert!(readings.iter().all(|r| 0 < r.running && r.running < r.enabled), "{readings:?}");
+            assert!(
+                readings
+                    .iter()
+                    .all(|r| 0 < r.running && r.running < r.enabled),
+                "{readings:?}"
+            );
             // In percent of a counter.
             let shares: u64 = readings.iter().map(|r| 100 * r.running / r.enabled).sum();
             assert_near!(shares, 100 * counters, 20 * counters);
@@ -77,7 +91,10 @@ tests! {
             let counters = Chip::this().counters;
             let pinned = open_many(pmu.branches().with(|attr| attr.set_pinned(1)), counters + 1);
             let others = open_many(pmu.branches(), counters);
-            let branches = run_until(&others.iter().chain(&pinned[..1]).collect::<Vec<_>>(), || true);
+            let branches = run_until(
+                &others.iter().chain(&pinned[..1]).collect::<Vec<_>>(),
+                || true,
+            );
             let reading = pinned[0].read();
             assert_eq!(reading.running, reading.enabled);
             assert_near!(reading.count, branches, SLACK);
@@ -104,7 +121,11 @@ tests! {
                 spin(WORK);
                 os::spawn(|| spin(WORK)).join();
             };
-            let count = event.measure(|| [os::spawn(child), os::spawn(child)].into_iter().for_each(os::Child::join));
+            let count = event.measure(|| {
+                [os::spawn(child), os::spawn(child)]
+                    .into_iter()
+                    .for_each(os::Child::join)
+            });
             assert_near!(count, 4 * WORK, SLACK);
         });
     }
@@ -123,17 +144,27 @@ tests! {
                 panic!("{}", Command::new("/bin/true").exec());
             })
             .join();
-            assert!((10_000..WORK / 2).contains(&event.count()), "{}", event.count());
+            assert!(
+                (10_000..WORK / 2).contains(&event.count()),
+                "{}",
+                event.count()
+            );
         });
     }
 
     fn a_cgroup_event_counts_only_its_members() {
         const CGROUP: &str = "/sys/fs/cgroup/rpmu-selftest";
-        require(std::fs::exists("/sys/fs/cgroup/cgroup.procs").unwrap(), "cgroup v2");
+        require(
+            std::fs::exists("/sys/fs/cgroup/cgroup.procs").unwrap(),
+            "cgroup v2",
+        );
         std::fs::create_dir(CGROUP).unwrap();
         let _remove = os::Undo::new(|| std::fs::remove_dir(CGROUP).unwrap());
         both(|pmu| {
-            let event = pmu.instructions().cgroup_on(&File::open(CGROUP).unwrap(), 0).open();
+            let event = pmu
+                .instructions()
+                .cgroup_on(&File::open(CGROUP).unwrap(), 0)
+                .open();
             let count = event.measure(|| {
                 let member = os::spawn(|| {
                     os::write(format!("{CGROUP}/cgroup.procs"), "0");
@@ -145,4 +176,4 @@ tests! {
             assert_near!(count, WORK, SLACK);
         });
     }
-}
+);

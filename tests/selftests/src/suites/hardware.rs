@@ -22,7 +22,7 @@ fn chip(intel: bool) -> Chip {
     Chip::this()
 }
 
-tests! {
+tests!(
     fn a_large_increment_gets_a_pair_of_counters() {
         chip(false);
         model::need();
@@ -58,13 +58,19 @@ tests! {
         let chip = chip(true);
         model::need();
         // On later parts, the L1D's pending misses work on the first four counters only.
-        let (fussy, room) = if chip.version < 5 { (PRECISE_INSTRUCTIONS, 1) } else { (0x0148, 4) };
+        let (fussy, room) = if chip.version < 5 {
+            (PRECISE_INSTRUCTIONS, 1)
+        } else {
+            (0x0148, 4)
+        };
         both(|pmu| {
             let others = vec![pmu.branches(); chip.counters - room];
             let events = group(others.into_iter().chain(vec![pmu.raw(fussy); room]));
             events[0].during(|| spin(WORK));
             let counts: Vec<_> = events.iter().map(Event::count).collect();
-            counts[..chip.counters - room].iter().for_each(|&count| assert_near!(count, WORK / 2, SLACK));
+            counts[..chip.counters - room]
+                .iter()
+                .for_each(|&count| assert_near!(count, WORK / 2, SLACK));
             // On another counter, the model would count nothing.
             assert!(counts.iter().all(|&count| count > WORK / 300), "{counts:?}");
 
@@ -80,7 +86,10 @@ tests! {
             for (options, floor) in [(pmu.branches(), 32), (pmu.raw(PRECISE_INSTRUCTIONS), 128)] {
                 assert_eq!(options.every(floor - 1).error(), Some(EINVAL));
                 let event = options.every(floor).open();
-                assert_eq!((event.set_period(floor - 1), event.set_period(floor)), (Err(EINVAL), Ok(())));
+                assert_eq!(
+                    (event.set_period(floor - 1), event.set_period(floor)),
+                    (Err(EINVAL), Ok(()))
+                );
                 // A frequency begins with a period of 1.
                 assert!(options.at_frequency(100).open().measure(|| spin(WORK)) >= WORK / 2);
             }
@@ -90,11 +99,19 @@ tests! {
     fn skylake_aborts_transactions_only_while_it_needs_counter_3() {
         const TSX_FORCE_ABORT: u64 = 0x10f;
         model::need();
-        require(crate::support::chip::cpuid(7).edx & (1 << 13) != 0, "TSX force-abort");
+        require(
+            crate::support::chip::cpuid(7).edx & (1 << 13) != 0,
+            "TSX force-abort",
+        );
         both(|pmu| {
             for size in [3, 4, 3] {
                 let events = group(vec![pmu.branches(); size]);
-                events[0].during(|| assert_eq!(model::ask(Op::Peek, &[0, TSX_FORCE_ABORT]), u64::from(size == 4)));
+                events[0].during(|| {
+                    assert_eq!(
+                        model::ask(Op::Peek, &[0, TSX_FORCE_ABORT]),
+                        u64::from(size == 4)
+                    )
+                });
             }
         });
     }
@@ -102,7 +119,10 @@ tests! {
     fn only_the_counters_in_cpuid_are_touched() {
         model::need();
         let chip = Chip::this();
-        require(chip.has_status(), "a CPU that tells how many counters it has");
+        require(
+            chip.has_status(),
+            "a CPU that tells how many counters it has",
+        );
         let _module = driver::unloaded();
         model::ask(Op::SetCounters, &[2]);
         let _counters = os::Undo::new(move || {
@@ -121,13 +141,19 @@ tests! {
         model::need();
         let (chip, _module, mut log) = (Chip::this(), driver::unloaded(), Log::start());
         for cpu in 0..os::cpu_count() as u64 {
-            model::ask(Op::Poke, &[cpu, chip.select_msr(chip.counters - 2), CYCLES_RUNNING]);
+            model::ask(
+                Op::Poke,
+                &[cpu, chip.select_msr(chip.counters - 2), CYCLES_RUNNING],
+            );
             if chip.intel {
                 model::ask(Op::Poke, &[cpu, FIXED_CTR_CTRL, 0x330]);
             }
         }
         if chip.has_status() {
-            model::ask(Op::SetStatus, &[0b11 | if chip.intel { FROZEN } else { 0 }, 0]);
+            model::ask(
+                Op::SetStatus,
+                &[0b11 | if chip.intel { FROZEN } else { 0 }, 0],
+            );
         }
         driver::load("").unwrap();
         log.expect_once("firmware left a counter running");
@@ -150,4 +176,4 @@ tests! {
             }
         });
     }
-}
+);

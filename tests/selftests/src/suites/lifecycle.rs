@@ -23,7 +23,7 @@ fn registered() -> (Vec<String>, bool, String) {
     )
 }
 
-tests! {
+tests!(
     fn rmmod_is_refused_while_an_event_is_open() {
         let (pmu, _restore) = (Pmu::ours(), driver::reloaded(""));
         let event = pmu.instructions().open();
@@ -62,7 +62,10 @@ tests! {
             let _held = owner.instructions().all_on(0).open();
             let writes = model::is_present().then(|| model::tally(Tally::MsrWrites));
             assert_eq!(other.instructions().error(), Some(EBUSY));
-            assert_eq!(model::is_present().then(|| model::tally(Tally::MsrWrites)), writes);
+            assert_eq!(
+                model::is_present().then(|| model::tally(Tally::MsrWrites)),
+                writes
+            );
             assert_works(owner);
         }
     }
@@ -80,4 +83,4 @@ tests! {
         drop(watchdog);
         assert_works(&Pmu::ours());
     }
-}
+);

@@ -85,7 +85,7 @@ fn idle_counter_overflows(count: u64) {
     assert!(model::ask(Op::MsrTally, &[chip.clear_msr(), 1]) >= count);
 }
 
-tests! {
+tests!(
     fn a_thousand_overflows_of_an_idle_counter_are_handled_in_silence() {
         idle_counter_overflows(1000);
     }
@@ -97,15 +97,25 @@ tests! {
 
     fn an_overflow_without_a_sample_is_handled() {
         let pmu = Pmu::ours();
-        let longest: u64 = if Chip::this().is_haswell() { 1 << 31 } else { 1 << 47 };
-        for (options, samples) in [(pmu.instructions(), 0), (pmu.instructions().every(3 * longest), 1)] {
+        let longest: u64 = if Chip::this().is_haswell() {
+            1 << 31
+        } else {
+            1 << 47
+        };
+        for (options, samples) in [
+            (pmu.instructions(), 0),
+            (pmu.instructions().every(3 * longest), 1),
+        ] {
             let (stats, overflows) = (Stats::now(), model::tally(Tally::Overflows));
             // A CPU's event, so that no context switch loads the counter afresh.
             let event = options.all_on(0).open();
             let count = event.measure(|| (0..16).for_each(|_| model::retire(longest / 4)));
             let overflows = model::tally(Tally::Overflows) - overflows;
             assert!(overflows >= 3, "{overflows}");
-            assert_eq!(stats.growth(["overflows", "samples", "spurious"]), [overflows, samples, 0]);
+            assert_eq!(
+                stats.growth(["overflows", "samples", "spurious"]),
+                [overflows, samples, 0]
+            );
             assert_near!(count, 4 * longest, 1_000_000);
         }
     }
@@ -185,7 +195,11 @@ tests! {
     }
 
     fn a_sample_that_is_due_waits_for_its_task() {
-        let event = Pmu::ours().instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_CALLCHAIN).open();
+        let event = Pmu::ours()
+            .instructions()
+            .every(PERIOD)
+            .sampling(perf::PERF_SAMPLE_CALLCHAIN)
+            .open();
         let (mut ring, stats) = (event.map(), Stats::now());
         event.enable();
         let child = os::spawn(|| spin(100_000_000));
@@ -193,7 +207,13 @@ tests! {
         child.join();
         spin(1000);
         let samples = ring.take();
-        assert_eq!(samples.iter().map(|s| (s.pid, s.period)).collect::<Vec<_>>(), [(std::process::id(), PERIOD)]);
+        assert_eq!(
+            samples
+                .iter()
+                .map(|s| (s.pid, s.period))
+                .collect::<Vec<_>>(),
+            [(std::process::id(), PERIOD)]
+        );
         // The first NMI found the child running.
         let [nmis, spurious, late] = stats.growth(["nmis", "spurious", "late"]);
         assert_eq!((nmis, spurious + late), (2, 1));
@@ -205,7 +225,11 @@ tests! {
         model::need();
         let pmu = Pmu::ours();
         for sampled in [pmu.instructions(), pmu.instructions().and_kernel()] {
-            let events = group([sampled.every(PERIOD), pmu.instructions(), pmu.instructions()]);
+            let events = group([
+                sampled.every(PERIOD),
+                pmu.instructions(),
+                pmu.instructions(),
+            ]);
             let other = pmu.branches().every(PERIOD).open();
             let mut ring = events[0].map();
             let operations = || {
@@ -226,7 +250,11 @@ tests! {
             }
             events[0].disable();
             assert_eq!(events[1].count(), events[2].count());
-            assert_near!(events[1].count(), ROUNDS * (PERIOD + whole), ROUNDS * 10_000);
+            assert_near!(
+                events[1].count(),
+                ROUNDS * (PERIOD + whole),
+                ROUNDS * 10_000
+            );
             if sampled.attr.exclude_kernel() == 1 {
                 assert_eq!(events[0].count(), events[1].count());
             }
@@ -234,6 +262,32 @@ tests! {
             note(format!("{deferred} NMIs were deferred"));
             assert!(deferred > 0 && dropped == 0);
         }
+    }
+
+    /// The kernel traces MSR writes, and a tracepoint's sample can read its group.
+    fn a_read_from_inside_a_reload_adds_nothing() {
+        const TRACEPOINT: &str = "/sys/kernel/tracing/events/msr/write_msr/id";
+        require(std::fs::exists(TRACEPOINT).unwrap(), "the MSR tracepoints");
+        let probe = Options::new(perf::PERF_TYPE_TRACEPOINT, os::read_number(TRACEPOINT))
+            .and_kernel()
+            .every(1)
+            .sampling(perf::PERF_SAMPLE_READ)
+            .with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into());
+        let events = group([Pmu::ours().instructions().every(PERIOD), probe]);
+        let mut ring = events[1].map();
+        let count = events[0].measure(|| (0..3).for_each(|_| model::retire(PERIOD)));
+        assert!(ring.take().len() >= 3);
+        assert_near!(count, 3 * PERIOD, 10_000);
+    }
+
+    fn a_shorter_period_for_a_sample_that_is_due_loses_nothing() {
+        let event = Pmu::ours().instructions().every(2 * PERIOD).open();
+        let mut ring = event.map();
+        event.during(|| model::retire_with_late_nmi(2 * PERIOD, 1_000_000));
+        event.set_period(PERIOD).unwrap();
+        spin(2_000_000);
+        event.during(|| spin(1000));
+        assert_eq!((ring.periods(), event.read().lost), (vec![2 * PERIOD], 0));
     }
 
     /// On Intel the second interrupt is lost, since the first has masked it.
@@ -266,4 +320,4 @@ tests! {
             log.expect_once("does not clear");
         }
     }
-}
+);

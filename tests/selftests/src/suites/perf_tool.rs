@@ -53,12 +53,21 @@ pub fn ratio(report: &str) -> f64 {
     100.0 * figure(report, "] three_parts") / figure(report, "] one_part")
 }
 
-tests! {
+tests!(
     fn stat_counts_named_and_raw_events() {
-        let output = perf("stat -x, -e PMU/instructions/u,PMU/event=0xc0/u,PMU/branch-instructions/u");
+        let output =
+            perf("stat -x, -e PMU/instructions/u,PMU/event=0xc0/u,PMU/branch-instructions/u");
         assert_near!(figure(&output, "/instructions/"), WORK, WORK / 200);
-        assert_near!(figure(&output, "/event=0xc0/"), figure(&output, "/instructions/"), 0);
-        assert_near!(figure(&output, "/branch-instructions/"), WORK / 2, WORK / 200);
+        assert_near!(
+            figure(&output, "/event=0xc0/"),
+            figure(&output, "/instructions/"),
+            0
+        );
+        assert_near!(
+            figure(&output, "/branch-instructions/"),
+            WORK / 2,
+            WORK / 200
+        );
     }
 
     fn record_with_a_period_profiles_three_to_one() {
@@ -77,9 +86,18 @@ tests! {
 
     fn record_with_the_shortest_period_ends() {
         let (_ours, stats) = (Pmu::ours(), Stats::now());
-        let report = profile(&format!("-c {} --period -e PMU/instructions/u", Chip::this().shortest_period()), "");
+        let report = profile(
+            &format!(
+                "-c {} --period -e PMU/instructions/u",
+                Chip::this().shortest_period()
+            ),
+            "",
+        );
         assert!(figure(&report, "] three_parts") > figure(&report, "] one_part"));
         assert!(stats.growth(["throttles"])[0] > 0);
-        assert!(report.contains("Total Lost Samples: ") && !report.contains("Total Lost Samples: 0"), "{report}");
+        assert!(
+            report.contains("Total Lost Samples: ") && !report.contains("Total Lost Samples: 0"),
+            "{report}"
+        );
     }
-}
+);

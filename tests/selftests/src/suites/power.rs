@@ -36,10 +36,13 @@ fn suspend_to_ram() {
     assert!(model::tally(Tally::PowerLosses) > resets);
 }
 
-tests! {
+tests!(
     fn events_work_on_a_cpu_that_has_been_offline() {
         both(|pmu| {
-            let (task, cpu) = (pmu.instructions().every(PERIOD).open(), pmu.instructions().all_on(1).open());
+            let (task, cpu) = (
+                pmu.instructions().every(PERIOD).open(),
+                pmu.instructions().all_on(1).open(),
+            );
             task.enable();
             cpu.enable();
             assert_works_on(1, &task);
@@ -74,10 +77,14 @@ tests! {
         spin(WORK);
         suspend_to_ram();
         // Registers that came back as zero would look like an overflow's worth of events.
-        assert!((WORK / 2..100 * WORK).contains(&cpu.count()), "{}", cpu.count());
+        assert!(
+            (WORK / 2..100 * WORK).contains(&cpu.count()),
+            "{}",
+            cpu.count()
+        );
         let before = cpu.count();
         assert_works_on(0, &task);
         assert!(cpu.count() - before >= WORK / 2);
         assert_works_on(os::cpu_count() - 1, &task);
     }
-}
+);

@@ -47,22 +47,36 @@ fn pose_as_unlisted() {
     model::pose_as(family, number);
 }
 
-tests! {
+tests!(
     fn a_bit_outside_the_format_is_invalid() {
         let pmu = Pmu::ours();
-        let mut allowed: Vec<_> = os::list(pmu.path("format")).iter().flat_map(|name| pmu.field_bits(name)).collect();
+        let mut allowed: Vec<_> = os::list(pmu.path("format"))
+            .iter()
+            .flat_map(|name| pmu.field_bits(name))
+            .collect();
         // As the main PMU, it ignores the bits for user, kernel, interrupt and enable.
         allowed.extend([16, 17, 20, 22].iter().filter(|_| is_drop_in()));
         for bit in (0..64).filter(|bit| !allowed.contains(bit)) {
             assert_refused(pmu.raw(0xc0 | (1 << bit)), EINVAL);
         }
-        assert_refused(pmu.instructions().with(|attr| attr.__bindgen_anon_3.config1 = 1), EINVAL);
-        assert_refused(pmu.instructions().with(|attr| attr.__bindgen_anon_4.config2 = 1), EINVAL);
+        assert_refused(
+            pmu.instructions()
+                .with(|attr| attr.__bindgen_anon_3.config1 = 1),
+            EINVAL,
+        );
+        assert_refused(
+            pmu.instructions()
+                .with(|attr| attr.__bindgen_anon_4.config2 = 1),
+            EINVAL,
+        );
     }
 
     fn the_main_pmu_ignores_the_control_bits_in_config() {
         require(is_drop_in(), "drop-in mode");
-        let count = Pmu::ours().raw(0x53_00c0).open().measure(|| workload::syscalls(1000));
+        let count = Pmu::ours()
+            .raw(0x53_00c0)
+            .open()
+            .measure(|| workload::syscalls(1000));
         assert_near!(count, 4000, 1000);
     }
 
@@ -71,7 +85,11 @@ tests! {
         let sampled = pmu.instructions().every(1_000_000);
         let with_branches = sampled.sampling(perf::PERF_SAMPLE_BRANCH_STACK);
         assert_refused(sampled.with(|attr| attr.set_precise_ip(1)), EOPNOTSUPP);
-        assert_refused(with_branches.with(|attr| attr.branch_sample_type = perf::PERF_SAMPLE_BRANCH_ANY.into()), EOPNOTSUPP);
+        assert_refused(
+            with_branches
+                .with(|attr| attr.branch_sample_type = perf::PERF_SAMPLE_BRANCH_ANY.into()),
+            EOPNOTSUPP,
+        );
         assert_refused(sampled.with(|attr| attr.set_exclude_host(1)), EINVAL);
         assert_eq!(os::read(pmu.path("caps/max_precise")), "0");
     }
@@ -85,7 +103,9 @@ tests! {
             0x8f | 0xcf => &[0x012a, 0x01cd, 0x8000],
             _ => &[0x01b7, 0x01cd, 0x8000],
         };
-        configs.iter().for_each(|&config| assert_refused(pmu.raw(config), EOPNOTSUPP));
+        configs
+            .iter()
+            .for_each(|&config| assert_refused(pmu.raw(config), EOPNOTSUPP));
         if chip.is_haswell() && os::read("/sys/devices/system/cpu/smt/active") == "1" {
             assert_refused(pmu.raw(0x81d0), EOPNOTSUPP);
         }
@@ -102,7 +122,11 @@ tests! {
 
     fn a_parameter_out_of_range_is_named() {
         let _restore = (Pmu::ours(), driver::unloaded());
-        for (name, value) in [("max_cpu_percent", 0), ("max_cpu_percent", 51), ("max_sample_rate", 249)] {
+        for (name, value) in [
+            ("max_cpu_percent", 0),
+            ("max_cpu_percent", 51),
+            ("max_sample_rate", 249),
+        ] {
             let mut log = Log::start();
             assert_eq!(driver::load(&format!("{name}={value}")), Err(EINVAL));
             log.expect_once(&format!("{name} is {value}; it must be from"));
@@ -122,15 +146,21 @@ tests! {
         pose_as_unlisted();
         driver::load("unlisted_cpu=1").unwrap();
         let pmu = Pmu::ours();
-        assert_near!(pmu.instructions().open().measure(|| spin(1_000_000)), 1_000_000, 1000);
+        assert_near!(
+            pmu.instructions().open().measure(|| spin(1_000_000)),
+            1_000_000,
+            1000
+        );
         assert_refused(pmu.raw(0x0148), EOPNOTSUPP);
     }
 
     fn hybrid_parts_and_perfmon_6_are_refused() {
         let _drivers = (Pmu::ours(), Pmu::built_in());
         require(Chip::this().intel, "an Intel CPU");
-        let set = |leaf, register, value: u32| move || {
-            model::ask(Op::SetCpuid, &[leaf, register, value.into()]);
+        let set = |leaf, register, value: u32| {
+            move || {
+                model::ask(Op::SetCpuid, &[leaf, register, value.into()]);
+            }
         };
         assert_no_core_pmu("hybrid", set(7, 3, cpuid(7).edx | (1 << 15)));
         assert_no_core_pmu("perfmon 6", set(0xa, 0, (cpuid(0xa).eax & !0xff) | 6));
@@ -138,10 +168,13 @@ tests! {
 
     fn registers_that_do_not_work_are_found_out() {
         let _ours = Pmu::ours();
-        for (health, reason) in [(Health::Deaf, "does not keep what is written"), (Health::Faulting, "registers fault")] {
+        for (health, reason) in [
+            (Health::Deaf, "does not keep what is written"),
+            (Health::Faulting, "registers fault"),
+        ] {
             assert_no_core_pmu(reason, || {
                 model::ask(Op::SetHealth, &[health as u64]);
             });
         }
     }
-}
+);

@@ -20,7 +20,7 @@ pub fn skid(event: &Event) {
     event.during(|| workload::syscalls((10 * SKID_PERIOD + SKID_PERIOD / 2) / 4));
 }
 
-tests! {
+tests!(
     fn a_fixed_period_gives_its_samples_and_an_exact_count() {
         both(|pmu| {
             let event = pmu.instructions().every(PERIOD).open();
@@ -46,7 +46,11 @@ tests! {
             });
             let samples = ring.take();
             let [three, one] = [workload::three_parts_code(), workload::spin_code()].map(|code| {
-                samples.iter().filter(|sample| code.contains(&sample.ip)).map(|sample| sample.period).sum::<u64>()
+                samples
+                    .iter()
+                    .filter(|sample| code.contains(&sample.ip))
+                    .map(|sample| sample.period)
+                    .sum::<u64>()
             });
             note(format!("{three} to {one}"));
             assert_near!(three, 3 * one, 3 * one / 100);
@@ -72,53 +76,93 @@ tests! {
             let periods = ring.periods();
             let counted = event.count() - before.count;
             // Wide, since the host can stall the guest.
-            assert!((HERTZ / 4..HERTZ * 3).contains(&(periods.len() as u64)), "{periods:?}");
+            assert!(
+                (HERTZ / 4..HERTZ * 3).contains(&(periods.len() as u64)),
+                "{periods:?}"
+            );
             assert_near!(periods.iter().sum::<u64>(), counted, counted / 3);
         });
     }
 
     fn a_call_chain_leads_to_the_caller() {
         both(|pmu| {
-            let event = pmu.instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_CALLCHAIN).open();
+            let event = pmu
+                .instructions()
+                .every(PERIOD)
+                .sampling(perf::PERF_SAMPLE_CALLCHAIN)
+                .open();
             let mut ring = event.map();
             event.during(|| workload::spin_nested(TEN));
             let samples = ring.take();
             assert_eq!(samples.len(), 10);
             for sample in samples {
                 assert_eq!(sample.callchain[..2], [perf::PERF_CONTEXT_USER, sample.ip]);
-                assert!(workload::nesting_code().contains(&sample.callchain[2]), "{sample:x?}");
+                assert!(
+                    workload::nesting_code().contains(&sample.callchain[2]),
+                    "{sample:x?}"
+                );
             }
         });
     }
 
     fn a_cpu_event_samples_the_kernel() {
         both(|pmu| {
-            let event = pmu.instructions().kernel_only().every(PERIOD).all_on(0).open();
+            let event = pmu
+                .instructions()
+                .kernel_only()
+                .every(PERIOD)
+                .all_on(0)
+                .open();
             let mut ring = event.map();
-            event.during(|| while event.count() < TEN {
-                workload::syscalls(100);
+            event.during(|| {
+                while event.count() < TEN {
+                    workload::syscalls(100);
+                }
             });
             let samples = ring.take();
             assert_near!(samples.len(), event.count() / PERIOD, 1);
             // An NMI can skid out of the kernel too.
-            assert!(samples.iter().filter(|sample| sample.is_in_kernel()).count() >= 7, "{samples:x?}");
+            assert!(
+                samples
+                    .iter()
+                    .filter(|sample| sample.is_in_kernel())
+                    .count()
+                    >= 7,
+                "{samples:x?}"
+            );
         });
     }
 
     fn a_raw_sample_is_empty() {
         both(|pmu| {
-            let event = pmu.instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_RAW).open();
+            let event = pmu
+                .instructions()
+                .every(PERIOD)
+                .sampling(perf::PERF_SAMPLE_RAW)
+                .open();
             let mut ring = event.map();
             event.during(|| spin(TEN));
             // A size of 4, and four bytes of padding.
-            assert_eq!(ring.take().into_iter().map(|sample| sample.raw).collect::<Vec<_>>(), vec![[4]; 10]);
+            assert_eq!(
+                ring.take()
+                    .into_iter()
+                    .map(|sample| sample.raw)
+                    .collect::<Vec<_>>(),
+                vec![[4]; 10]
+            );
         });
     }
 
     fn a_sample_can_read_its_group() {
         both(|pmu| {
-            let leader = pmu.instructions().every(PERIOD).sampling(perf::PERF_SAMPLE_READ);
-            let events = group([leader.with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into()), pmu.branches()]);
+            let leader = pmu
+                .instructions()
+                .every(PERIOD)
+                .sampling(perf::PERF_SAMPLE_READ);
+            let events = group([
+                leader.with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into()),
+                pmu.branches(),
+            ]);
             let mut ring = events[0].map();
             events[0].during(|| spin(TEN));
             let samples = ring.take();
@@ -132,13 +176,23 @@ tests! {
 
     fn a_grandchild_samples_with_the_period() {
         both(|pmu| {
-            let event = pmu.instructions().every(PERIOD).while_on(0).with(|attr| attr.set_inherit(1)).open();
+            let event = pmu
+                .instructions()
+                .every(PERIOD)
+                .while_on(0)
+                .with(|attr| attr.set_inherit(1))
+                .open();
             let mut ring = event.map();
             event.during(|| os::spawn(|| os::spawn(|| spin(TEN)).join()).join());
             let samples = ring.take();
             // Related tasks may trade their events, and with them the rest of a period.
             assert_near!(samples.len(), 10, 1);
-            assert!(samples.iter().all(|s| s.period == PERIOD && s.pid != std::process::id()), "{samples:?}");
+            assert!(
+                samples
+                    .iter()
+                    .all(|s| s.period == PERIOD && s.pid != std::process::id()),
+                "{samples:?}"
+            );
         });
     }
 
@@ -153,7 +207,10 @@ tests! {
             });
             event.set_period(2 * PERIOD).unwrap();
             event.during(|| spin(TEN));
-            assert_eq!(ring.periods(), [[PERIOD; 10].as_slice(), &[2 * PERIOD; 5]].concat());
+            assert_eq!(
+                ring.periods(),
+                [[PERIOD; 10].as_slice(), &[2 * PERIOD; 5]].concat()
+            );
             assert_near!(event.count(), 3 * TEN, 3000);
         });
     }
@@ -177,7 +234,11 @@ tests! {
             // With the period in the sample and without, it reaches the program in different ways.
             let with_period = pmu.instructions().every(PERIOD);
             let without = with_period.with(|attr| attr.sample_type = perf::PERF_SAMPLE_IP.into());
-            for (options, expected, samples) in [(with_period, PERIOD, 10), (without, PERIOD, 10), (with_period, 0, 0)] {
+            for (options, expected, samples) in [
+                (with_period, PERIOD, 10),
+                (without, PERIOD, 10),
+                (with_period, 0, 0),
+            ] {
                 let event = options.open();
                 let mut ring = event.map();
                 event.attach(&bpf::expecting(bpf::SAMPLE_PERIOD, 0, expected as i32));
@@ -195,22 +256,38 @@ tests! {
             let samples = ring.take();
             assert_eq!(samples.len(), 10);
             // The built-in driver has no user address to show, which proves that there was skid.
-            let placed = samples.iter().all(|sample| sample.ip != 0 && !sample.is_in_kernel());
+            let placed = samples
+                .iter()
+                .all(|sample| sample.ip != 0 && !sample.is_in_kernel());
             assert_eq!(placed, pmu.is_ours, "{samples:x?}");
         });
     }
 
     fn after_skid_bpf_and_call_chains_see_the_users_code() {
-        let options = Pmu::ours().instructions().every(SKID_PERIOD).sampling(perf::PERF_SAMPLE_CALLCHAIN);
+        let options = Pmu::ours()
+            .instructions()
+            .every(SKID_PERIOD)
+            .sampling(perf::PERF_SAMPLE_CALLCHAIN);
         let event = options.open();
         let mut ring = event.map();
-        event.attach(&bpf::expecting(bpf::IP, 40, (workload::syscall_code().start >> 40) as i32));
+        event.attach(&bpf::expecting(
+            bpf::IP,
+            40,
+            (workload::syscall_code().start >> 40) as i32,
+        ));
         skid(&event);
         let samples = ring.take();
         assert_eq!(samples.len(), 10);
-        let in_loop = samples.iter().filter(|sample| workload::syscall_code().contains(&sample.ip));
+        let in_loop = samples
+            .iter()
+            .filter(|sample| workload::syscall_code().contains(&sample.ip));
         // An NMI in the first instructions of a system call finds the previous entry's registers.
         assert!(in_loop.count() >= 9, "{samples:x?}");
-        assert!(samples.iter().all(|s| s.callchain[..2] == [perf::PERF_CONTEXT_USER, s.ip]), "{samples:x?}");
+        assert!(
+            samples
+                .iter()
+                .all(|s| s.callchain[..2] == [perf::PERF_CONTEXT_USER, s.ip]),
+            "{samples:x?}"
+        );
     }
-}
+);

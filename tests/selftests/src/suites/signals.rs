@@ -18,7 +18,7 @@ fn trapping(options: Options) -> Event {
     options.open()
 }
 
-tests! {
+tests!(
     fn each_overflow_sends_sigio() {
         both(|pmu| {
             let event = pmu.instructions().every(PERIOD).open();
@@ -59,7 +59,9 @@ tests! {
 
     /// perf warns if a user-only event traps again before its last trap has been sent.
     fn a_storm_of_skidding_sigtraps_trips_no_warning() {
-        let options = Pmu::ours().instructions().every(Chip::this().shortest_period());
+        let options = Pmu::ours()
+            .instructions()
+            .every(Chip::this().shortest_period());
         for delay in [0, 30, 300] {
             let _late = model::with(Op::DelayInterrupt, delay);
             os::as_nobody(|| {
@@ -73,7 +75,10 @@ tests! {
     /// to be served.
     fn a_sample_may_stop_its_group_in_the_middle_of_an_nmi() {
         let (pmu, chip, stats) = (Pmu::ours(), Chip::this(), Stats::now());
-        let leader = pmu.branches().every(20_000).sampling(perf::PERF_SAMPLE_READ);
+        let leader = pmu
+            .branches()
+            .every(20_000)
+            .sampling(perf::PERF_SAMPLE_READ);
         let leader = leader.with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into());
         let events = group([leader, pmu.branches().every(20_011)]);
         let mut rings = [events[0].map(), events[1].map()];
@@ -88,4 +93,4 @@ tests! {
         assert_eq!(stats.growth(["overflows", "spurious"]), [2, 0]);
         assert_eq!(model::overflowed(&chip), 0);
     }
-}
+);

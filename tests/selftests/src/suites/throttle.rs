@@ -17,14 +17,19 @@ fn storm(options: Options) {
     assert!(ring.periods().iter().any(|&period| period > 1000));
 }
 
-tests! {
+tests!(
     fn the_shortest_period_stalls_no_cpu_at_the_highest_limits() {
         let _restore = driver::reloaded("max_cpu_percent=50 max_sample_rate=1000000");
         let mut log = Log::start();
         let branches = Pmu::ours().branches();
         storm(branches);
         storm(branches.and_kernel());
-        storm(branches.and_kernel().all_on(0).sampling(perf::PERF_SAMPLE_CALLCHAIN));
+        storm(
+            branches
+                .and_kernel()
+                .all_on(0)
+                .sampling(perf::PERF_SAMPLE_CALLCHAIN),
+        );
         log.expect_once("periods are stretched");
     }
 
@@ -35,7 +40,10 @@ tests! {
 
     fn a_throttled_event_accounts_for_every_period() {
         const PERIOD: u64 = 1000;
-        let (event, stats) = (Pmu::ours().instructions().every(PERIOD).open(), Stats::now());
+        let (event, stats) = (
+            Pmu::ours().instructions().every(PERIOD).open(),
+            Stats::now(),
+        );
         let mut ring = event.map();
         let mut periods = Vec::new();
         event.during(|| spin(WORK));
@@ -50,7 +58,11 @@ tests! {
         let reading = event.read();
         assert_near!(periods.iter().sum::<u64>(), reading.count, 2 * PERIOD);
         // A stretched period need not be a whole number of periods.
-        assert_near!(periods.len() as u64 + reading.lost, reading.count / PERIOD, periods.len());
+        assert_near!(
+            periods.len() as u64 + reading.lost,
+            reading.count / PERIOD,
+            periods.len()
+        );
         assert!(stats.growth(["throttles"])[0] > 0);
     }
 
@@ -78,7 +90,10 @@ tests! {
         const PERIOD: u64 = 1 << 30;
         model::need();
         let throttles = || {
-            let (event, stats) = (Pmu::ours().instructions().every(PERIOD).open(), Stats::now());
+            let (event, stats) = (
+                Pmu::ours().instructions().every(PERIOD).open(),
+                Stats::now(),
+            );
             event.enable();
             for _ in 0..10 {
                 os::sleep_ms(20);
@@ -90,4 +105,4 @@ tests! {
         let _restore = driver::reloaded("max_sample_rate=250");
         assert!(throttles() > 0);
     }
-}
+);

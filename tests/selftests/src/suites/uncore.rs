@@ -36,7 +36,7 @@ fn wiring() -> Vec<String> {
         .collect()
 }
 
-tests! {
+tests!(
     fn the_files_show_the_published_topology() {
         need_skylake();
         model::need();
@@ -58,7 +58,10 @@ tests! {
     fn the_units_do_not_count() {
         need_skylake();
         let kind = os::read_number(format!("{DEVICES}/uncore_upi_0/type")) as u32;
-        assert_eq!(Options::new(kind, 1).and_kernel().all_on(0).error(), Some(EOPNOTSUPP));
+        assert_eq!(
+            Options::new(kind, 1).and_kernel().all_on(0).error(),
+            Some(EOPNOTSUPP)
+        );
     }
 
     fn intel_uncore_agrees_and_keeps_its_names() {
@@ -72,6 +75,13 @@ tests! {
         let mut log = Log::start();
         driver::load("").unwrap();
         log.expect_once("intel_uncore has them");
-        assert_near!(Pmu::ours().instructions().open().measure(|| spin(1_000_000)), 1_000_000, 1000);
+        assert_near!(
+            Pmu::ours()
+                .instructions()
+                .open()
+                .measure(|| spin(1_000_000)),
+            1_000_000,
+            1000
+        );
     }
-}
+);

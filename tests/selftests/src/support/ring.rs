@@ -138,9 +138,7 @@ impl Ring {
             }
             let (low, high): (u64, u64);
             // SAFETY: The instruction writes only these registers.
-            unsafe {
-                asm!("rdpmc", in("ecx") index - 1, out("rax") low, out("rdx") high, options(nostack))
-            };
+            unsafe { asm!("rdpmc", in("ecx") index - 1, out("rax") low, out("rdx") high) };
             let unused = 64 - field!(self, pmc_width);
             let value = (((high << 32) | low) << unused) as i64 >> unused;
             if field!(self, lock) == sequence {
