@@ -3,6 +3,11 @@
 KDIR ?= /lib/modules/$(shell uname -r)/build
 OUTPUT ?= $(CURDIR)/build/module/host
 
+# A module must be built with the compiler that built its kernel.
+ifneq ($(shell grep -sx CONFIG_CC_IS_CLANG=y "$(KDIR)/include/config/auto.conf"),)
+export LLVM ?= 1
+endif
+
 .PHONY: all module demo test perf-tests lint format selftests html clean help
 
 all: module
