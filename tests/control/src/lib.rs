@@ -69,6 +69,44 @@ numbered! {
         ModelTsc,
         /// The frequency of the TSC (`a` = 0) or the core in MHz.
         Frequency,
+        /// Whether traffic stands still (`a` = 1) or flows with the host's time.
+        StopTraffic,
+        /// Sends the traffic of `a` microseconds through every link and stack at once.
+        AddTraffic,
+        /// The same, just after the next read of the lower half of a counter in PCI space.
+        AddTrafficBetweenHalves,
+        /// The bytes per second of [`Flow`] `c` that leave socket `a` on link `b`.
+        LinkRate,
+        /// The bytes per second of [`Flow`] `c` through port `b` of the stack with root bus `a`.
+        PortRate,
+        /// The dword of configuration space at `a`, as in the memory-mapped space, reads `b`.
+        SetConfig,
+        /// The function that `a` is in reads as all ones.
+        LoseFunction,
+        /// MSR `b` of socket `a` reads `c`.
+        FixUncoreMsr,
+        /// Writes `c` to MSR `b` of socket `a`, as another tool might.
+        WriteUncoreMsr,
+        /// Puts the uncore's registers and traffic back as they were at power-on.
+        RestoreUncore,
+    }
+}
+
+numbered! {
+    /// A kind of traffic.
+    Flow {
+        /// A link's payload.
+        Data,
+        /// A link's headers and credits.
+        NonData,
+        /// A device reads memory.
+        InboundRead,
+        /// A device writes memory.
+        InboundWrite,
+        /// A CPU reads a device.
+        OutboundRead,
+        /// A CPU writes a device.
+        OutboundWrite,
     }
 }
 
@@ -101,6 +139,8 @@ numbered! {
         Violations,
         /// Times that the registers were given their power-on values.
         PowerLosses,
+        /// Reads and writes of the uncore's counters and their controls.
+        UncoreAccesses,
     }
 }
 

@@ -4,9 +4,12 @@
 
 use crate::activity::{Activity, Mode};
 use crate::cpuid::{self, Patch};
+use crate::pci::Address;
 use crate::system::System;
-use rpmu_control::{Health, Op, Quantity, Tally};
+use crate::uncore::{self, Uncore};
+use rpmu_control::{Flow, Health, Op, Quantity, Tally};
 use std::sync::atomic::Ordering;
+use std::time::Duration;
 
 /// Keeps the running totals far from wrapping.
 const MAX_STEP: u64 = 1 << 47;
@@ -91,6 +94,29 @@ impl System {
                     clock.core_mhz
                 });
             }
+            Op::StopTraffic => self.uncore().set_flowing(a == 0),
+            Op::AddTraffic | Op::AddTrafficBetweenHalves if a > MAX_STEP => return None,
+            Op::AddTraffic => self.uncore().add_traffic(Duration::from_micros(a)),
+            Op::AddTrafficBetweenHalves => self.uncore().between_halves = Duration::from_micros(a),
+            Op::LinkRate => {
+                let (link, flow) = (b.try_into().ok()?, Flow::from_number(c)?);
+                return uncore::link_rate(&self.machine, a as usize, link, flow);
+            }
+            Op::PortRate => {
+                let (bus, port) = (a.try_into().ok()?, b.try_into().ok()?);
+                return uncore::port_rate(&self.machine, bus, port, Flow::from_number(c)?);
+            }
+            Op::SetConfig => {
+                let Address { location, offset } = Address::from_offset(a)?;
+                self.uncore().pci().set(location, offset & !3, b as u32);
+            }
+            Op::LoseFunction => self
+                .uncore()
+                .pci()
+                .set_gone(Address::from_offset(a)?.location)?,
+            Op::FixUncoreMsr => self.uncore().fix_msr(a as usize, b as u32, c),
+            Op::WriteUncoreMsr => self.uncore().wrmsr(a as usize, b as u32, c)?.ok()?,
+            Op::RestoreUncore => *self.uncore() = Uncore::new(&self.machine, self.ledger.clone()),
         }
         Some(0)
     }

@@ -12,11 +12,21 @@ const ECAM: Range<u64> = 0xb000_0000..0xc000_0000;
 pub const ADDRESS_PORT: u16 = 0xcf8;
 
 /// A function in segment 0.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Location {
     pub bus: u8,
     pub device: u8,
     pub function: u8,
+}
+
+impl Location {
+    pub fn new(bus: u8, device: u8, function: u8) -> Self {
+        Self {
+            bus,
+            device,
+            function,
+        }
+    }
 }
 
 /// A byte of configuration space.
@@ -29,13 +39,8 @@ pub struct Address {
 impl Address {
     fn new(bus_and_slot: u32, offset: u32) -> Self {
         let [slot, bus, ..] = bus_and_slot.to_le_bytes();
-        let location = Location {
-            bus,
-            device: slot >> 3,
-            function: slot & 7,
-        };
         Self {
-            location,
+            location: Location::new(bus, slot >> 3, slot & 7),
             offset: offset as u16,
         }
     }
@@ -46,6 +51,11 @@ impl Address {
             .then(|| Self::new(latch >> 8, (latch & 0xfc) | u32::from(port & 3)))
     }
 
+    /// From its offset in the memory-mapped space.
+    pub(crate) fn from_offset(offset: u64) -> Option<Self> {
+        Self::from_physical(ECAM.start.checked_add(offset)?)
+    }
+
     /// What an access to physical memory reaches.
     pub fn from_physical(address: u64) -> Option<Self> {
         ECAM.contains(&address)
@@ -53,19 +63,70 @@ impl Address {
     }
 }
 
-/// The configuration space of the model's functions. What has not been set reads as zero.
+const INTEL: u16 = 0x8086;
+const SYSTEM_PERIPHERAL: u32 = 0x08_80_00;
+const BRIDGE: u32 = 0x06_04_00;
+const HEADER_TYPE: u16 = 0x0c;
+const BAR0: u16 = 0x10;
+
 #[derive(Default)]
-pub(crate) struct ConfigSpace(BTreeMap<Location, BTreeMap<u16, u32>>);
+struct Function {
+    /// What has not been set reads as zero.
+    dwords: BTreeMap<u16, u32>,
+    /// The bits of BAR 0 that can be written. All else is read-only.
+    bar_mask: u32,
+    /// It reads as all ones.
+    gone: bool,
+}
+
+/// The configuration space of the model's functions.
+#[derive(Default)]
+pub(crate) struct ConfigSpace(BTreeMap<Location, Function>);
 
 impl ConfigSpace {
-    /// Adds an Intel system peripheral.
-    pub fn add(&mut self, location: Location, device_id: u16) {
-        self.set(location, 0x00, (u32::from(device_id) << 16) | 0x8086);
-        self.set(location, 0x08, 0x0880 << 16);
+    pub fn add_function(&mut self, at: Location, [vendor, device]: [u16; 2], class: u32) {
+        self.set(at, 0x00, (u32::from(device) << 16) | u32::from(vendor));
+        self.set(at, 0x08, class << 8);
     }
 
-    pub fn set(&mut self, location: Location, offset: u16, value: u32) {
-        self.0.entry(location).or_default().insert(offset, value);
+    /// Adds an Intel system peripheral. Only a function 0 that says so leads to the others.
+    pub fn add(&mut self, at: Location, device_id: u16) {
+        self.add_function(at, [INTEL, device_id], SYSTEM_PERIPHERAL);
+        if at.function != 0 {
+            let first = Location { function: 0, ..at };
+            if !self.0.contains_key(&first) {
+                self.add(first, device_id - u16::from(at.function));
+            }
+            self.set(first, HEADER_TYPE, 0x80 << 16);
+        }
+    }
+
+    /// Adds a root port that leads to `bus`, with its windows closed.
+    pub fn add_bridge(&mut self, at: Location, bus: u8) {
+        self.add_function(at, [INTEL, 0x2030], BRIDGE);
+        self.set(at, HEADER_TYPE, 1 << 16);
+        self.set(at, 0x18, u32::from_le_bytes([at.bus, bus, bus, 0]));
+        for (offset, closed) in [(0x1c, 0xf0), (0x20, 0xfff0), (0x24, 0xfff0)] {
+            self.set(at, offset, closed);
+        }
+    }
+
+    /// Gives a function 32-bit memory in BAR 0.
+    pub fn add_memory(&mut self, at: Location, address: u32, size: u32) {
+        self.set(at, BAR0, address);
+        self.0.entry(at).or_default().bar_mask = !(size - 1);
+    }
+
+    pub fn set(&mut self, at: Location, offset: u16, value: u32) {
+        self.0.entry(at).or_default().dwords.insert(offset, value);
+    }
+
+    pub fn set_gone(&mut self, at: Location) -> Option<()> {
+        self.0.get_mut(&at).map(|function| function.gone = true)
+    }
+
+    pub fn has_gone(&self, at: Location) -> bool {
+        self.0.get(&at).is_some_and(|function| function.gone)
     }
 
     pub fn is_empty(&self) -> bool {
@@ -74,8 +135,21 @@ impl ConfigSpace {
 
     /// The bytes from `address` to the end of its dword, or `None` if the function is not ours.
     pub fn read(&self, address: Address) -> Option<u32> {
-        let dword = self.0.get(&address.location)?.get(&(address.offset & !3));
+        let function = self.0.get(&address.location)?;
+        let dword = match function.gone {
+            true => Some(&u32::MAX),
+            false => function.dwords.get(&(address.offset & !3)),
+        };
         Some(dword.unwrap_or(&0) >> (8 * (address.offset & 3)))
+    }
+
+    /// `None` if the function is not ours.
+    pub fn write(&mut self, address: Address, value: u32) -> Option<()> {
+        let function = self.0.get_mut(&address.location)?;
+        if address.offset == BAR0 && function.bar_mask != 0 {
+            function.dwords.insert(BAR0, value & function.bar_mask);
+        }
+        Some(())
     }
 }
 
@@ -86,14 +160,7 @@ mod tests {
     #[test]
     fn both_mechanisms_reach_the_same_bytes() {
         let mut space = ConfigSpace::default();
-        space.add(
-            Location {
-                bus: 0xd7,
-                device: 0x0e,
-                function: 0,
-            },
-            0x2058,
-        );
+        space.add(Location::new(0xd7, 0x0e, 0), 0x2058);
         let by_port = Address::from_port(0x80d7_7000, 0xcfe).unwrap();
         assert_eq!(Address::from_physical(0xbd77_0002), Some(by_port));
         assert_eq!(space.read(by_port), Some(0x2058));

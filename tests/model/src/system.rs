@@ -17,7 +17,8 @@ use std::sync::{Arc, Mutex, MutexGuard, RwLock};
 pub struct System {
     pub(crate) machine: Machine,
     cpus: Vec<Mutex<Cpu>>,
-    uncore: Uncore,
+    uncore: Mutex<Uncore>,
+    has_pci: bool,
     pub(crate) cpuid: RwLock<Vec<Patch>>,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
     pub(crate) model_tsc: AtomicBool,
@@ -28,9 +29,11 @@ impl System {
     pub fn new(machine: Machine) -> Self {
         let ledger = Arc::<Mutex<Ledger>>::default();
         let cpu = |index| Mutex::new(Cpu::new(&machine, index, ledger.clone()));
+        let mut uncore = Uncore::new(&machine, ledger.clone());
         Self {
             cpus: (0..machine.cpu_count()).map(cpu).collect(),
-            uncore: Uncore::new(&machine),
+            has_pci: !uncore.pci().is_empty(),
+            uncore: Mutex::new(uncore),
             cpuid: RwLock::new(cpuid::patches(&machine)),
             model_tsc: AtomicBool::new(false),
             ledger,
@@ -48,6 +51,10 @@ impl System {
         self.cpus[index].lock().unwrap()
     }
 
+    pub(crate) fn uncore(&self) -> MutexGuard<'_, Uncore> {
+        self.uncore.lock().unwrap()
+    }
+
     pub(crate) fn each_cpu(&self, mut action: impl FnMut(&mut Cpu)) {
         (0..self.cpus.len()).for_each(|index| action(&mut self.cpu(index)));
     }
@@ -56,19 +63,24 @@ impl System {
     pub fn lose_power(&self) {
         self.ledger.lock().unwrap().count(Tally::PowerLosses);
         self.each_cpu(|cpu| cpu.lose_power(&self.machine));
+        self.uncore().lose_power();
+    }
+
+    /// The quadwords that physical memory must hold when power comes on, by their addresses.
+    pub fn memory(&self) -> Vec<(u64, u64)> {
+        self.uncore().memory()
     }
 
     /// `None` if the register is not the model's.
     pub fn rdmsr(&self, cpu: usize, msr: u32) -> Option<Result<u64, Fault>> {
-        match self.uncore.msrs.get(&(self.machine.socket_of(cpu), msr)) {
-            Some(&value) => Some(Ok(value)),
-            None => self.cpu(cpu).rdmsr(msr),
-        }
+        let shared = self.uncore().rdmsr(self.machine.socket_of(cpu), msr);
+        shared.map(Ok).or_else(|| self.cpu(cpu).rdmsr(msr))
     }
 
     /// `None` if the register is not the model's.
     pub fn wrmsr(&self, cpu: usize, msr: u32, value: u64) -> Option<Result<(), Fault>> {
-        self.cpu(cpu).wrmsr(msr, value)
+        let shared = self.uncore().wrmsr(self.machine.socket_of(cpu), msr, value);
+        shared.or_else(|| self.cpu(cpu).wrmsr(msr, value))
     }
 
     /// The bits of eax, ebx, ecx and edx that the model decides for a leaf, and their values.
@@ -95,12 +107,17 @@ impl System {
 
     /// Whether configuration space needs watching.
     pub fn has_pci(&self) -> bool {
-        !self.uncore.pci.is_empty()
+        self.has_pci
     }
 
     /// `None` if the function is not the model's.
     pub fn read_config(&self, address: Address) -> Option<u32> {
-        self.uncore.pci.read(address)
+        self.uncore().read_config(address)
+    }
+
+    /// `None` if the function is not the model's.
+    pub fn write_config(&self, address: Address, value: u32) -> Option<()> {
+        self.uncore().write_config(address, value)
     }
 
     /// The violations since the last call.
@@ -112,33 +129,17 @@ impl System {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::machine::{shipped, shipped_text};
-
-    fn config(system: &System, physical: u64) -> Option<u32> {
-        system.read_config(Address::from_physical(physical).unwrap())
-    }
-
-    #[test]
-    fn skylake_shows_its_buses_and_links() {
-        let system = System::new(shipped("skx-2s"));
-        assert_eq!(system.rdmsr(0, 0x300), Some(Ok(0x8000_0000_5d3a_1700)));
-        assert_eq!(system.rdmsr(1, 0x300), Some(Ok(0x8000_0000_d7ae_8580)));
-        assert_eq!(config(&system, 0xb804_00c0), Some(1));
-        assert_eq!(config(&system, 0xb5d7_0094), Some(0x0001_0100));
-        assert_eq!(config(&system, 0xb5d7_0120), Some(0x10));
-    }
+    use crate::machine::shipped_text;
 
     #[test]
     fn raw_overrides_win() {
         let text = shipped_text("skx-2s")
             + "[override]
                cpuid = [{ leaf = 0xa, ebx = 4 }]
-               msr = [{ socket = 1, address = 0x300, value = '0xffffffffffffffff' }]
-               pci = [{ bus = 0x5d, device = 0x0e, function = 0, offset = 0x94, value = 7 }]";
+               msr = [{ socket = 1, address = 0x345, value = 9 }]";
         let system = System::new(Machine::parse(&text).unwrap());
         assert_eq!(system.cpuid(0xa, 0)[1], (u32::MAX, 4));
-        assert_eq!(system.rdmsr(0, 0x300), Some(Ok(0x8000_0000_5d3a_1700)));
-        assert_eq!(system.rdmsr(1, 0x300), Some(Ok(u64::MAX)));
-        assert_eq!(config(&system, 0xb5d7_0094), Some(7));
+        assert_eq!(system.rdmsr(0, 0x345), Some(Ok(1 << 13)));
+        assert_eq!(system.rdmsr(1, 0x345), Some(Ok(9)));
     }
 }

@@ -71,9 +71,7 @@ impl Emulator {
         for mode in Mode::ALL {
             self.meter.restart(index, mode, cpu.headroom(mode));
         }
-        for violation in self.system.take_violations() {
-            eprintln!("model: violation: {violation}");
-        }
+        self.report_violations();
         result
     }
 
@@ -153,20 +151,33 @@ impl Emulator {
         Some(())
     }
 
-    /// The model's registers in configuration space are all read-only.
     fn configure(&self, vcpu: &Vcpu, address: Address, transfer: Transfer) -> Option<()> {
-        let value = u64::from(self.system.read_config(address)?);
-        if !transfer.write {
-            let mask = (1 << (8 * transfer.bytes)) - 1;
-            // A 32-bit result clears the upper half; a narrower one leaves the rest alone.
-            let kept = if transfer.bytes == 4 {
-                0
-            } else {
-                vcpu.get(RAX) & !mask
-            };
-            vcpu.set(RAX, kept | (value & mask));
+        let (rax, mask) = (vcpu.get(RAX), (1 << (8 * transfer.bytes)) - 1);
+        if transfer.write {
+            self.system.write_config(address, (rax & mask) as u32)?;
+            self.report_violations();
+            return Some(());
         }
+        let value = u64::from(self.system.read_config(address)?);
+        // A 32-bit result clears the upper half; a narrower one leaves the rest alone.
+        let kept = if transfer.bytes == 4 { 0 } else { rax & !mask };
+        vcpu.set(RAX, kept | (value & mask));
         Some(())
+    }
+
+    fn report_violations(&self) {
+        for violation in self.system.take_violations() {
+            eprintln!("model: violation: {violation}");
+        }
+    }
+
+    /// Gives the hardware its power-on state.
+    pub fn reset(&self, vcpu: &Vcpu) {
+        self.system.lose_power();
+        for (address, value) in self.system.memory() {
+            vcpu.write_physical(address, value as u32);
+            vcpu.write_physical(address + 4, (value >> 32) as u32);
+        }
     }
 }
 

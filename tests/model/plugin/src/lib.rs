@@ -180,7 +180,8 @@ extern "C" fn on_cpu_init(_: c_uint, _: ffi::Opaque) {
 }
 
 extern "C" fn on_reset(_: c_uint, _: ffi::Opaque) {
-    emulator().system.lose_power();
+    // SAFETY: This is a CPU's callback.
+    emulator().reset(&unsafe { Vcpu::current() });
 }
 
 extern "C" fn on_idle(_: c_uint, _: ffi::Opaque) {

@@ -125,12 +125,12 @@ impl Vcpu {
         unsafe { ffi::qemu_plugin_translate_vaddr(address, &mut physical) }.then_some(physical)
     }
 
-    fn write_physical(&self, address: u64, value: u32) {
+    pub fn write_physical(&self, address: u64, value: u32) {
         // SAFETY: There is a current CPU, and the buffer is valid.
         exchange(&value.to_le_bytes(), |buffer| unsafe {
             ffi::qemu_plugin_write_memory_hwaddr(address, buffer) == ffi::HWADDR_OK
         })
-        .expect("the APIC is not mapped");
+        .expect("a device of the model is not mapped");
     }
 }
 

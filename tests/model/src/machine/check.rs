@@ -2,14 +2,14 @@
 
 //! Finds what is out of range or contradictory in a machine file.
 
-use super::{Generation, Machine, Peer, PmuSpec, Vendor};
-use std::collections::HashSet;
+use super::{wiring, Generation, Machine, PmuSpec, Vendor};
+use crate::uncore::spr;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
-type Verdict = Result<(), String>;
+pub(super) type Verdict = Result<(), String>;
 
-fn within<T: PartialOrd + Display>(
+pub(super) fn within<T: PartialOrd + Display>(
     key: impl Display,
     value: T,
     range: RangeInclusive<T>,
@@ -41,6 +41,11 @@ pub(super) fn check(machine: &Machine) -> Verdict {
     within("cpu.family", cpu.family, 6..=255)?;
     within("cpu.stepping", cpu.stepping, 0..=15)?;
     within("cpu.cores", cpu.cores, 1..=64)?;
+    within("cpu.clusters", cpu.clusters, 1..=4)?;
+    require!(
+        cpu.cores % cpu.clusters == 0,
+        "cpu.cores must be a multiple of cpu.clusters"
+    );
     within("cpu.tsc_mhz", cpu.tsc_mhz, 100..=10_000)?;
     within("cpu.core_mhz", cpu.core_mhz, 100..=10_000)?;
     within(
@@ -59,7 +64,7 @@ pub(super) fn check(machine: &Machine) -> Verdict {
     if let Some(spec) = &machine.pmu {
         pmu(spec, cpu.vendor)?;
     }
-    topology(machine)?;
+    wiring::check(machine)?;
     overrides(machine)
 }
 
@@ -95,74 +100,6 @@ fn pmu(spec: &PmuSpec, vendor: Vendor) -> Verdict {
     Ok(())
 }
 
-fn topology(machine: &Machine) -> Verdict {
-    let (mut nodes, mut buses) = (HashSet::new(), HashSet::new());
-    for (n, socket) in machine.sockets.iter().enumerate() {
-        let node = machine.node_id(n);
-        within(format!("socket {n}: node_id"), node, 0..=7)?;
-        require!(
-            nodes.insert(node),
-            "socket {n}: another socket has node_id {node}"
-        );
-
-        let Some(Generation::Skx) = machine.cpu.uncore else {
-            require!(
-                socket.stacks.is_empty() && socket.links.is_empty(),
-                "socket {n}: stacks and links need cpu.uncore"
-            );
-            continue;
-        };
-        require!(
-            socket.bus(0).is_some() && socket.bus(3).is_some(),
-            "socket {n}: stacks 0 and 3 must exist, since the UBOX and the links are on their buses"
-        );
-
-        let mut ids = HashSet::new();
-        for stack in &socket.stacks {
-            within(format!("socket {n}: a stack's id"), stack.id, 0..=5)?;
-            require!(
-                ids.insert(stack.id),
-                "socket {n}: stack {} is there twice",
-                stack.id
-            );
-            require!(
-                buses.insert(stack.bus),
-                "socket {n}: bus {:#x} is taken",
-                stack.bus
-            );
-        }
-
-        let mut ids = HashSet::new();
-        for link in &socket.links {
-            let id = link.id;
-            within(format!("socket {n}: a link's id"), id, 0..=2)?;
-            require!(ids.insert(id), "socket {n}: link {id} is there twice");
-            let Some(peer) = link.peer else { continue };
-            require!(
-                peer.socket != n,
-                "socket {n}: link {id} leads to its own socket"
-            );
-            let far_end = machine.sockets.get(peer.socket).and_then(|far| {
-                far.links
-                    .iter()
-                    .find(|far_link| far_link.id == peer.link)?
-                    .peer
-            });
-            require!(
-                far_end
-                    == Some(Peer {
-                        socket: n,
-                        link: id
-                    }),
-                "socket {n}: link {id} leads to link {} of socket {}, which does not lead back",
-                peer.link,
-                peer.socket
-            );
-        }
-    }
-    Ok(())
-}
-
 fn overrides(machine: &Machine) -> Verdict {
     for socket in machine.overrides.msr.iter().filter_map(|raw| raw.socket) {
         within(
@@ -170,6 +107,23 @@ fn overrides(machine: &Machine) -> Verdict {
             socket,
             0..=machine.sockets.len() - 1,
         )?;
+    }
+    for raw in &machine.overrides.discovery {
+        require!(
+            machine.cpu.uncore == Some(Generation::Spr),
+            "override.discovery needs cpu.uncore = \"spr\""
+        );
+        within(
+            "override.discovery: socket",
+            raw.socket,
+            0..=machine.sockets.len() - 1,
+        )?;
+        require!(
+            raw.offset < spr::TABLE_SIZE && raw.offset % 8 == 0,
+            "override.discovery: offset {:#x} must be a multiple of 8 below {:#x}",
+            raw.offset,
+            spr::TABLE_SIZE
+        );
     }
     for raw in &machine.overrides.pci {
         within("override.pci: device", raw.device, 0..=31)?;
@@ -238,6 +192,35 @@ mod tests {
                 "socket = 1, link = 1",
                 "socket = 5, link = 1",
                 "does not lead back",
+            ),
+            (
+                "icx-2s",
+                "ubox_bus = 0x7e",
+                "",
+                "socket 0: ubox_bus is missing",
+            ),
+            (
+                "icx-2s",
+                "ubox_bus = 0x7e",
+                "ubox_bus = 0x60",
+                "bus 0x64 is not between",
+            ),
+            ("icx-2s", "bus = 0x30", "bus = 0x17", "bus 0x17 is taken"),
+            ("icx-2s", "bus = 0x30", "bus = 0x03", "bus 0x3 is QEMU's"),
+            ("icx-2s", "port = 0", "port = 8", "a device's port is 8"),
+            (
+                "skx-2s",
+                "[[socket]]",
+                "[[socket]]\nubox_bus = 9",
+                "ubox_bus is not for",
+            ),
+            ("spr-4s", "id = 9", "id = 7", "there is no stack 7"),
+            ("spr-4s", "ubox_bus = 0xfe", "ubox_bus = 0xff", "no room"),
+            (
+                "spr-2s-snc",
+                "cores = 2",
+                "cores = 3",
+                "a multiple of cpu.clusters",
             ),
             ("skx-2s", "\"0x8000", "\"8000", "\"0x...\" in quotes"),
         ] {

@@ -2,8 +2,10 @@
 
 //! Machine files. Documentation/model.rst describes every key.
 
+#[macro_use]
 mod check;
 mod qemu;
+mod wiring;
 
 use crate::activity::Clock;
 use crate::pci::Location;
@@ -45,6 +47,13 @@ pub(crate) struct CpuSpec {
     #[serde(default)]
     pub x2apic: bool,
     pub uncore: Option<Generation>,
+    /// NUMA nodes in each socket.
+    #[serde(default = "one")]
+    pub clusters: usize,
+}
+
+fn one() -> usize {
+    1
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -58,6 +67,8 @@ pub(crate) enum Vendor {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Generation {
     Skx,
+    Icx,
+    Spr,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -94,6 +105,7 @@ pub(crate) struct Restriction {
 #[serde(deny_unknown_fields)]
 pub(crate) struct Socket {
     node_id: Option<u8>,
+    pub ubox_bus: Option<u8>,
     #[serde(default)]
     pub stacks: Vec<Stack>,
     #[serde(default)]
@@ -101,8 +113,8 @@ pub(crate) struct Socket {
 }
 
 impl Socket {
-    pub fn bus(&self, stack: u8) -> Option<u8> {
-        self.stacks.iter().find(|s| s.id == stack).map(|s| s.bus)
+    pub fn stack(&self, id: u8) -> Option<&Stack> {
+        self.stacks.iter().find(|stack| stack.id == id)
     }
 }
 
@@ -111,6 +123,27 @@ impl Socket {
 pub(crate) struct Stack {
     pub id: u8,
     pub bus: u8,
+    /// In MB/s.
+    pub traffic: Option<u16>,
+    #[serde(default)]
+    pub devices: Vec<Device>,
+}
+
+impl Stack {
+    /// The bus of each device. One beyond 255 is an error in the file.
+    pub fn device_buses(&self) -> impl Iterator<Item = usize> {
+        (usize::from(self.bus) + 1..).take(self.devices.len())
+    }
+}
+
+/// A card behind a root port.
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct Device {
+    pub port: u8,
+    pub vendor_id: u16,
+    pub device_id: u16,
+    pub class: u32,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -119,6 +152,8 @@ pub(crate) struct Link {
     pub id: u8,
     /// `None` if the link is untrained.
     pub peer: Option<Peer>,
+    /// In MB/s.
+    pub traffic: Option<u16>,
 }
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Deserialize)]
@@ -134,6 +169,16 @@ pub(crate) struct Overrides {
     pub cpuid: Vec<RawCpuid>,
     pub msr: Vec<RawMsr>,
     pub pci: Vec<RawPci>,
+    pub discovery: Vec<RawDiscovery>,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RawDiscovery {
+    pub socket: usize,
+    pub offset: u32,
+    #[serde(deserialize_with = "wide")]
+    pub value: u64,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -167,11 +212,7 @@ pub(crate) struct RawPci {
 
 impl RawPci {
     pub fn location(&self) -> Location {
-        Location {
-            bus: self.bus,
-            device: self.device,
-            function: self.function,
-        }
+        Location::new(self.bus, self.device, self.function)
     }
 }
 
@@ -234,6 +275,11 @@ impl Machine {
     pub(crate) fn apic_id(&self, cpu: usize) -> u32 {
         let per_socket = self.cpus_per_socket();
         (self.socket_of(cpu) * per_socket.next_power_of_two() + cpu % per_socket) as u32
+    }
+
+    pub(crate) fn link(&self, end: Peer) -> Option<&Link> {
+        let links = &self.sockets.get(end.socket)?.links;
+        links.iter().find(|link| link.id == end.link)
     }
 
     pub(crate) fn node_id(&self, socket: usize) -> u32 {

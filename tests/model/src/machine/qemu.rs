@@ -2,7 +2,7 @@
 
 //! The part of a machine that QEMU provides.
 
-use super::{Machine, Vendor};
+use super::{Generation, Machine, Vendor};
 
 /// x86-64-v3, which every modelled CPU has. Without the hypervisor bit, or the kernel's uncore
 /// driver would not load.
@@ -20,7 +20,8 @@ impl Machine {
             Vendor::Amd => "AuthenticAMD,xlevel=0x80000022",
             Vendor::Intel => "GenuineIntel",
         };
-        let node_mib = MEMORY_MIB / sockets;
+        let nodes = sockets * cpu.clusters;
+        let node_mib = MEMORY_MIB / nodes;
 
         let mut arguments = Vec::new();
         let mut add = |option: &str, value: String| arguments.extend([option.to_owned(), value]);
@@ -45,14 +46,24 @@ impl Machine {
                 self.threads()
             ),
         );
-        add("-m", format!("{}M", node_mib * sockets));
-        for n in 0..sockets {
+        add("-m", format!("{}M", node_mib * nodes));
+        for n in 0..nodes {
             add(
                 "-object",
                 format!("memory-backend-ram,id=ram{n},size={node_mib}M"),
             );
             add("-numa", format!("node,nodeid={n},memdev=ram{n}"));
-            add("-numa", format!("cpu,node-id={n},socket-id={n}"));
+        }
+        for (socket, core) in (0..sockets * cpu.cores).map(|n| (n / cpu.cores, n % cpu.cores)) {
+            let node = socket * cpu.clusters + core / (cpu.cores / cpu.clusters);
+            add(
+                "-numa",
+                format!("cpu,node-id={node},socket-id={socket},core-id={core}"),
+            );
+        }
+        if cpu.uncore == Some(Generation::Spr) {
+            // Its memory holds the discovery tables.
+            add("-device", "pc-testdev".to_owned());
         }
         if cpu.x2apic {
             // Linux leaves x2APIC mode off unless interrupts can be remapped.
