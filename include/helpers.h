@@ -32,8 +32,13 @@ long rpmu_work_on_cpu(int cpu, long (*fn)(void *), void *arg);
 void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *));
 
 unsigned int rpmu_topology_logical_die_id(unsigned int cpu);
+unsigned int rpmu_topology_max_packages(void);
 unsigned int rpmu_topology_max_dies_per_package(void);
 int rpmu_topology_phys_to_logical_pkg(unsigned int package);
+int rpmu_cpu_to_node(unsigned int cpu);
+
 int rpmu_pci_domain_nr(struct pci_dev *dev);
+int rpmu_pci_node(struct pci_dev *dev);
+void __iomem *rpmu_pci_map_memory(struct pci_dev *dev, unsigned int bar, size_t *size);
 
 #endif

@@ -33,7 +33,7 @@ module! {
 
 /// Either half loads without the other.
 struct Rpmu {
-    _uncore: Option<uncore::Driver>,
+    _uncore: Option<Pin<KBox<uncore::Driver>>>,
     _cpu: Option<cpu::Driver>,
 }
 

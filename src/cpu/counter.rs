@@ -2,9 +2,11 @@
 
 //! Counters, and sets of them.
 
-use crate::sys::{local::Local, perf::SLOTS};
+use crate::sys::local::Local;
 use core::ops::{BitAnd, BitOr, Sub};
 
+/// How many counters a CPU can have.
+pub(super) const SLOTS: usize = 16;
 pub(super) const MAX_GENERAL: u32 = 12;
 pub(super) const MAX_FIXED: u32 = SLOTS as u32 - MAX_GENERAL;
 

@@ -60,7 +60,7 @@ impl Driver {
         let identity = Identity::read(x86::cpuid);
         let refuse = |why: Unsupported| why.report(&identity);
         // A hybrid CPU's built-in PMU is the only one with another name.
-        let built_in = perf::is_registered(c"cpu")? || perf::is_registered(c"cpu_core")?;
+        let built_in = perf::any_registered(|name| matches!(name, b"cpu" | b"cpu_core"))?;
         let role = if built_in {
             Role::OtherCore
         } else {

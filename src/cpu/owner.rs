@@ -10,6 +10,7 @@ use crate::sys::{
     cpuhp, local::Local, msr::Reservation, percpu::ThisCpu, perf::Pmu, smp, syscore, x86,
 };
 use kernel::{
+    cpu::CpuId,
     new_mutex,
     prelude::*,
     sync::Mutex,
@@ -100,7 +101,7 @@ pub(super) fn release<H: Hal>(pmu: &Pmu<Core<H>>) {
 }
 
 impl<H: Hal> cpuhp::Handler for Pmu<Core<H>> {
-    fn online(&self) {
+    fn online(&self, _cpu: CpuId) {
         let _lease = self.owner.lease.lock();
         // Threads that are bound to this CPU may have started events on it already.
         smp::on_this_cpu(|cpu| {

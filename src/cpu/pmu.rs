@@ -8,7 +8,7 @@
 
 use super::{
     bank::{self, Bank},
-    counter::{Counter, CounterSet, LocalSet},
+    counter::{Counter, CounterSet, LocalSet, SLOTS},
     hal::{Demands, Hal, Select},
     overflow::Notices,
     owner::{self, Owner},
@@ -21,7 +21,7 @@ use super::{
 use crate::sys::{
     local::Local,
     percpu::ThisCpu,
-    perf::{self, Added, Pmu, Request, Role, SLOTS},
+    perf::{self, Added, Pmu, Request, Role},
     smp, x86,
 };
 use kernel::prelude::*;
@@ -233,6 +233,7 @@ impl<'a, H: Hal> Cpu<'a, H> {
 impl<H: Hal> perf::Driver for Core<H> {
     type EventData = EventData;
     type CpuData = CpuData<H::Shadow>;
+    type Slots = perf::Slots<SLOTS>;
 
     fn event_init(pmu: &Pmu<Self>, request: &Request<'_, Self>) -> Result<EventData> {
         let (select, demands) = request::encode(&pmu.hal, pmu.role, request)?;

@@ -2,8 +2,7 @@
 
 //! Which event gets which counter.
 
-use super::counter::{Counter, CounterSet};
-use crate::sys::perf::SLOTS;
+use super::counter::{Counter, CounterSet, SLOTS};
 
 /// The counters that an event can use.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

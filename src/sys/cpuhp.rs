@@ -3,12 +3,14 @@
 //! CPU hotplug.
 
 use core::mem::transmute;
-use kernel::{bindings, error::to_result, prelude::*, sync::Arc, types::Opaque};
+use kernel::{bindings, cpu::CpuId, error::to_result, prelude::*, sync::Arc, types::Opaque};
 
-/// Is told of CPUs that come online.
+/// Is told of CPUs that come and go, one at a time, in a thread that is bound to that CPU and may
+/// sleep.
 pub(crate) trait Handler: Send + Sync + 'static {
-    /// Runs in a thread that is bound to the new CPU, and may sleep.
-    fn online(&self);
+    fn online(&self, cpu: CpuId);
+    /// The CPU still counts as online.
+    fn offline(&self, _cpu: CpuId) {}
 }
 
 /// A dynamic hotplug state with one instance.
@@ -42,14 +44,14 @@ impl Drop for State {
 }
 
 impl<T: Handler> Registration<T> {
-    /// Does not call `handler` for the CPUs that are online already.
+    /// Tells `handler` of the CPUs that are online already, too.
     pub(crate) fn new(name: &'static CStr, handler: Arc<T>) -> impl PinInit<Self, Error> {
         try_pin_init!(Self {
             handler,
             state: Self::set_up(name)?,
             node <- Opaque::try_ffi_init(|node: *mut bindings::hlist_node| {
                 // SAFETY: The state takes instances, `node` is pinned, and `handler` is in place.
-                to_result(unsafe { bindings::__cpuhp_state_add_instance(state.0, node, false) })
+                to_result(unsafe { bindings::__cpuhp_state_add_instance(state.0, node, true) })
             }),
         })
     }
@@ -58,15 +60,15 @@ impl<T: Handler> Registration<T> {
         type Multi = unsafe extern "C" fn(c_uint, *mut bindings::hlist_node) -> c_int;
         type Single = unsafe extern "C" fn(c_uint) -> c_int;
 
-        // SAFETY: The name is static. A state with instances takes its callback in the guise of a
-        // `Single`, but calls it as a `Multi`.
+        // SAFETY: The name is static. A state with instances takes its callbacks in the guise of a
+        // `Single`, but calls them as a `Multi`.
         let state = unsafe {
             bindings::__cpuhp_setup_state(
                 bindings::cpuhp_state_CPUHP_AP_ONLINE_DYN,
                 name.as_char_ptr(),
                 false,
-                Some(transmute::<Multi, Single>(Self::online)),
-                None,
+                Some(transmute::<Multi, Single>(Self::notify::<true>)),
+                Some(transmute::<Multi, Single>(Self::notify::<false>)),
                 true,
             )
         };
@@ -76,10 +78,20 @@ impl<T: Handler> Registration<T> {
 
     /// # Safety
     ///
-    /// `node` must be that of a registered `Self`.
-    unsafe extern "C" fn online(_cpu: c_uint, node: *mut bindings::hlist_node) -> c_int {
+    /// `cpu` must be a CPU's number, and `node` that of a registered `Self`.
+    unsafe extern "C" fn notify<const ONLINE: bool>(
+        cpu: c_uint,
+        node: *mut bindings::hlist_node,
+    ) -> c_int {
         // SAFETY: By the contract; removing the instance waits for this call.
-        unsafe { &(*kernel::container_of!(Opaque::cast_from(node), Self, node)).handler }.online();
+        let (handler, cpu) = unsafe {
+            let this = kernel::container_of!(Opaque::cast_from(node), Self, node);
+            (&(*this).handler, CpuId::from_u32_unchecked(cpu))
+        };
+        match ONLINE {
+            true => handler.online(cpu),
+            false => handler.offline(cpu),
+        }
         0
     }
 }

@@ -125,6 +125,11 @@ unsigned int rpmu_topology_logical_die_id(unsigned int cpu)
 	return topology_logical_die_id(cpu);
 }
 
+unsigned int rpmu_topology_max_packages(void)
+{
+	return topology_max_packages();
+}
+
 unsigned int rpmu_topology_max_dies_per_package(void)
 {
 	return topology_max_dies_per_package();
@@ -135,7 +140,26 @@ int rpmu_topology_phys_to_logical_pkg(unsigned int package)
 	return topology_phys_to_logical_pkg(package);
 }
 
+int rpmu_cpu_to_node(unsigned int cpu)
+{
+	return cpu_to_node(cpu);
+}
+
 int rpmu_pci_domain_nr(struct pci_dev *dev)
 {
 	return pci_domain_nr(dev->bus);
+}
+
+int rpmu_pci_node(struct pci_dev *dev)
+{
+	return pcibus_to_node(dev->bus);
+}
+
+void __iomem *rpmu_pci_map_memory(struct pci_dev *dev, unsigned int bar, size_t *size)
+{
+	if (bar >= PCI_STD_NUM_BARS ||
+	    (pci_resource_flags(dev, bar) & (IORESOURCE_MEM | IORESOURCE_UNSET)) != IORESOURCE_MEM)
+		return NULL;
+	*size = min_t(resource_size_t, *size, pci_resource_len(dev, bar));
+	return pci_iomap(dev, bar, *size);
 }

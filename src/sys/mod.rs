@@ -14,5 +14,6 @@ pub(crate) mod perf;
 pub(crate) mod smp;
 pub(crate) mod syscore;
 pub(crate) mod sysfs;
+pub(crate) mod timer;
 pub(crate) mod topology;
 pub(crate) mod x86;

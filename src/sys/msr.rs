@@ -18,6 +18,12 @@ const fn is_harmless(address: u32) -> bool {
             | 0x345
             | 0x38d..=0x390
             | 0x4c1..=0x4c8
+            | 0x700
+            | 0xa40..=0xb5f
+            | 0x2ff0
+            | 0x3000..=0x30ff
+            | 0x3400..=0x34ff
+            | 0x3800..=0x38ff
             | 0xc000_0300..=0xc000_0302
             | 0xc001_0200..=0xc001_021f
     )
@@ -37,6 +43,12 @@ impl Msr {
         const_assert!(is_harmless(ADDRESS));
         // INVARIANT: Just checked.
         Self(ADDRESS)
+    }
+
+    /// The register at `address`, if that is a monitoring register.
+    pub(crate) fn new(address: u32) -> Option<Self> {
+        // INVARIANT: Checked here.
+        is_harmless(address).then_some(Self(address))
     }
 
     pub(crate) const fn address(self) -> u32 {

@@ -2,9 +2,22 @@
 
 //! PCI functions that are looked up instead of bound to.
 
-use super::bindings::rpmu_pci_domain_nr;
-use core::ptr::{self, NonNull};
-use kernel::bindings;
+use super::{
+    bindings::{rpmu_pci_domain_nr, rpmu_pci_map_memory, rpmu_pci_node},
+    topology::NumaNode,
+};
+use core::{
+    ops::{Deref, Range},
+    ptr::{self, NonNull},
+};
+use kernel::{bindings, ffi::c_void};
+
+pub(crate) const INTEL: u16 = 0x8086;
+
+/// The device IDs of Intel's functions that have nothing but monitoring registers in
+/// [`MONITOR_OFFSETS`], so that no value written there can turn against memory safety.
+const MONITORS: [u16; 3] = [0x2058, 0x3241, 0x3441];
+const MONITOR_OFFSETS: Range<u16> = 0x318..0x380;
 
 /// Where a function is.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -19,6 +32,11 @@ pub(crate) struct Location {
 ///
 /// This holds a reference to the `pci_dev`.
 pub(crate) struct Function(NonNull<bindings::pci_dev>);
+
+// SAFETY: Any thread may drop the reference.
+unsafe impl Send for Function {}
+// SAFETY: The PCI core serialises what needs it.
+unsafe impl Sync for Function {}
 
 impl Function {
     pub(crate) fn at(location: Location) -> Option<Self> {
@@ -82,11 +100,108 @@ impl Function {
             unsafe { bindings::pci_read_config_dword(self.0.as_ptr(), offset.into(), &mut value) };
         (status == 0).then_some(value)
     }
+
+    /// The offsets of the extended capabilities with an ID.
+    pub(crate) fn extended_capabilities(self, id: u16) -> impl Iterator<Item = u16> {
+        // More than there is room for means that the list is a ring.
+        const MOST: usize = (0x1000 - 0x100) / 8;
+        let mut offset = 0;
+        let next = move || {
+            let function = &self;
+            // SAFETY: By the invariant the function is alive.
+            offset = unsafe {
+                bindings::pci_find_next_ext_capability(function.0.as_ptr(), offset, id.into())
+            };
+            (offset != 0).then_some(offset)
+        };
+        core::iter::from_fn(next).take(MOST)
+    }
+
+    /// The node that firmware has put the function's bus on.
+    pub(crate) fn node(&self) -> Option<NumaNode> {
+        // SAFETY: By the invariant the function is alive.
+        let node = unsafe { rpmu_pci_node(self.0.as_ptr().cast()) };
+        (node >= 0).then_some(NumaNode(node))
+    }
+
+    /// Maps at most `size` bytes of a BAR, if that is memory.
+    pub(crate) fn map(self, bar: u32, mut size: usize) -> Option<Memory> {
+        // SAFETY: By the invariant the function is alive, and `size` is writable.
+        let base = unsafe { rpmu_pci_map_memory(self.0.as_ptr().cast(), bar, &mut size) };
+        // INVARIANT: The helper has left in `size` how much it mapped.
+        Some(Memory {
+            base: NonNull::new(base)?,
+            size,
+            function: self,
+        })
+    }
 }
 
 impl Drop for Function {
     fn drop(&mut self) {
         // SAFETY: By the invariant there is a reference to drop.
         unsafe { bindings::pci_dev_put(self.0.as_ptr()) };
+    }
+}
+
+/// A function with monitoring registers.
+///
+/// # Invariants
+///
+/// It is one of [`MONITORS`].
+pub(crate) struct Monitor(Function);
+
+impl Monitor {
+    pub(crate) fn new(function: Function) -> Option<Self> {
+        let raw = function.0.as_ptr();
+        // SAFETY: By its invariant the function is alive, and its IDs do not change.
+        let (vendor, device) = unsafe { ((*raw).vendor, (*raw).device) };
+        // INVARIANT: Checked here.
+        (vendor == INTEL && MONITORS.contains(&device)).then_some(Self(function))
+    }
+
+    /// Writes a dword of configuration space, if that is a monitoring register.
+    pub(crate) fn write(&self, offset: u16, value: u32) {
+        if MONITOR_OFFSETS.contains(&offset) {
+            // SAFETY: The function is alive, and by the invariant the register is harmless.
+            unsafe { bindings::pci_write_config_dword(self.0 .0.as_ptr(), offset.into(), value) };
+        }
+    }
+}
+
+impl Deref for Monitor {
+    type Target = Function;
+
+    fn deref(&self) -> &Function {
+        &self.0
+    }
+}
+
+/// A BAR's memory, to be read. The kernel crate maps one only for the function's driver.
+///
+/// # Invariants
+///
+/// `base` is a mapping of `size` bytes that this owns.
+pub(crate) struct Memory {
+    base: NonNull<c_void>,
+    size: usize,
+    function: Function,
+}
+
+impl Memory {
+    /// The quadword with this index.
+    pub(crate) fn word(&self, index: usize) -> Option<u64> {
+        if index >= self.size / 8 {
+            return None;
+        }
+        // SAFETY: By the invariant the quadword is mapped, and a BAR is aligned to at least 16.
+        Some(unsafe { bindings::readq(self.base.as_ptr().byte_add(8 * index)) })
+    }
+}
+
+impl Drop for Memory {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the mapping is ours, and the function is alive.
+        unsafe { bindings::pci_iounmap(self.function.0.as_ptr(), self.base.as_ptr()) };
     }
 }

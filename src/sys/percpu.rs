@@ -37,7 +37,7 @@ unsafe impl<T: Sync> Sync for PerCpu<T> {}
 impl<T: Default> PerCpu<T> {
     pub(crate) fn new() -> Result<Self> {
         // SAFETY: No preconditions.
-        let base = unsafe { bindings::rpmu_alloc_percpu(size_of::<T>(), align_of::<T>()) };
+        let base = unsafe { bindings::rpmu_alloc_percpu(size_of::<T>().max(1), align_of::<T>()) };
         let this = Self(NonNull::new(base.cast()).ok_or(ENOMEM)?);
         for value in this.pointers() {
             // SAFETY: The allocation has room for a `T` there, and nobody else knows of it.

@@ -6,12 +6,16 @@ use super::{bindings, percpu::ThisCpu};
 use core::ptr;
 use kernel::{bindings as core_bindings, cpu::CpuId, error::to_result, prelude::*};
 
+pub(crate) fn is_online(cpu: CpuId) -> bool {
+    // SAFETY: A `CpuId` is in range.
+    unsafe { bindings::rpmu_cpu_online(cpu.into()) }
+}
+
 /// The CPUs that are online at about this time.
 pub(crate) fn online_cpus() -> impl Iterator<Item = CpuId> {
     (0..kernel::cpu::nr_cpu_ids())
-        // SAFETY: The number is below `nr_cpu_ids`.
-        .filter(|&cpu| unsafe { bindings::rpmu_cpu_online(cpu) })
         .filter_map(CpuId::from_u32)
+        .filter(|&cpu| is_online(cpu))
 }
 
 /// # Safety

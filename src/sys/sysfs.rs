@@ -3,15 +3,40 @@
 //! Read-only sysfs files of a device.
 
 use core::ptr;
-use kernel::{bindings, fmt, prelude::*, str::CString, types::Opaque};
+use kernel::{
+    bindings,
+    fmt::{self, Write},
+    page::PAGE_SIZE,
+    prelude::*,
+    str::{CString, Formatter},
+    types::Opaque,
+};
 
-/// A file with one line of text.
+const READ_ONLY: bindings::umode_t = 0o444;
+
+/// The one line that a file holds.
+pub(crate) trait Text: Send + Sync + 'static {
+    /// Is asked when the device is added, and whenever its files are refreshed.
+    fn exists(&self) -> bool {
+        true
+    }
+
+    /// Writes the line, without its end.
+    fn show(&self, out: &mut Formatter<'_>) -> Result;
+}
+
+impl Text for CString {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        Ok(out.write_str(self.to_str()?)?)
+    }
+}
+
 #[repr(C)]
 struct File {
-    /// First, so that a pointer to it is a pointer to the file.
+    /// First, so that a pointer to it, or to its own first field, is a pointer to the file.
     attribute: Opaque<bindings::device_attribute>,
     name: CString,
-    text: CString,
+    text: KBox<dyn Text>,
 }
 
 /// # Safety
@@ -22,10 +47,32 @@ unsafe extern "C" fn show(
     attribute: *mut bindings::device_attribute,
     page: *mut c_char,
 ) -> isize {
-    // SAFETY: By the contract; the format takes one C string.
-    unsafe {
-        let text = (*attribute.cast::<File>()).text.as_char_ptr();
-        bindings::sysfs_emit(page, c"%s\n".as_char_ptr(), text) as isize
+    // SAFETY: By the contract. The buffer is a zeroed page, whose last byte must stay unused.
+    let (text, buffer) = unsafe {
+        (
+            &(*attribute.cast::<File>()).text,
+            core::slice::from_raw_parts_mut(page, PAGE_SIZE - 1),
+        )
+    };
+    let mut out = Formatter::new(buffer);
+    match text.show(&mut out).and_then(|()| Ok(out.write_char('\n')?)) {
+        Ok(()) => out.bytes_written() as isize,
+        Err(error) => error.to_errno() as isize,
+    }
+}
+
+/// # Safety
+///
+/// `attribute` must be that of a live [`File`].
+unsafe extern "C" fn mode(
+    _device: *mut bindings::kobject,
+    attribute: *mut bindings::attribute,
+    _index: c_int,
+) -> bindings::umode_t {
+    // SAFETY: By the contract.
+    match unsafe { &(*attribute.cast::<File>()).text }.exists() {
+        true => READ_ONLY,
+        false => 0,
     }
 }
 
@@ -51,11 +98,16 @@ impl Group {
         })
     }
 
+    /// Adds a file that never changes.
     pub(crate) fn add(&mut self, name: fmt::Arguments<'_>, text: fmt::Arguments<'_>) -> Result {
-        let (name, text) = (CString::try_from_fmt(name)?, CString::try_from_fmt(text)?);
+        self.add_live(name, CString::try_from_fmt(text)?)
+    }
+
+    pub(crate) fn add_live(&mut self, name: fmt::Arguments<'_>, text: impl Text) -> Result {
+        let (name, text) = (CString::try_from_fmt(name)?, KBox::new(text, GFP_KERNEL)?);
         let mut attribute = bindings::device_attribute::default();
         attribute.attr.name = name.as_char_ptr();
-        attribute.attr.mode = 0o444;
+        attribute.attr.mode = READ_ONLY;
         attribute.__bindgen_anon_1.show = Some(show);
         #[cfg(CONFIG_DEBUG_LOCK_ALLOC)]
         {
@@ -91,7 +143,8 @@ pub(crate) struct Groups {
     _groups: KVec<Group>,
 }
 
-// SAFETY: The pointers are to memory that this owns, and that nothing changes.
+// SAFETY: The pointers are to memory that this owns, that nothing changes, and whose texts
+// are `Send` and `Sync`.
 unsafe impl Send for Groups {}
 // SAFETY: As above.
 unsafe impl Sync for Groups {}
@@ -106,6 +159,7 @@ impl Groups {
                     .map_or(ptr::null(), |name| name.as_char_ptr()),
                 ..Default::default()
             };
+            entry.__bindgen_anon_1.is_visible = Some(mode);
             entry.__bindgen_anon_2.attrs = group.attributes.as_mut_ptr();
             raw.push(entry, GFP_KERNEL)?;
         }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The kernel's numbering of packages and dies.
+//! The kernel's numbering of packages, dies and NUMA nodes.
 
 use super::bindings;
 use kernel::cpu::CpuId;
@@ -13,10 +13,26 @@ pub(crate) struct Die(pub(crate) u32);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Package(pub(crate) u8);
 
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct NumaNode(pub(super) i32);
+
 /// The die of a CPU that is or has been online.
 pub(crate) fn die_of(cpu: CpuId) -> Die {
     // SAFETY: A `CpuId` is in range.
     Die(unsafe { bindings::rpmu_topology_logical_die_id(cpu.into()) })
+}
+
+/// How many dies the machine can have, online or not.
+pub(crate) fn die_count() -> u32 {
+    // SAFETY: No preconditions.
+    unsafe {
+        bindings::rpmu_topology_max_packages() * bindings::rpmu_topology_max_dies_per_package()
+    }
+}
+
+pub(crate) fn node_of(cpu: CpuId) -> NumaNode {
+    // SAFETY: A `CpuId` is in range.
+    NumaNode(unsafe { bindings::rpmu_cpu_to_node(cpu.into()) })
 }
 
 pub(crate) fn has_multi_die_packages() -> bool {

@@ -2,101 +2,188 @@
 
 //! The UPI links and IIO stacks of Intel's Xeons.
 //!
-//! The PMUs have the names that the kernel's `intel_uncore` gives them, so that the same tools
-//! work. They show how the machine is wired, and do not count.
+//! A [`Generation`] surveys the machine into a [`Wiring`]. Each link and stack in that gets a PMU,
+//! which has a [`unit::Unit`] on each die.
 
+mod dies;
+mod discovery;
+mod files;
+mod generation;
+mod icx;
+mod links;
 mod platform;
+mod pmon;
+mod pmu;
+mod seating;
 mod skx;
+mod sockets;
+mod spr;
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
+mod unit;
 mod wiring;
 
 use crate::sys::{
-    perf::{self, Pmu, Request, Role},
-    sysfs::{Group, Groups},
+    cpuhp,
+    local::Local,
+    percpu::ThisCpu,
+    perf::{self, Role},
+    smp, syscore,
+    timer::Periodic,
+    topology,
     x86::{self, Identity},
 };
-use kernel::{fmt, prelude::*, str::CString};
-use wiring::Wiring;
-
-/// One link or stack, on every die that has it.
-struct Unit;
-
-#[vtable]
-impl perf::Driver for Unit {
-    type EventData = ();
-    type CpuData = ();
-
-    fn event_init(_pmu: &Pmu<Self>, request: &Request<'_, Self>) -> Result {
-        request.selection().and(Err(EOPNOTSUPP))
-    }
-}
+use dies::Dies;
+use generation::Generation;
+use kernel::{cpu::CpuId, prelude::*, sync::Arc};
+use pmu::{Kind, Uncore};
+use unit::Unit;
+use wiring::{Link, Stack, Wiring};
 
 /// The uncore PMUs, for as long as this lives.
+#[pin_data]
 pub(crate) struct Driver {
-    pmus: KVec<perf::Registration<Unit>>,
+    #[pin]
+    hotplug: cpuhp::Registration<Pmus>,
+    #[pin]
+    sleep: syscore::Registration<Pmus>,
 }
 
 impl Driver {
-    /// Fails with `ENODEV` if there is no uncore to show.
-    pub(crate) fn new(module: &'static ThisModule) -> Result<Self> {
-        let identity = Identity::read(x86::cpuid);
-        // A hypervisor shows its host's model number, but not its host's uncore.
-        if identity.is_virtual || !skx::matches(&identity) {
-            return Err(ENODEV);
-        }
-        // It always has this one, whichever links there are.
-        if perf::is_registered(c"uncore_iio_0")? {
+    /// Fails with `ENODEV` if there is no uncore to drive.
+    pub(crate) fn new(module: &'static ThisModule) -> Result<Pin<KBox<Self>>> {
+        let generation = Generation::of(&Identity::read(x86::cpuid)).ok_or(ENODEV)?;
+        if perf::any_registered(files::is_our_name)? {
             pr_notice!("no uncore PMUs: intel_uncore has them; rmmod it and load rpmu again\n");
             return Err(ENODEV);
         }
-        let wiring = skx::read_wiring(&platform::Machine, &identity)?;
-        let mut this = Self { pmus: KVec::new() };
-        this.publish(module, &wiring)?;
-        Ok(this)
+        let wiring = generation.survey(&platform::Machine)?;
+        let pmus = Arc::new(Pmus::new(module, generation, &wiring)?, GFP_KERNEL)?;
+        let driver = try_pin_init!(Self {
+            hotplug <- cpuhp::Registration::new(c"perf/rpmu/uncore:online", pmus.clone()),
+            sleep <- syscore::Registration::new(pmus),
+        });
+        let driver = KBox::pin_init(driver, GFP_KERNEL)?;
+        pr_info!(
+            "{} uncore: {} UPI link ends, and {} IIO stacks with a known bus\n",
+            generation.name,
+            wiring.links.len(),
+            wiring.roots.len()
+        );
+        Ok(driver)
+    }
+}
+
+/// A PMU for each link or stack that some die has. Free-running counters are not listed anywhere,
+/// so there is a PMU of those for each number up to the highest stack's.
+fn kinds(wiring: &Wiring) -> impl Iterator<Item = Kind> + '_ {
+    let links = (0..=u8::MAX)
+        .map(Link)
+        .filter(|&link| wiring.links.iter().any(|end| end.link == link));
+    let last = wiring.stacks.iter().map(|found| found.stack.0).max();
+    let stacks = last
+        .into_iter()
+        .flat_map(|last| 0..=last)
+        .map(Stack)
+        .flat_map(|stack| {
+            let exists = wiring.stacks.iter().any(|found| found.stack == stack);
+            [
+                exists.then_some(Kind::Iio(stack)),
+                Some(Kind::FreeRunning(stack)),
+            ]
+        });
+    Iterator::chain(links.map(Kind::Upi), stacks.flatten())
+}
+
+struct Pmus {
+    all: KVec<perf::Registration<Uncore>>,
+    generation: &'static Generation,
+    dies: Arc<Dies>,
+    /// As the last survey's [`Wiring::incomplete`].
+    incomplete: Local<bool>,
+}
+
+impl Pmus {
+    fn new(
+        module: &'static ThisModule,
+        generation: &'static Generation,
+        wiring: &Wiring,
+    ) -> Result<Self> {
+        let (mut all, dies) = (KVec::new(), Dies::new()?);
+        for kind in kinds(wiring) {
+            let uncore = Uncore::new(kind, generation, dies.clone())?;
+            uncore.adopt(wiring)?;
+            let pmu = perf::Unregistered::new(uncore)?;
+            let (name, groups) = (files::name(kind)?, files::describe(&pmu.share())?);
+            all.push(
+                perf::Registration::new(pmu, module, name, Role::Uncore, groups)?,
+                GFP_KERNEL,
+            )?;
+        }
+        if all.is_empty() {
+            pr_notice!("no uncore PMUs: no UPI link is up, and no discovery table lists a stack\n");
+            return Err(ENODEV);
+        }
+        Ok(Self {
+            all,
+            generation,
+            dies,
+            incomplete: Local::new(wiring.incomplete),
+        })
     }
 
-    fn publish(&mut self, module: &'static ThisModule, wiring: &Wiring) -> Result {
-        for link in skx::LINKS
-            .into_iter()
-            .filter(|&link| wiring.links.iter().any(|end| end.link == link))
-        {
-            let mut files = Group::new(None)?;
-            for end in wiring.links.iter().filter(|end| end.link == link) {
-                if let Some(peer) = end.peer {
-                    files.add(
-                        fmt!("die{}", end.die.0),
-                        fmt!("upi_{},die_{}", peer.link.0, peer.die.0),
-                    )?;
-                }
+    fn survey_again(&self) -> Result {
+        let wiring = self.generation.survey(&platform::Machine)?;
+        for pmu in &self.all {
+            if pmu.adopt(&wiring)? {
+                pmu.refresh_files()?;
             }
-            self.register(module, fmt!("uncore_upi_{}", link.0), files)?;
         }
-        for stack in skx::STACKS {
-            let mut files = Group::new(None)?;
-            for root in wiring.roots.iter().filter(|root| root.stack == stack) {
-                files.add(
-                    fmt!("die{}", root.die.0),
-                    fmt!("{:04x}:{:02x}", root.segment, root.bus),
-                )?;
-            }
-            self.register(module, fmt!("uncore_iio_{}", stack.0), files)?;
-        }
+        self.incomplete.set(wiring.incomplete);
         Ok(())
     }
 
-    fn register(
-        &mut self,
-        module: &'static ThisModule,
-        name: fmt::Arguments<'_>,
-        files: Group,
-    ) -> Result {
-        let (name, groups) = (
-            CString::try_from_fmt(name)?,
-            Groups::new(kernel::kvec![files]?)?,
-        );
-        let pmu = perf::Unregistered::new(Unit)?;
-        Ok(self.pmus.push(
-            perf::Registration::new(pmu, module, name, Role::Uncore, groups)?,
-            GFP_KERNEL,
-        )?)
+    /// The units of this CPU's die.
+    fn units(&self, _cpu: &ThisCpu) -> impl Iterator<Item = &Unit> {
+        let die = topology::die_of(CpuId::current());
+        self.all
+            .iter()
+            .filter_map(move |pmu| Some(&**pmu.unit(die)?))
+    }
+}
+
+impl cpuhp::Handler for Pmus {
+    fn online(&self, cpu: CpuId) {
+        let die = topology::die_of(cpu);
+        if self.dies.reader(die).is_some() {
+            return;
+        }
+        if self.incomplete.get() && self.survey_again().is_err() {
+            pr_warn!("no memory for the uncore of die {}\n", die.0);
+        }
+        self.dies.set_reader(die, Some(cpu));
+    }
+
+    /// With no CPU left on the die, its events end as those of any CPU do.
+    fn offline(&self, cpu: CpuId) {
+        let die = topology::die_of(cpu);
+        if self.dies.reader(die) != Some(cpu) {
+            return;
+        }
+        let heir = smp::online_cpus().find(|&other| other != cpu && topology::die_of(other) == die);
+        self.dies.set_reader(die, heir);
+        if let Some(heir) = heir {
+            self.all.iter().for_each(|pmu| pmu.migrate(cpu, heir));
+        }
+    }
+}
+
+impl syscore::Handler for Pmus {
+    fn suspend(&self, cpu: &ThisCpu) {
+        self.units(cpu).for_each(|unit| unit.tick(cpu));
+    }
+
+    fn resume(&self, cpu: &ThisCpu) {
+        self.units(cpu).for_each(|unit| unit.restore(cpu));
     }
 }

@@ -10,11 +10,11 @@
 mod tests;
 
 use super::{
-    counter::{Counter, CounterSet, LocalSet},
+    counter::{Counter, CounterSet, LocalSet, SLOTS},
     credits::Credits,
     hal::{Hal, Registers, Select},
 };
-use crate::sys::{local::Local, perf::SLOTS};
+use crate::sys::local::Local;
 
 /// How often one NMI goes back to the status register before it gives up on a bit.
 const MAX_ROUNDS: u32 = 8;

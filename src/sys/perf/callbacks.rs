@@ -22,20 +22,15 @@ impl<T: Driver> Callbacks<T> {
     pub(super) fn table() -> bindings::pmu {
         let mut table = bindings::pmu {
             event_init: Some(Self::event_init),
+            add: Some(Self::add),
+            del: Some(Self::del),
+            start: Some(Self::start),
+            stop: Some(Self::stop),
+            read: Some(Self::read),
+            pmu_enable: Some(Self::enable),
+            pmu_disable: Some(Self::disable),
             ..Default::default()
         };
-        // perf calls these five without looking, but only for an event that was accepted.
-        if T::HAS_ADD {
-            table.add = Some(Self::add);
-            table.del = Some(Self::del);
-            table.start = Some(Self::start);
-            table.stop = Some(Self::stop);
-            table.read = Some(Self::read);
-        }
-        if T::HAS_ENABLE {
-            table.pmu_enable = Some(Self::enable);
-            table.pmu_disable = Some(Self::disable);
-        }
         if T::HAS_RDPMC_INDEX {
             table.event_idx = Some(Self::event_idx);
         }
@@ -53,9 +48,6 @@ impl<T: Driver> Callbacks<T> {
             // First, so that nothing can fail once the driver has accepted.
             let private = KBox::new_uninit(GFP_KERNEL)?;
             let data = T::event_init(pmu, &request)?;
-            if !T::HAS_ADD {
-                return Err(EOPNOTSUPP);
-            }
             // SAFETY: The event is ours now, and nobody else can see it yet.
             unsafe {
                 let private = KBox::write(

@@ -6,14 +6,32 @@ use super::{event::NO_SLOT, Driver, Event, Pmu};
 use crate::sys::{bindings, local::Local, percpu::ThisCpu};
 use core::{ops::Deref, ptr};
 
-/// How many events a PMU can have on one CPU at a time.
-pub(crate) const SLOTS: usize = 16;
+type Slot = Local<*mut bindings::perf_event>;
+
+/// Room for `N` events on a CPU.
+pub(crate) struct Slots<const N: usize>([Slot; N]);
+
+/// Any [`Slots`]. Nothing outside this module can name this, or make a slot that is not empty.
+pub(crate) trait AnySlots {
+    fn empty() -> Self;
+    fn all(&self) -> &[Slot];
+}
+
+impl<const N: usize> AnySlots for Slots<N> {
+    fn empty() -> Self {
+        Self([const { Local::new(ptr::null_mut()) }; N])
+    }
+
+    fn all(&self) -> &[Slot] {
+        &self.0
+    }
+}
 
 /// # Invariants
 ///
 /// Each of `events` is null, or an event that is added on this CPU and has that index as its slot.
 pub(super) struct OnCpu<T: Driver> {
-    events: [Local<*mut bindings::perf_event>; SLOTS],
+    events: T::Slots,
     pub(super) data: T::CpuData,
 }
 
@@ -25,7 +43,7 @@ unsafe impl<T: Driver> Sync for OnCpu<T> {}
 impl<T: Driver> Default for OnCpu<T> {
     fn default() -> Self {
         Self {
-            events: [const { Local::new(ptr::null_mut()) }; SLOTS],
+            events: AnySlots::empty(),
             data: Default::default(),
         }
     }
@@ -78,14 +96,14 @@ impl<'a, T: Driver> Context<'a, T> {
     }
 
     pub(crate) fn event(&self, slot: usize) -> Option<&'a Event<T>> {
-        let raw = self.local.events.get(slot)?.get();
+        let raw = self.local.events.all().get(slot)?.get();
         // SAFETY: By the invariant the event is added here, and so it outlives `self.cpu`.
         (!raw.is_null()).then(|| unsafe { Event::from_raw(raw) })
     }
 
     /// Puts an event, or none, in a slot whose former event has no slot or another one.
     fn fill(&self, slot: usize, event: Option<&Event<T>>) {
-        let Some(entry) = self.local.events.get(slot) else {
+        let Some(entry) = self.local.events.all().get(slot) else {
             return;
         };
         if let Some(event) = event {
@@ -107,7 +125,7 @@ impl<'a, T: Driver> Context<'a, T> {
 
     /// Exchanges the contents of two slots.
     pub(crate) fn swap(&self, a: usize, b: usize) {
-        if a < SLOTS && b < SLOTS {
+        if a.max(b) < self.local.events.all().len() {
             let (from_a, from_b) = (self.event(a), self.event(b));
             // INVARIANT: Each event gets its new slot.
             self.fill(a, from_b);
@@ -121,6 +139,7 @@ impl<'a, T: Driver> Context<'a, T> {
         for entry in self
             .local
             .events
+            .all()
             .iter()
             .filter(|entry| entry.get() == event.as_raw())
         {

@@ -4,16 +4,19 @@
 
 use crate::sys::bindings;
 use core::ptr;
-use kernel::{bindings as core_bindings, error::from_err_ptr, prelude::*};
+use kernel::{bindings as core_bindings, device::Device, error::from_err_ptr, prelude::*};
 
-/// Whether a PMU has this name.
-pub(crate) fn is_registered(name: &CStr) -> Result<bool> {
+/// Whether there is a PMU whose name `matches`.
+pub(crate) fn any_registered<F: Fn(&[u8]) -> bool>(matches: F) -> Result<bool> {
     /// # Safety
     ///
-    /// `device` must be alive, and `name` must be a C string.
-    unsafe extern "C" fn has_name(device: *mut core_bindings::device, name: *mut c_void) -> c_int {
+    /// `device` must be alive, and `matches` must point to an `F`.
+    unsafe extern "C" fn visit<F: Fn(&[u8]) -> bool>(
+        device: *mut core_bindings::device,
+        matches: *mut c_void,
+    ) -> c_int {
         // SAFETY: By the contract.
-        unsafe { core_bindings::device_match_name(device, name) }
+        unsafe { (*matches.cast::<F>())(<Device>::from_raw(device).name().to_bytes()) }.into()
     }
 
     // perf does not export its bus, but any event leads to a PMU that is on it.
@@ -44,10 +47,10 @@ pub(crate) fn is_registered(name: &CStr) -> Result<bool> {
         return Err(ENODEV);
     }
 
-    let name = name.as_char_ptr().cast_mut().cast();
-    // SAFETY: The bus is static, and the iteration keeps each device alive for `has_name`.
+    let matches = ptr::from_ref(&matches).cast_mut().cast();
+    // SAFETY: The bus is static, and the iteration keeps each device alive for `visit`.
     let found = unsafe {
-        core_bindings::bus_for_each_dev((*device).bus, ptr::null_mut(), name, Some(has_name))
+        core_bindings::bus_for_each_dev((*device).bus, ptr::null_mut(), matches, Some(visit::<F>))
     };
     Ok(found > 0)
 }

@@ -11,14 +11,15 @@ mod lookup;
 mod overflow;
 mod request;
 
-pub(crate) use context::{Added, Context, SLOTS};
+pub(crate) use context::{Added, Context, Slots};
 pub(crate) use event::Event;
-pub(crate) use lookup::is_registered;
+pub(crate) use lookup::any_registered;
 pub(crate) use request::{allow_cpu, Cache, Generic, Request, Selection};
 
 use super::{bindings, percpu::PerCpu, sysfs::Groups};
 use core::ops::Deref;
 use kernel::{
+    cpu::CpuId,
     error::{to_result, VTABLE_DEFAULT_ERROR},
     prelude::*,
     str::CString,
@@ -36,6 +37,8 @@ pub(crate) trait Driver: Sized + Send + Sync + 'static {
     type EventData: Send + Sync;
     /// The driver's state on each CPU.
     type CpuData: Default + Send + Sync;
+    /// How many events [`Context::place`] can keep on each CPU.
+    type Slots: context::AnySlots;
 
     /// Accepts or refuses a new event. `ENOENT` offers it to other PMUs.
     fn event_init(pmu: &Pmu<Self>, request: &Request<'_, Self>) -> Result<Self::EventData>;
@@ -44,40 +47,26 @@ pub(crate) trait Driver: Sized + Send + Sync + 'static {
     fn event_destroy(_pmu: &Pmu<Self>, _event: &Event<Self>) {}
 
     /// Gives an event a counter, and starts it if `start` is set.
-    fn add(_context: &Context<'_, Self>, _event: Added<'_, Self>, _start: bool) -> Result {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn add(context: &Context<'_, Self>, event: Added<'_, Self>, start: bool) -> Result;
 
     /// Stops an event and frees its counter.
-    fn del(_context: &Context<'_, Self>, _event: &Event<Self>) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn del(context: &Context<'_, Self>, event: &Event<Self>);
 
     /// Starts an event that has a counter.
-    fn start(_context: &Context<'_, Self>, _event: &Event<Self>) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn start(context: &Context<'_, Self>, event: &Event<Self>);
 
     /// Stops an event and brings its count up to date. May be called from inside
     /// [`Context::overflow`].
-    fn stop(_context: &Context<'_, Self>, _event: &Event<Self>) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn stop(context: &Context<'_, Self>, event: &Event<Self>);
 
     /// Brings an event's count up to date. May be called from inside [`Context::overflow`].
-    fn read(_context: &Context<'_, Self>, _event: &Event<Self>) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn read(context: &Context<'_, Self>, event: &Event<Self>);
 
     /// Lets all of this CPU's started events count again.
-    fn enable(_context: &Context<'_, Self>) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn enable(context: &Context<'_, Self>);
 
     /// Holds all of this CPU's events while perf changes them.
-    fn disable(_context: &Context<'_, Self>) {
-        build_error!(VTABLE_DEFAULT_ERROR)
-    }
+    fn disable(context: &Context<'_, Self>);
 
     /// The operand with which user space can `rdpmc` a running event.
     fn rdpmc_index(_pmu: &Pmu<Self>, _event: &Event<Self>) -> Option<u32> {
@@ -163,12 +152,12 @@ pub(crate) enum Role {
 pub(crate) struct Registration<T: Driver> {
     pmu: Arc<Pmu<T>>,
     _name: CString,
-    _groups: Groups,
+    groups: Groups,
 }
 
 impl<T: Driver> Registration<T> {
     /// Each event keeps `module` loaded. The kernel warns if the name, or the type of a
-    /// [`Role::MainCore`], is taken: ask [`is_registered`] first.
+    /// [`Role::MainCore`], is taken: ask [`any_registered`] first.
     pub(crate) fn new(
         Unregistered(pmu): Unregistered<T>,
         module: &'static ThisModule,
@@ -208,8 +197,34 @@ impl<T: Driver> Registration<T> {
         Ok(Self {
             pmu,
             _name: name,
-            _groups: groups,
+            groups,
         })
+    }
+
+    /// Moves the PMU's events from one online CPU to another. May sleep.
+    pub(crate) fn migrate(&self, from: CpuId, to: CpuId) {
+        let (from, to) = (from.as_u32() as c_int, to.as_u32() as c_int);
+        if from != to {
+            // SAFETY: By the invariant the PMU is registered, and the two CPUs are in range.
+            unsafe { bindings::perf_pmu_migrate_context(self.pmu.raw.get(), from, to) };
+        }
+    }
+
+    /// Asks each file anew whether it exists.
+    pub(crate) fn refresh_files(&self) -> Result {
+        // SAFETY: By the invariant the PMU is registered, and so it has a device with these groups.
+        to_result(unsafe {
+            let device = (*self.pmu.raw.get()).dev.cast::<kernel::bindings::device>();
+            kernel::bindings::sysfs_update_groups(&raw mut (*device).kobj, self.groups.as_raw())
+        })
+    }
+}
+
+impl<T: Driver> Deref for Registration<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.pmu
     }
 }
 

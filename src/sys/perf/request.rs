@@ -5,7 +5,7 @@
 use super::{Driver, Event};
 use crate::sys::bindings;
 use core::marker::PhantomData;
-use kernel::{error::to_result, prelude::*};
+use kernel::{cpu::CpuId, error::to_result, prelude::*};
 
 /// One of perf's generic hardware events.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -168,6 +168,26 @@ impl<'a, T: Driver> Request<'a, T> {
 
     pub(crate) fn wants_branch_stack(&self) -> bool {
         self.attr().sample_type & u64::from(bindings::PERF_SAMPLE_BRANCH_STACK) != 0
+    }
+
+    pub(crate) fn is_sampling(&self) -> bool {
+        // SAFETY: Both members of the union are `u64`.
+        unsafe { self.attr().__bindgen_anon_1.sample_period != 0 }
+    }
+
+    /// The CPU that the event is tied to, if any.
+    pub(crate) fn cpu(&self) -> Option<CpuId> {
+        // SAFETY: By the invariant the event is alive.
+        CpuId::from_i32(unsafe { (*self.event).cpu })
+    }
+
+    /// Ties an event that has a CPU to another.
+    pub(crate) fn move_to(&self, cpu: CpuId) {
+        if self.cpu().is_some() {
+            // SAFETY: By the invariant nobody else can see the event, and perf has yet to look for
+            // its context.
+            unsafe { (*self.event).cpu = cpu.as_u32() as c_int };
+        }
     }
 
     /// The sampling period, unless the event only counts or asks for a frequency.

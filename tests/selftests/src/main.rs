@@ -24,8 +24,11 @@ fn main() -> ExitCode {
     match words[..] {
         ["--suites"] => suites::ALL.iter().for_each(|(name, _)| println!("{name}")),
         ["--three-to-one"] => support::workload::three_to_one(100_000_000),
+        ["--traffic", seconds] => support::uncore::flow(seconds.parse().unwrap()),
         _ => {
-            eprintln!("usage: SUITE [TEST...] | selftest --suites | selftest --three-to-one");
+            eprintln!(
+                "usage: SUITE [TEST...] | selftest --suites | --three-to-one | --traffic SECONDS"
+            );
             return ExitCode::FAILURE;
         }
     }

@@ -23,12 +23,11 @@ const OFF_CORE: [&str; 2] = [" 0x1b7", " 0x12a"];
 
 /// What the one running event has been given.
 fn programmed(chip: &Chip) -> String {
-    const ENABLE: u64 = 1 << 22;
     const EVENT: u64 = 0xf_ff84_ffff;
     let peek = |msr| model::ask(Op::Peek, &[0, msr]);
     match (0..chip.counters)
         .map(|n| peek(chip.select_msr(n)))
-        .find(|select| select & ENABLE != 0)
+        .find(|select| select & crate::support::chip::ENABLE != 0)
     {
         Some(select) => format!("{:#x}", select & EVENT),
         None => format!("fixed{}", peek(FIXED_CTR_CTRL).trailing_zeros() / 4),
@@ -85,7 +84,7 @@ tests!(
 
     fn an_unknown_generic_event_gives_the_usual_errno() {
         model::need();
-        let (_ours, writes) = (Pmu::ours(), model::tally(Tally::MsrWrites));
+        Pmu::ours();
         for ((kind, config), errno) in [
             ((perf::PERF_TYPE_HARDWARE, 10), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 7), EINVAL),
@@ -100,12 +99,8 @@ tests!(
             ),
             ((perf::PERF_TYPE_HW_CACHE, 0x10200), ENOENT),
         ] {
-            assert_eq!(
-                Options::new(kind, config).error(),
-                Some(errno),
-                "{kind} {config:#x}"
-            );
+            let error = model::without_writes(|| Options::new(kind, config).error());
+            assert_eq!(error, Some(errno), "{kind} {config:#x}");
         }
-        assert_eq!(model::tally(Tally::MsrWrites), writes);
     }
 );

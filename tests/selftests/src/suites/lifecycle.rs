@@ -60,12 +60,8 @@ tests!(
             let (owner, other) = (&drivers[turn % 2], &drivers[1 - turn % 2]);
             // A CPU's event, since a task's would have its driver at work in each context switch.
             let _held = owner.instructions().all_on(0).open();
-            let writes = model::is_present().then(|| model::tally(Tally::MsrWrites));
-            assert_eq!(other.instructions().error(), Some(EBUSY));
-            assert_eq!(
-                model::is_present().then(|| model::tally(Tally::MsrWrites)),
-                writes
-            );
+            let error = model::without_writes(|| other.instructions().error());
+            assert_eq!(error, Some(EBUSY));
             assert_works(owner);
         }
     }

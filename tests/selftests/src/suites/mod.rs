@@ -8,6 +8,7 @@ mod drop_in;
 mod generic;
 mod groups;
 mod hardware;
+mod iostat;
 mod lifecycle;
 mod overflow;
 mod perf_tool;
@@ -17,6 +18,8 @@ mod sampling;
 mod signals;
 mod throttle;
 mod uncore;
+mod uncore_faults;
+mod wiring;
 
 pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("counting", counting::TESTS),
@@ -30,7 +33,10 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("cycles", cycles::TESTS),
     ("refusals", refusals::TESTS),
     ("lifecycle", lifecycle::TESTS),
+    ("wiring", wiring::TESTS),
     ("uncore", uncore::TESTS),
+    ("uncore_faults", uncore_faults::TESTS),
+    ("iostat", iostat::TESTS),
     ("perf_tool", perf_tool::TESTS),
     ("drop_in", drop_in::TESTS),
     ("power", power::TESTS),

@@ -6,12 +6,6 @@ use crate::support::prelude::*;
 
 const PERIOD: u64 = 2_000_003;
 const WORK: u64 = 3 * PERIOD;
-const CPU1: &str = "/sys/devices/system/cpu/cpu1/online";
-
-fn offline() -> os::Undo {
-    require(std::fs::exists(CPU1).unwrap(), "a CPU that can go offline");
-    os::set(CPU1, "0")
-}
 
 /// Asserts that a running event of this task counts and samples on a CPU.
 fn assert_works_on(cpu: usize, event: &Event) {
@@ -21,19 +15,6 @@ fn assert_works_on(cpu: usize, event: &Event) {
     assert_near!(event.count() - before, WORK, 1000);
     assert_near!(ring.take().len(), 3, 1);
     os::pin(0);
-}
-
-fn suspend_to_ram() {
-    model::need();
-    require(
-        os::read("/sys/power/mem_sleep").contains("[deep]"),
-        "suspend to RAM",
-    );
-    os::write("/sys/class/rtc/rtc0/wakealarm", "0");
-    os::write("/sys/class/rtc/rtc0/wakealarm", "+3");
-    let resets = model::tally(Tally::PowerLosses);
-    os::write("/sys/power/state", "mem");
-    assert!(model::tally(Tally::PowerLosses) > resets);
 }
 
 tests!(
@@ -46,7 +27,7 @@ tests!(
             task.enable();
             cpu.enable();
             assert_works_on(1, &task);
-            drop(offline());
+            drop(os::offline(1));
             // perf takes a CPU's events from it for good.
             let last = cpu.count();
             assert_works_on(1, &task);
@@ -58,7 +39,7 @@ tests!(
     fn a_cpu_that_comes_online_later_is_reset() {
         const RUNNING: u64 = 0x43_00c0;
         model::need();
-        let (chip, away) = (Chip::this(), offline());
+        let (chip, away) = (Chip::this(), os::offline(1));
         let event = Pmu::ours().instructions().every(PERIOD).open();
         model::ask(Op::Poke, &[1, chip.select_msr(2), RUNNING]);
         drop(away);
@@ -75,7 +56,7 @@ tests!(
         task.enable();
         cpu.enable();
         spin(WORK);
-        suspend_to_ram();
+        model::suspend_to_ram();
         // Registers that came back as zero would look like an overflow's worth of events.
         assert!(
             (WORK / 2..100 * WORK).contains(&cpu.count()),

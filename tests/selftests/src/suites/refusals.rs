@@ -9,15 +9,8 @@ use rpmu_control::Health;
 /// Asserts that an event fails to open, before any register is written.
 #[track_caller]
 fn assert_refused(options: Options, errno: i32) {
-    let writes = || model::is_present().then(|| model::tally(Tally::MsrWrites));
-    let before = writes();
-    assert_eq!(
-        options.error(),
-        Some(errno),
-        "config {:#x}",
-        options.attr.config
-    );
-    assert_eq!(writes(), before);
+    let error = model::without_writes(|| options.error());
+    assert_eq!(error, Some(errno), "config {:#x}", options.attr.config);
 }
 
 /// Asserts that the module finds no core PMU after `change`, and says why in one line.

@@ -6,10 +6,10 @@
 use crate::support::{bpf, event::group, prelude::*};
 
 /// Long enough that no throttle has cause to act, even in an emulator.
-const PERIOD: u64 = 2_000_003;
+pub const PERIOD: u64 = 2_000_003;
 
 /// Ten periods, and clear of the eleventh.
-const TEN: u64 = 10 * PERIOD + PERIOD / 2;
+pub const TEN: u64 = 10 * PERIOD + PERIOD / 2;
 
 /// The user-mode instructions between samples of [`skid`].
 pub const SKID_PERIOD: u64 = 10_007;

@@ -3,11 +3,9 @@
 //! Overflows that signal the task.
 
 use super::sampling::{skid, SKID_PERIOD};
+use super::sampling::{PERIOD, TEN};
 use crate::support::signal::{self, seen, POLL_HUP, POLL_IN, TRAP_PERF};
 use crate::support::{event::group, prelude::*};
-
-const PERIOD: u64 = 2_000_003;
-const TEN: u64 = 10 * PERIOD + PERIOD / 2;
 
 fn trapping(options: Options) -> Event {
     signal::catch(libc::SIGTRAP);

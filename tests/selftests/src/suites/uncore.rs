@@ -1,87 +1,314 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The wiring of Skylake-SP.
+//! Counting on the UPI and IIO PMUs.
 
-use crate::support::{pmu::DEVICES, prelude::*};
+use crate::support::uncore::{self, LINK_FLOWS, PORT_FLOWS, SKX, SPR};
+use crate::support::{event::group, prelude::*};
+use std::collections::BTreeMap;
 
-fn need_skylake() {
-    let chip = Chip::this();
-    require(chip.intel && chip.model == 0x55, "Skylake-SP");
-    require(driver::is_loaded(), "rpmu loaded");
-    require(
-        !std::fs::exists("/sys/module/intel_uncore").unwrap(),
-        "intel_uncore not loaded",
-    );
+/// By PMU, die and what was counted.
+type Counts = BTreeMap<(&'static str, u64, String), u64>;
+
+/// What a second's traffic comes to on each die of a PMU.
+fn count(pmu: &Pmu, events: &[(String, Options)], counts: &mut Counts) {
+    let mut open = Vec::new();
+    for cpu in pmu.cpus() {
+        let members = group(events.iter().map(|(_, options)| options.all_on(cpu)));
+        members[0].enable();
+        open.push((uncore::die_of(cpu), members));
+    }
+    uncore::flow(1.0);
+    for (die, members) in open {
+        for ((what, _), event) in events.iter().zip(&members) {
+            counts.insert((pmu.name, die, what.clone()), event.count());
+        }
+    }
 }
 
-/// A line for each UPI and IIO PMU, with its die files.
-fn wiring() -> Vec<String> {
-    let is_unit = |name: &String| {
-        name.starts_with("uncore_upi_") || name.starts_with("uncore_iio_") && !name.contains("free")
-    };
-    let describe = |pmu: String| {
-        let directory = format!("/sys/devices/{pmu}");
-        let dies = os::list(&directory)
+fn count_everything() -> Counts {
+    let mut counts = Counts::new();
+    for pmu in uncore::all("upi_") {
+        let events =
+            LINK_FLOWS.map(|(flow, event, umask)| (format!("{flow:?}"), pmu.traffic(event, umask)));
+        let received = ("received".to_owned(), pmu.traffic(3, 0x0f));
+        count(&pmu, &[&events[..], &[received]].concat(), &mut counts);
+    }
+    for pmu in uncore::all("iio_") {
+        let port = |(n, (flow, event, umask))| {
+            (format!("{flow:?}"), pmu.traffic_of(n..n + 1, event, umask))
+        };
+        count(
+            &pmu,
+            &ports().zip(PORT_FLOWS).map(port).collect::<Vec<_>>(),
+            &mut counts,
+        );
+    }
+    for pmu in uncore::all("iio_free_running_") {
+        let names = os::list(pmu.path("events"))
             .into_iter()
-            .filter(|file| file.starts_with("die"));
-        dies.fold(pmu, |line, die| {
-            let text = std::fs::read_to_string(format!("{directory}/{die}")).unwrap();
-            format!("{line} {die}={}", text.strip_suffix('\n').unwrap())
-        })
+            .filter(|name| !name.contains('.'));
+        let events: Vec<_> = names
+            .map(|name| (name.clone(), pmu.event(&name).and_kernel()))
+            .collect();
+        count(&pmu, &events, &mut counts);
+    }
+    counts
+}
+
+/// A port for each kind of traffic, with the first and the last among them.
+fn ports() -> impl Iterator<Item = u64> {
+    [0, 1, 2, uncore::ports_per_stack() - 1].into_iter()
+}
+
+fn check_link(pmu: &Pmu, die: u64, counted: impl Fn(&str) -> u64) {
+    for (flow, ..) in LINK_FLOWS {
+        assert_eq!(
+            counted(&format!("{flow:?}")),
+            uncore::link_rate(die, pmu.number(), flow) * 9 / 64
+        );
+    }
+    let peer = pmu.die_file(die).unwrap();
+    let (link, socket) = peer
+        .strip_prefix("upi_")
+        .unwrap()
+        .split_once(",die_")
+        .unwrap();
+    let sent = uncore::link_rate(socket.parse().unwrap(), link.parse().unwrap(), Flow::Data);
+    assert_eq!(counted("received"), sent * 9 / 64);
+}
+
+/// The two PMUs of a stack have one number.
+fn check_stack(pmu: &Pmu, die: u64, counts: &Counts) {
+    let rate = |port, flow| {
+        pmu.die_file(die)
+            .map_or(0, |bus| uncore::port_rate(&bus, port..port + 1, flow))
     };
-    os::list(DEVICES)
-        .into_iter()
-        .filter(is_unit)
-        .map(describe)
-        .collect()
+    for (port, (flow, ..)) in ports().zip(PORT_FLOWS) {
+        assert_eq!(
+            4 * counts[&(pmu.name, die, format!("{flow:?}"))],
+            rate(port, flow),
+            "{}",
+            pmu.name
+        );
+    }
+    let free = Pmu {
+        name: pmu.name.replace("iio", "iio_free_running").leak(),
+        is_ours: true,
+    };
+    for port in 0..uncore::ports_per_stack() {
+        let name = format!("bw_in_port{port}");
+        let scale: f64 = os::read(free.path(&format!("events/{name}.scale")))
+            .parse()
+            .unwrap();
+        let bytes = counts[&(free.name, die, name)] as f64 * scale * f64::from(1 << 20);
+        assert_near!(
+            bytes,
+            rate(port, Flow::InboundWrite) + rate(port, Flow::OutboundRead),
+            40
+        );
+    }
+}
+
+fn refusals() -> Vec<Option<i32>> {
+    let (link, stack, free) = (
+        uncore::first("upi_"),
+        uncore::first("iio_"),
+        uncore::first("iio_free_running_"),
+    );
+    let mut errors = Vec::new();
+    for good in [
+        link.traffic(1, 0),
+        stack.traffic(1, 0),
+        free.traffic(0xff, 0x10),
+    ] {
+        assert_eq!(good.error(), None);
+        let per_task = Options::new(good.attr.type_, good.attr.config).and_kernel();
+        let user_only = good.with(|attr| attr.set_exclude_kernel(1));
+        let bad = [
+            good.every(1000),
+            good.at_frequency(100),
+            per_task,
+            per_task.while_on(0),
+            user_only,
+        ];
+        errors.extend(bad.map(Options::error));
+    }
+    let no_counter = [
+        (&link, 0xff, 0),
+        (&stack, 0xff, 0x20),
+        (&free, 0xff, 0x11),
+        (&free, 0xff, 0x28),
+        (&free, 1, 0),
+    ];
+    errors.extend(no_counter.map(|(pmu, event, umask)| pmu.traffic(event, umask).error()));
+
+    // A fifth event, and a third that needs one of a pair.
+    for (options, room) in [
+        (link.traffic(1, 0), 4),
+        (stack.traffic(0x83, 4), 2),
+        (stack.traffic(0xc0, 4), 2),
+    ] {
+        let full = group(vec![options; room]);
+        errors.push(options.beside(&full[0]).error());
+    }
+    errors
 }
 
 tests!(
-    fn the_files_show_the_published_topology() {
-        need_skylake();
+    fn every_link_and_stack_counts_its_own_traffic_as_with_intel_uncore() {
+        let _still = uncore::still();
+        let (ours, theirs) = uncore::with_each_driver(count_everything);
+        for pmu in uncore::all("upi_") {
+            for die in pmu.cpus().into_iter().map(uncore::die_of) {
+                check_link(&pmu, die, |what| ours[&(pmu.name, die, what.to_owned())]);
+            }
+        }
+        for pmu in uncore::all("iio_") {
+            pmu.cpus()
+                .into_iter()
+                .for_each(|cpu| check_stack(&pmu, uncore::die_of(cpu), &ours));
+        }
+        // There, each of its UPI PMUs counts link 0.
+        let is_spr = Chip::this().model == SPR;
+        for ((name, die, what), found) in &theirs {
+            let name = if is_spr && name.contains("upi") {
+                "uncore_upi_0"
+            } else {
+                name
+            };
+            // It also counts on a link that is down.
+            let expected = ours.get(&(name, *die, what.clone())).copied().unwrap_or(0);
+            assert!(
+                found.abs_diff(expected) <= 1,
+                "{name} {what} on die {die}: {found}, not {expected}"
+            );
+        }
+        assert!(ours.keys().all(|key| theirs.contains_key(key)));
+    }
+
+    fn what_cannot_be_counted_gets_einval_as_with_intel_uncore() {
+        uncore::need();
+        let (ours, theirs) = uncore::with_each_driver(refusals);
+        assert_eq!(ours, [Some(EINVAL); 23]);
+        assert_eq!(theirs, ours);
+
+        let link = uncore::first("upi_").traffic(1, 0);
+        for bit in [16, 17, 20, 22, 56, 63] {
+            assert_eq!(
+                link.with(|attr| attr.config |= 1 << bit).error(),
+                Some(EINVAL)
+            );
+        }
+        os::as_nobody(|| assert_eq!(link.error(), Some(libc::EACCES)));
+    }
+
+    fn events_move_aside_for_those_with_a_constraint() {
+        let (_still, stack) = (uncore::still(), uncore::first("iio_"));
+        let clocks = [0; 2].map(|_| stack.traffic(1, 0).open());
+        clocks.iter().for_each(Event::enable);
+        uncore::flow(1.0);
+        let second = clocks[0].count();
+        let inbound = group([4, 1].map(|umask| stack.traffic(0x83, umask)));
+        inbound[0].during(|| uncore::flow(1.0));
+        assert_eq!(clocks.map(|clock| clock.count()), [2 * second; 2]);
+        let bus = stack.die_file(0).unwrap();
+        let bytes = uncore::port_rate(&bus, 0..uncore::ports_per_stack(), Flow::InboundWrite);
+        assert_eq!((second, 4 * inbound[1].count()), (500_000_000, bytes));
+    }
+
+    fn more_events_than_counters_take_turns() {
+        uncore::need();
         model::need();
+        let link = uncore::first("upi_");
+        let events = [0; 6].map(|_| link.data_on(0));
+        os::sleep_ms(1000);
+        events.iter().for_each(Event::disable);
+        for reading in events.map(|event| event.read()) {
+            assert!(
+                reading.running > reading.enabled / 3 && reading.running < reading.enabled,
+                "{reading:?}"
+            );
+            let rate = reading.count as f64 * 1e9 / reading.running as f64;
+            // The counters are frozen while perf changes them, which in an emulator is for long.
+            assert!(
+                (0.5..1.1).contains(&(rate / link.flits(0) as f64)),
+                "{reading:?}"
+            );
+        }
+    }
+
+    fn any_number_of_events_share_a_free_running_counter() {
+        let _still = uncore::still();
+        let clock = uncore::first("iio_free_running_").traffic(0xff, 0x10);
+        let mut events = Vec::new();
+        for _ in 0..40 {
+            events.push(clock.open());
+            events.last().unwrap().enable();
+            uncore::flow(0.5);
+        }
+        drop(events.remove(0));
+        let counts: Vec<_> = events.iter().rev().map(Event::count).collect();
+        assert_eq!(counts, (1..40).map(|n| n * 250_000_000).collect::<Vec<_>>());
+    }
+
+    fn the_upper_half_of_a_links_umask_reaches_the_select_but_not_with_intel_uncore() {
+        let _still = uncore::still();
+        let narrowed = || {
+            let link = uncore::first("upi_");
+            let [narrow, all] = [0x10e, 0x0e]
+                .map(|umask| link.traffic(4, umask).open().measure(|| uncore::flow(1.0)));
+            narrow != 0 && narrow < all
+        };
         assert_eq!(
-            wiring(),
-            [
-                "uncore_iio_0 die0=0000:00 die1=0000:80",
-                "uncore_iio_1 die0=0000:17 die1=0000:85",
-                "uncore_iio_2 die0=0000:3a die1=0000:ae",
-                "uncore_iio_3 die0=0000:5d die1=0000:d7",
-                "uncore_iio_4",
-                "uncore_iio_5",
-                "uncore_upi_0 die0=upi_1,die_1 die1=upi_1,die_0",
-                "uncore_upi_1 die0=upi_0,die_1 die1=upi_0,die_0",
-            ]
+            uncore::with_each_driver(narrowed),
+            (true, Chip::this().model == SPR)
         );
     }
 
-    fn the_units_do_not_count() {
-        need_skylake();
-        let kind = os::read_number(format!("{DEVICES}/uncore_upi_0/type")) as u32;
-        assert_eq!(
-            Options::new(kind, 1).and_kernel().all_on(0).error(),
-            Some(EOPNOTSUPP)
+    fn events_move_when_their_cpu_goes_offline() {
+        let (_still, link) = (uncore::still(), uncore::first("upi_"));
+        let (reader, cpus) = (*link.cpus().last().unwrap(), 1..os::cpu_count());
+        let other = cpus
+            .into_iter()
+            .find(|&cpu| cpu != reader && uncore::die_of(cpu) == uncore::die_of(reader));
+        require(
+            reader != 0 && other.is_some(),
+            "two CPUs in the last socket",
         );
+        let (other, second) = (other.unwrap(), link.flits(uncore::die_of(reader)));
+
+        let events = [link.data_on(reader), link.data_on(other)];
+        for (cpu, heir, seconds) in [(reader, other, 2), (other, reader, 4)] {
+            uncore::flow(1.0);
+            let _away = os::offline(cpu);
+            uncore::flow(1.0);
+            assert_eq!(link.cpus().last(), Some(&heir));
+            assert_eq!(events.each_ref().map(Event::count), [seconds * second; 2]);
+        }
     }
 
-    fn intel_uncore_agrees_and_keeps_its_names() {
-        need_skylake();
-        let (ours, _restore) = (wiring(), driver::unloaded());
-        assert_eq!(wiring(), [""; 0]);
-        os::run(&["modprobe", "intel-uncore"]);
-        let _remove = os::Undo::new(|| drop(os::run(&["rmmod", "intel-uncore"])));
-        assert_eq!(wiring(), ours);
+    fn without_an_event_no_counter_is_touched() {
+        let (_still, before) = (uncore::still(), model::tally(Tally::UncoreAccesses));
+        drop(driver::reloaded(""));
+        assert_eq!(model::tally(Tally::UncoreAccesses), before);
+    }
 
-        let mut log = Log::start();
-        driver::load("").unwrap();
-        log.expect_once("intel_uncore has them");
-        assert_near!(
-            Pmu::ours()
-                .instructions()
-                .open()
-                .measure(|| spin(1_000_000)),
-            1_000_000,
-            1000
-        );
+    /// Only Skylake's can wrap this soon.
+    fn a_narrow_counter_is_polled_in_time_but_not_by_intel_uncore() {
+        let _still = uncore::still();
+        require(Chip::this().model == SKX, "Skylake-SP");
+        let wraps = || {
+            let event = uncore::first("iio_free_running_")
+                .traffic(0xff, 0x10)
+                .open();
+            // 0.6 of 2^36 ticks, twice.
+            let count = event.measure(|| {
+                uncore::flow(82.0);
+                os::sleep_ms(5000);
+                uncore::flow(82.0);
+            });
+            (164 * 500_000_000 - count) >> 36
+        };
+        assert_eq!(uncore::with_each_driver(wraps), (0, 1));
     }
 );

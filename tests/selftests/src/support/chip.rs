@@ -87,3 +87,6 @@ impl Chip {
 }
 
 pub const FIXED_CTR_CTRL: u64 = 0x38d;
+
+/// In a select.
+pub const ENABLE: u64 = 1 << 22;

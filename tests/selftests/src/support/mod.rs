@@ -12,6 +12,7 @@ pub mod os;
 pub mod pmu;
 pub mod ring;
 pub mod signal;
+pub mod uncore;
 pub mod workload;
 
 /// What nearly every suite uses.
@@ -26,5 +27,5 @@ pub mod prelude {
     pub use crate::harness::{note, require};
     pub use libc::{EBUSY, EINVAL, ENODEV, ENOENT, EOPNOTSUPP};
     pub use perf_event_open_sys::bindings as perf;
-    pub use rpmu_control::{Op, Tally};
+    pub use rpmu_control::{Flow, Op, Tally};
 }

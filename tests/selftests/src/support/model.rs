@@ -33,6 +33,14 @@ pub fn tally(tally: Tally) -> u64 {
     ask(Op::Tally, &[tally as u64])
 }
 
+/// Runs `action`, and where there is a model asserts that it wrote no MSR of the core PMU.
+pub fn without_writes<T>(action: impl FnOnce() -> T) -> T {
+    let writes = || is_present().then(|| tally(Tally::MsrWrites));
+    let (before, result) = (writes(), action());
+    assert_eq!(writes(), before, "MSR writes");
+    result
+}
+
 pub fn violations() -> u64 {
     request(Op::Tally, [Tally::Violations as u64, 0, 0]).unwrap_or(0)
 }
@@ -66,14 +74,13 @@ pub fn overflowed(chip: &Chip) -> u64 {
 
 /// Asserts that no counter of any CPU is selected.
 pub fn assert_idle(chip: &Chip) {
-    const ENABLE: u64 = 1 << 22;
     for (cpu, msr) in (0..os::cpu_count())
         .flat_map(|cpu| chip.switch_msrs().into_iter().map(move |msr| (cpu, msr)))
     {
         let enable = if msr == super::chip::FIXED_CTR_CTRL {
             u64::MAX
         } else {
-            ENABLE
+            super::chip::ENABLE
         };
         assert_eq!(
             ask(Op::Peek, &[cpu as u64, msr]) & enable,
@@ -94,4 +101,18 @@ pub fn pose_as(family: u64, model: u64) {
             (extended << 20) | ((model >> 4) << 16) | (base << 8) | ((model & 0xf) << 4),
         ],
     );
+}
+
+/// It works once in each boot.
+pub fn suspend_to_ram() {
+    need();
+    require(
+        os::read("/sys/power/mem_sleep").contains("[deep]"),
+        "suspend to RAM",
+    );
+    os::write("/sys/class/rtc/rtc0/wakealarm", "0");
+    os::write("/sys/class/rtc/rtc0/wakealarm", "+3");
+    let resets = tally(Tally::PowerLosses);
+    os::write("/sys/power/state", "mem");
+    assert!(tally(Tally::PowerLosses) > resets);
 }

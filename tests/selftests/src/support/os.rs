@@ -2,6 +2,7 @@
 
 //! Processes, CPUs and kernel settings.
 
+use crate::harness::require;
 use std::io::Error;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
@@ -26,6 +27,14 @@ pub fn read(path: impl AsRef<Path>) -> String {
 
 pub fn read_number(path: impl AsRef<Path>) -> u64 {
     read(path).parse().unwrap()
+}
+
+/// The numbers in a list such as `0-3,8`.
+pub fn expand(list: &str) -> Vec<usize> {
+    let ranges = list.split_terminator(',');
+    let ends = ranges.map(|range| range.split_once('-').unwrap_or((range, range)));
+    ends.flat_map(|(low, high)| low.parse::<usize>().unwrap()..=high.parse().unwrap())
+        .collect()
 }
 
 pub fn write(path: impl AsRef<Path>, text: &str) {
@@ -79,6 +88,14 @@ pub fn sleep_ms(milliseconds: u64) {
 pub fn cpu_count() -> usize {
     // SAFETY: No preconditions.
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) as usize }
+}
+
+/// Takes a CPU offline until the result is dropped, and then brings it online.
+pub fn offline(cpu: usize) -> Undo {
+    let path = format!("/sys/devices/system/cpu/cpu{cpu}/online");
+    require(std::fs::exists(&path).unwrap(), "a CPU that can go offline");
+    write(&path, "0");
+    Undo::new(move || write(path, "1"))
 }
 
 /// Moves this process to one CPU.

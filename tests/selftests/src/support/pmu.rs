@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The core PMUs in sysfs.
+//! PMUs in sysfs.
 
 use super::{driver, event::Options, os};
 use crate::harness::{note, require};
@@ -66,12 +66,9 @@ impl Pmu {
     }
 
     /// The bits of a field of `config`, lowest first.
-    pub fn field_bits(&self, name: &str) -> Vec<u32> {
+    pub fn field_bits(&self, name: &str) -> Vec<usize> {
         let format = os::read(self.path(&format!("format/{name}")));
-        let ranges = format.strip_prefix("config:").unwrap().split(',');
-        let ends = ranges.map(|range| range.split_once('-').unwrap_or((range, range)));
-        ends.flat_map(|(low, high)| low.parse::<u32>().unwrap()..=high.parse().unwrap())
-            .collect()
+        os::expand(format.strip_prefix("config:").unwrap())
     }
 
     pub fn has_event(&self, name: &str) -> bool {
@@ -80,10 +77,14 @@ impl Pmu {
 
     /// A named event, encoded as the perf tool would.
     pub fn event(&self, name: &str) -> Options {
+        let text = os::read(self.path(&format!("events/{name}")));
+        let terms = text.split(',').map(|term| term.split_once("=0x").unwrap());
+        self.encode(terms.map(|(field, value)| (field, u64::from_str_radix(value, 16).unwrap())))
+    }
+
+    pub fn encode<'a>(&self, terms: impl IntoIterator<Item = (&'a str, u64)>) -> Options {
         let mut config = 0;
-        for term in os::read(self.path(&format!("events/{name}"))).split(',') {
-            let (field, value) = term.split_once("=0x").unwrap();
-            let value = u64::from_str_radix(value, 16).unwrap();
+        for (field, value) in terms {
             for (from, to) in self.field_bits(field).into_iter().enumerate() {
                 config |= ((value >> from) & 1) << to;
             }

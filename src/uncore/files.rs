@@ -1,0 +1,149 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A PMU's name and its directory in sysfs. Both are as `intel_uncore` has them.
+
+use super::{
+    discovery,
+    generation::{Family, FreeRunning},
+    pmu::{Connection, Kind, Uncore, FREE_RUNNING_EVENT},
+};
+use crate::sys::{
+    perf::Pmu,
+    smp,
+    sysfs::{Group, Groups, Text},
+    topology::{self, Die},
+};
+use kernel::{
+    fmt::Write,
+    prelude::*,
+    str::{CString, Formatter},
+    sync::Arc,
+};
+
+const CLOCK_UMASK: u8 = 0x10;
+
+/// Whether a name is one that a PMU here could have.
+pub(super) fn is_our_name(name: &[u8]) -> bool {
+    name.starts_with(b"uncore_upi") || name.starts_with(b"uncore_iio")
+}
+
+pub(super) fn name(kind: Kind) -> Result<CString> {
+    let (word, number) = match kind {
+        Kind::Upi(link) => ("upi", link.0),
+        Kind::Iio(stack) => ("iio", stack.0),
+        Kind::FreeRunning(stack) => ("iio_free_running", stack.0),
+    };
+    CString::try_from_fmt(fmt!("uncore_{word}_{number}"))
+}
+
+/// Writes ranges of numbers as in "0-3,8".
+fn write_ranges(out: &mut Formatter<'_>, ranges: impl Iterator<Item = (u32, u32)>) -> Result {
+    for (index, (first, last)) in ranges.enumerate() {
+        write!(out, "{}{first}", if index == 0 { "" } else { "," })?;
+        if last != first {
+            write!(out, "-{last}")?;
+        }
+    }
+    Ok(())
+}
+
+struct Bits(&'static [(u8, u8)]);
+
+impl Text for Bits {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        out.write_str("config:")?;
+        write_ranges(
+            out,
+            self.0
+                .iter()
+                .map(|&(first, last)| (first.into(), last.into())),
+        )
+    }
+}
+
+struct Cpumask(Arc<Pmu<Uncore>>);
+
+impl Text for Cpumask {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        let mut cpus = smp::online_cpus()
+            .filter(|&cpu| self.0.dies.reader(topology::die_of(cpu)) == Some(cpu))
+            .filter(|&cpu| self.0.reader(topology::die_of(cpu)).is_some())
+            .map(u32::from)
+            .peekable();
+        let next_range = || {
+            let first = cpus.next()?;
+            let mut last = first;
+            while let Some(next) = cpus.next_if_eq(&(last + 1)) {
+                last = next;
+            }
+            Some((first, last))
+        };
+        write_ranges(out, core::iter::from_fn(next_range))
+    }
+}
+
+struct DieFile(Arc<Pmu<Uncore>>, Die);
+
+impl Text for DieFile {
+    fn exists(&self) -> bool {
+        self.0.connection(self.1).is_some()
+    }
+
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        let Self(pmu, die) = self;
+        let is_up = pmu.unit(*die).is_some_and(|unit| unit.is_up());
+        match pmu.connection(*die).filter(|_| is_up).ok_or(ENOLINK)? {
+            Connection::Link(peer) => write!(out, "upi_{},die_{}", peer.link.0, peer.die.0)?,
+            Connection::Pci(root) => write!(out, "{:04x}:{:02x}", root.segment, root.bus)?,
+        }
+        Ok(())
+    }
+}
+
+fn free_running_events(spec: &FreeRunning) -> Result<Group> {
+    let mut events = Group::new(Some(c"events"))?;
+    let event = FREE_RUNNING_EVENT;
+    events.add(
+        fmt!("ioclk"),
+        fmt!("event={event:#x},umask={CLOCK_UMASK:#x}"),
+    )?;
+    for ports in spec.events {
+        for port in 0..ports.count {
+            let (name, umask) = (ports.name, ports.first_umask + port * ports.umask_step);
+            events.add(
+                fmt!("{name}{port}"),
+                fmt!("event={event:#x},umask={umask:#x}"),
+            )?;
+            if ports.is_bandwidth {
+                events.add(fmt!("{name}{port}.scale"), fmt!("{}", spec.scale))?;
+                events.add(fmt!("{name}{port}.unit"), fmt!("MiB"))?;
+            }
+        }
+    }
+    Ok(events)
+}
+
+pub(super) fn describe(pmu: &Arc<Pmu<Uncore>>) -> Result<Groups> {
+    let mut format = Group::new(Some(c"format"))?;
+    for (name, parts) in pmu.format() {
+        format.add_live(fmt!("{name}"), Bits(parts))?;
+    }
+    let mut own = Group::new(None)?;
+    own.add_live(fmt!("cpumask"), Cpumask(pmu.clone()))?;
+
+    let (block_type, number) = match pmu.kind {
+        Kind::Upi(link) => (discovery::UPI, link.0),
+        Kind::Iio(stack) => (discovery::IIO, stack.0),
+        Kind::FreeRunning(_) => {
+            let events = free_running_events(&pmu.generation.free_running)?;
+            return Groups::new(kernel::kvec![own, format, events]?);
+        }
+    };
+    if pmu.generation.family == Family::Spr {
+        own.add(fmt!("alias"), fmt!("uncore_type_{block_type}_{number}"))?;
+    }
+    for die in pmu.dies.all() {
+        own.add_live(fmt!("die{}", die.0), DieFile(pmu.clone(), die))?;
+    }
+    Groups::new(kernel::kvec![own, format]?)
+}

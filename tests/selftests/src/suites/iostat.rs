@@ -1,0 +1,307 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The traffic as `perf` and the `rpmu` command report it.
+
+use super::uncore_faults::{first_link, reset_first_stack};
+use crate::support::uncore::{self, LINK_FLOWS, PORT_FLOWS, SKX};
+use crate::support::{event::group, prelude::*};
+use serde_json::Value;
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
+const SECONDS: u64 = 1000;
+const LINK_KEYS: [&str; 2] = ["outgoing_data_bytes", "outgoing_non_data_bytes"];
+const PORT_KEYS: [&str; 4] = [
+    "inbound_read_bytes",
+    "inbound_write_bytes",
+    "outbound_read_bytes",
+    "outbound_write_bytes",
+];
+
+fn need(program: &str) {
+    let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
+        .any(|path| path.join(program).exists());
+    require(on_path, "perf and rpmu on PATH");
+}
+
+/// Runs a command with [`SECONDS`] of traffic as its workload.
+fn with_traffic(command: &str) -> String {
+    need(command.split(' ').next().unwrap());
+    let (program, seconds) = (os::sibling("selftest"), SECONDS.to_string());
+    let words: Vec<_> = command
+        .split(' ')
+        .chain(["--", &program, "--traffic", &seconds])
+        .collect();
+    os::run(&words)
+}
+
+/// The rows of the first report in some output.
+fn rows(output: &str, key: &str) -> Vec<Value> {
+    let report: Value = serde_json::from_str(output.lines().next().unwrap()).expect(output);
+    report[key].as_array().unwrap().clone()
+}
+
+/// The first row and the messages of `rpmu iostat KIND`, with `meanwhile` as its workload.
+fn first_row(kind: &str, key: &str, meanwhile: impl FnOnce()) -> (Value, String) {
+    need("rpmu");
+    let arguments = [
+        "iostat",
+        kind,
+        "--json",
+        "--",
+        "sh",
+        "-c",
+        "echo; read line",
+    ];
+    let mut child = Command::new("rpmu")
+        .args(arguments)
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped())
+        .spawn()
+        .unwrap();
+    let mut errors = BufReader::new(child.stderr.take().unwrap())
+        .lines()
+        .map(Result::unwrap);
+    errors.find(String::is_empty).unwrap();
+    meanwhile();
+    child.stdin.take().unwrap().write_all(b"\n").unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(output.status.success());
+    (
+        rows(&String::from_utf8(output.stdout).unwrap(), key).remove(0),
+        errors.collect(),
+    )
+}
+
+fn assert_within_a_thousandth(found: f64, expected: u64) {
+    assert_near!(found, expected, expected / 1000);
+}
+
+fn stacks_with_a_bus() -> usize {
+    let files = |pmu: &Pmu| (0..8).filter_map(|die| pmu.die_file(die)).count();
+    uncore::all("iio_").iter().map(files).sum()
+}
+
+/// perf looks for a file for each NUMA node, and stops at a die that lacks the stack.
+fn need_a_machine_that_perf_understands() {
+    let (nodes, dies) = (
+        os::read("/sys/devices/system/node/possible"),
+        uncore::first("iio_").cpus().len(),
+    );
+    require(
+        os::expand(&nodes).len() == dies && stacks_with_a_bus() % dies == 0,
+        "sockets that are alike, without SNC",
+    );
+}
+
+tests!(
+    fn rpmu_reports_each_links_bytes_and_no_number_for_one_that_is_down() {
+        let _still = uncore::still();
+        let rows = rows(&with_traffic("rpmu iostat upi --json"), "links");
+        let up: usize = uncore::all("upi_").iter().map(|pmu| pmu.cpus().len()).sum();
+        assert_eq!(rows.iter().filter(|row| row["status"] == "ok").count(), up);
+        for row in &rows {
+            let [socket, link] = ["socket", "link"].map(|key| row[key].as_u64().unwrap());
+            for (key, (flow, ..)) in LINK_KEYS.into_iter().zip(LINK_FLOWS) {
+                let bytes = (row["status"] != "down")
+                    .then(|| SECONDS * uncore::link_rate(socket, link, flow));
+                assert_eq!(row[key].as_u64(), bytes, "{row}");
+            }
+        }
+    }
+
+    fn rpmu_reports_the_bytes_of_all_of_a_stacks_ports() {
+        let _still = uncore::still();
+        let rows = rows(&with_traffic("rpmu iostat iio --json"), "ports");
+        assert_eq!(rows.len(), stacks_with_a_bus());
+        for row in &rows {
+            for (key, (flow, ..)) in PORT_KEYS.into_iter().zip(PORT_FLOWS) {
+                let rate = uncore::port_rate(
+                    row["bus"].as_str().unwrap(),
+                    0..uncore::ports_per_stack(),
+                    flow,
+                );
+                assert_eq!(row[key].as_u64(), Some(SECONDS * rate), "{row}");
+            }
+        }
+    }
+
+    fn perf_iostat_reports_the_bytes_of_the_first_four_ports() {
+        let _still = uncore::still();
+        need_a_machine_that_perf_understands();
+        let output = with_traffic("perf iostat");
+        let rows: Vec<_> = output
+            .lines()
+            .filter(|line| line.starts_with("0000:"))
+            .collect();
+        assert_eq!(rows.len(), stacks_with_a_bus(), "{output}");
+        for row in rows {
+            let cells: Vec<_> = row.split_whitespace().collect();
+            assert_eq!(cells.len(), 5, "{row}");
+            for (cell, (flow, ..)) in cells[1..].iter().zip(PORT_FLOWS) {
+                let bytes = cell.parse::<f64>().unwrap() * f64::from(1 << 20);
+                assert_within_a_thousandth(
+                    bytes,
+                    SECONDS * uncore::port_rate(cells[0], 0..4, flow),
+                );
+            }
+        }
+    }
+
+    fn perfs_metric_reports_the_bytes_of_all_links() {
+        let _still = uncore::still();
+        need_a_machine_that_perf_understands();
+        let output = with_traffic("perf stat -a -j -M upi_data_transmit_bw");
+        let lines: Vec<Value> = output
+            .lines()
+            .map(|line| serde_json::from_str(line).expect(&output))
+            .collect();
+        let figure = |field: &str, text: &str, key: &str| -> f64 {
+            let line = lines.iter().find(|line| {
+                line[field]
+                    .as_str()
+                    .is_some_and(|found| found.contains(text))
+            });
+            line.expect(&output)[key].as_str().unwrap().parse().unwrap()
+        };
+        let megabytes_per_second = figure("metric-unit", "upi_data_transmit_bw", "metric-value");
+        let nanoseconds = figure("event", "duration_time", "counter-value");
+        let flits = |pmu: &Pmu| {
+            pmu.cpus()
+                .into_iter()
+                .map(|cpu| pmu.flits(uncore::die_of(cpu)))
+                .sum::<u64>()
+        };
+        let bytes = SECONDS * uncore::all("upi_").iter().map(flits).sum::<u64>() * 64 / 9;
+        assert_within_a_thousandth(megabytes_per_second * nanoseconds / 1e3, bytes);
+    }
+
+    fn the_list_and_the_tables_are_as_published_with_either_driver() {
+        let _still = uncore::still();
+        require(
+            Chip::this().model == SKX && os::cpu_count() == 2,
+            "two Skylake-SP sockets",
+        );
+        need("rpmu");
+        let outputs = || {
+            let tables = ["rpmu iostat upi", "rpmu iostat iio AF:00.0,17"].map(with_traffic);
+            let without_time =
+                tables.map(|table| table.split_once("\n\n").unwrap().0.to_owned() + "\n");
+            os::run(&["rpmu", "iostat", "list"]) + &without_time.concat()
+        };
+        let (ours, theirs) = uncore::with_each_driver(outputs);
+        assert!(
+            ours == include_str!("../../data/iostat-skx-2s.txt"),
+            "{ours}"
+        );
+        assert_eq!(theirs, ours);
+    }
+
+    fn the_topology_has_its_hops_and_flags_intel_uncores_node_ids() {
+        uncore::need();
+        model::need();
+        require(uncore::first("upi_").cpus().len() == 8, "eight sockets");
+        need("rpmu");
+        let read =
+            || serde_json::from_str::<Value>(&os::run(&["rpmu", "topology", "--json"])).unwrap();
+        let problems = |topology: &Value| {
+            topology["links"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .filter(|link| link["problem"].is_string())
+                .count()
+        };
+        let (ours, theirs) = uncore::with_each_driver(read);
+        assert_eq!(ours["hops"][2], serde_json::json!([2, 1, 0, 1, 2, 2, 1, 2]));
+        assert_eq!(problems(&ours), 0);
+        assert!(problems(&theirs) > 12);
+    }
+
+    fn live_rates_follow_the_traffic_until_ctrl_c() {
+        uncore::need();
+        model::need();
+        need("rpmu");
+        let mut child = Command::new("rpmu")
+            .args(["iostat", "upi", "-I", "400", "--csv"])
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let mut lines = BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .map(Result::unwrap);
+        let header = lines.next().unwrap();
+        assert_eq!(
+            header,
+            "Time(s),Link,Outgoing Data(GB/s),Outgoing Non-Data(GB/s),Status"
+        );
+        let first_link = lines
+            .by_ref()
+            .filter(|line| line.contains(",UPI Link 0 on Socket 0"));
+        let rates = first_link
+            .take(4)
+            .map(|line| line.split(',').nth(2).unwrap().parse::<f64>().unwrap());
+        let rate = uncore::link_rate(0, 0, Flow::Data);
+        assert_near!(rates.sum::<f64>() / 4.0 * 1e9, rate, rate / 3);
+        os::run(&["sh", "-c", &format!("kill -INT {}", child.id())]);
+        assert!(lines.count() > 0);
+        assert!(child.wait().unwrap().success());
+    }
+
+    fn a_count_that_cannot_be_trusted_says_why() {
+        let (_still, link) = (uncore::still(), uncore::first("upi_"));
+        let check =
+            |(row, messages): (Value, String), status: &str, key: &str, has_number: bool| {
+                assert_eq!(
+                    (row["status"].as_str(), row[key].is_u64()),
+                    (Some(status), has_number),
+                    "{row}"
+                );
+                assert!(
+                    messages.contains(&format!("rpmu: {status}: ")),
+                    "{messages}"
+                );
+            };
+        for (pinned, status) in [(0, "multiplexed"), (1, "starved")] {
+            let rival = link.traffic(1, 0);
+            let rivals = group([
+                rival.with(|attr| attr.set_pinned(pinned)),
+                rival,
+                rival,
+                rival,
+            ]);
+            rivals[0].enable();
+            check(
+                first_row("upi", "links", || os::sleep_ms(200)),
+                status,
+                LINK_KEYS[0],
+                pinned == 0,
+            );
+        }
+        check(
+            first_row("iio", "ports", reset_first_stack),
+            "disturbed",
+            PORT_KEYS[0],
+            false,
+        );
+        let die = || _ = model::ask(Op::LoseFunction, &[first_link()]);
+        check(first_row("upi", "links", die), "down", LINK_KEYS[0], false);
+    }
+
+    fn a_user_without_permission_is_told_the_cure() {
+        uncore::need();
+        need("rpmu");
+        os::as_nobody(|| {
+            let output = Command::new("rpmu")
+                .args(["iostat", "iio", "--", "true"])
+                .output()
+                .unwrap();
+            assert_eq!((output.status.code(), output.stdout.len()), (Some(1), 0));
+            assert!(String::from_utf8(output.stderr)
+                .unwrap()
+                .contains("perf_event_paranoid"));
+        });
+    }
+);

@@ -1,0 +1,197 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The uncore PMUs' files.
+
+use crate::support::{prelude::*, uncore};
+use std::collections::BTreeMap;
+
+/// By the CPU's name: a line for each PMU, and after a blank one those that `intel_uncore` has
+/// otherwise.
+const MACHINES: [(&str, &str); 6] = [
+    ("Skylake-SP", include_str!("../../data/wiring/skx-2s.txt")),
+    ("Cascade Lake", include_str!("../../data/wiring/skx-8s.txt")),
+    ("Ice Lake-SP", include_str!("../../data/wiring/icx-2s.txt")),
+    (
+        "Ice Lake-SP with gaps",
+        include_str!("../../data/wiring/icx-2s-gaps.txt"),
+    ),
+    (
+        "Sapphire Rapids",
+        include_str!("../../data/wiring/spr-4s.txt"),
+    ),
+    (
+        "Sapphire Rapids with SNC",
+        include_str!("../../data/wiring/spr-2s-snc.txt"),
+    ),
+];
+
+/// rpmu's lines, and those in which `intel_uncore` differs.
+fn expected() -> (Vec<&'static str>, Vec<&'static str>) {
+    model::need();
+    let cpus = os::read("/proc/cpuinfo");
+    let known = MACHINES
+        .iter()
+        .find(|(name, _)| cpus.contains(&format!("Modelled Intel {name}\n")));
+    require(known.is_some(), "a machine whose wiring is known");
+    let mut lines = known
+        .unwrap()
+        .1
+        .lines()
+        .filter(|line| !line.starts_with('#'));
+    (
+        lines.by_ref().take_while(|line| !line.is_empty()).collect(),
+        lines.collect(),
+    )
+}
+
+/// A line for each UPI and IIO PMU, with its CPUs and its die files.
+fn wiring() -> Vec<String> {
+    let describe = |pmu: Pmu| {
+        let start = format!(
+            "{} {}",
+            &pmu.name["uncore_".len()..],
+            os::read(pmu.path("cpumask"))
+        );
+        (0..8).fold(start, |line, die| {
+            format!("{line} {}", pmu.die_file(die).unwrap_or("-".into()))
+        })
+    };
+    let pmus = uncore::all("upi_").into_iter().chain(uncore::all("iio_"));
+    pmus.map(|pmu| describe(pmu).trim_end_matches(" -").to_owned())
+        .collect()
+}
+
+/// Every file that [`wiring`] does not show, byte for byte.
+fn other_files() -> BTreeMap<String, String> {
+    let mut files = BTreeMap::new();
+    for pmu in uncore::all("") {
+        let mut names = vec!["alias".to_owned()];
+        names.extend(pmu.name.contains("free").then(|| "cpumask".to_owned()));
+        for directory in ["format", "events"]
+            .into_iter()
+            .filter(|name| pmu.path(name).exists())
+        {
+            names.extend(
+                os::list(pmu.path(directory))
+                    .iter()
+                    .map(|name| format!("{directory}/{name}")),
+            );
+        }
+        for name in names {
+            let text = std::fs::read_to_string(pmu.path(&name)).unwrap_or_default();
+            files.insert(format!("{}/{name}", pmu.name), text.trim_end().to_owned());
+        }
+    }
+    files
+}
+
+fn last_dies_cpus() -> Vec<usize> {
+    let count = os::cpu_count();
+    let per_die = os::expand(&os::read(
+        "/sys/devices/system/cpu/cpu0/topology/package_cpus_list",
+    ))
+    .len();
+    require(count > per_die, "two sockets");
+    (count - per_die..count).collect()
+}
+
+tests!(
+    /// This comes first, so that under `maxcpus=` it meets a die that has never been online.
+    fn a_die_that_is_offline_at_load_is_right_or_absent_and_then_appears() {
+        uncore::need();
+        let ((expected, _), cpus) = (expected(), last_dies_cpus());
+        let away: Vec<_> = cpus.iter().map(|&cpu| os::offline(cpu)).collect();
+        let _loaded = driver::reloaded("");
+        for (found, expected) in wiring().iter().zip(&expected) {
+            let mut files = found.split(' ').zip(expected.split(' ')).skip(2);
+            assert!(
+                files.all(|(found, expected)| found == expected || found == "-"),
+                "{found}"
+            );
+        }
+        for pmu in uncore::all("") {
+            assert!(!pmu.cpus().contains(&cpus[0]), "{}", pmu.name);
+        }
+        let stack = uncore::first("iio_");
+        assert_eq!(stack.traffic(1, 0).all_on(cpus[0]).error(), Some(ENODEV));
+
+        drop(away);
+        assert_eq!(wiring(), expected);
+        let _still = uncore::still();
+        let bus = stack.die_file(uncore::die_of(cpus[0])).unwrap();
+        let count = stack
+            .traffic(0x83, 4)
+            .all_on(cpus[0])
+            .open()
+            .measure(|| uncore::flow(1.0));
+        assert_eq!(
+            4 * count,
+            uncore::port_rate(&bus, 0..uncore::ports_per_stack(), Flow::InboundRead)
+        );
+    }
+
+    fn the_files_are_right_and_as_intel_uncore_has_them_except_where_that_is_wrong() {
+        uncore::need();
+        let (expected, differences) = expected();
+        let (ours, theirs) = uncore::with_each_driver(|| (wiring(), other_files()));
+        assert_eq!(ours.0, expected);
+        let differing: Vec<_> = theirs
+            .0
+            .iter()
+            .filter(|line| !ours.0.contains(line))
+            .collect();
+        assert_eq!(differing, differences);
+        assert!(theirs.0.len() >= ours.0.len());
+        // A link that is up nowhere has a PMU only in `intel_uncore`.
+        let pmus = uncore::all("");
+        let is_shared = |path: &String| {
+            pmus.iter()
+                .any(|pmu| path.starts_with(&format!("{}/", pmu.name)))
+        };
+        let shared = theirs.1.into_iter().filter(|(path, _)| is_shared(path));
+        assert_eq!(ours.1, shared.collect());
+        assert!(ours.1.len() > 200);
+    }
+
+    fn intel_uncore_keeps_its_names_and_its_registers() {
+        uncore::need();
+        let _restore = driver::unloaded();
+        assert!(uncore::all("").is_empty());
+        let _remove = uncore::load_c_driver();
+        let accesses = || model::is_present().then(|| model::tally(Tally::UncoreAccesses));
+        let (mut log, before) = (Log::start(), accesses());
+        driver::load("").unwrap();
+        log.expect_once("intel_uncore has them");
+        assert_eq!(accesses(), before);
+        let event = Pmu::ours().instructions().open();
+        assert_near!(event.measure(|| spin(1_000_000)), 1_000_000, 1000);
+    }
+
+    fn no_stack_has_a_bus_where_their_numbering_is_in_doubt() {
+        let (_still, chip) = (uncore::still(), Chip::this());
+        let variants: &[fn()] = match chip.model {
+            uncore::ICX => &[|| model::pose_as(6, 0x6c)],
+            // Emerald Rapids, and the CAPID4 of an MCC die.
+            uncore::SPR => &[
+                || model::pose_as(6, 0xcf),
+                || _ = model::ask(Op::SetConfig, &[0x7ff_3094, 1 << 6]),
+            ],
+            _ => return require(false, "Ice Lake or Sapphire Rapids"),
+        };
+        let stacks = uncore::all("iio_").len();
+        for pose in variants {
+            let _restore = driver::unloaded();
+            pose();
+            driver::load("").unwrap();
+            assert_eq!(uncore::all("iio_").len(), stacks);
+            assert!(uncore::all("iio_")
+                .iter()
+                .all(|pmu| pmu.die_file(0).is_none()));
+            let link = uncore::first("upi_");
+            assert!(link.die_file(0).is_some());
+            assert_eq!(link.data_on(0).measure(|| uncore::flow(1.0)), link.flits(0));
+            model::ask(Op::RestoreUncore, &[]);
+            model::ask(Op::StopTraffic, &[1]);
+        }
+    }
+);

@@ -1,0 +1,159 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The UPI and IIO PMUs, whichever driver has them, and the model's traffic.
+
+use super::event::{Event, Options};
+use super::pmu::{Pmu, DEVICES};
+use super::{chip::Chip, driver, model, os};
+use crate::harness::{note, require};
+use rpmu_control::{Flow, Op};
+
+pub const SKX: u32 = 0x55;
+pub const ICX: u32 = 0x6a;
+pub const SPR: u32 = 0x8f;
+
+/// The event and umask that count each kind of traffic.
+pub const LINK_FLOWS: [(Flow, u64, u64); 2] = [(Flow::Data, 2, 0x0f), (Flow::NonData, 2, 0x97)];
+pub const PORT_FLOWS: [(Flow, u64, u64); 4] = [
+    (Flow::InboundRead, 0x83, 4),
+    (Flow::InboundWrite, 0x83, 1),
+    (Flow::OutboundRead, 0xc0, 4),
+    (Flow::OutboundWrite, 0xc0, 1),
+];
+
+pub fn need() {
+    let (has_c_driver, has_pmus) = (
+        std::fs::exists("/sys/module/intel_uncore").unwrap(),
+        !all("").is_empty(),
+    );
+    require(
+        driver::is_loaded() && has_pmus && !has_c_driver,
+        "rpmu's uncore PMUs",
+    );
+}
+
+/// Only what a test sends flows, until the result is dropped. That also mends the registers.
+pub fn still() -> os::Undo {
+    need();
+    model::ask(Op::StopTraffic, &[1]);
+    os::Undo::new(|| _ = model::ask(Op::RestoreUncore, &[]))
+}
+
+/// Sends the traffic of so many seconds.
+pub fn flow(seconds: f64) {
+    model::ask(Op::AddTraffic, &[(seconds * 1e6) as u64]);
+}
+
+pub fn link_rate(socket: u64, link: u64, flow: Flow) -> u64 {
+    model::ask(Op::LinkRate, &[socket, link, flow as u64])
+}
+
+/// Bytes per second through some ports of the stack with a bus such as `0000:17`.
+pub fn port_rate(bus: &str, ports: std::ops::Range<u64>, flow: Flow) -> u64 {
+    let bus = u64::from_str_radix(bus.strip_prefix("0000:").unwrap(), 16).unwrap();
+    ports
+        .map(|port| model::ask(Op::PortRate, &[bus, port, flow as u64]))
+        .sum()
+}
+
+pub fn ports_per_stack() -> u64 {
+    if Chip::this().model == SKX {
+        4
+    } else {
+        8
+    }
+}
+
+/// The PMUs of a kind, such as `upi_`; with none given, the UPI and IIO ones of every kind.
+pub fn all(kind: &str) -> Vec<Pmu> {
+    let is_wanted = |name: &String| match name.strip_prefix("uncore_") {
+        Some(rest) if kind.is_empty() => rest.starts_with("upi_") || rest.starts_with("iio_"),
+        rest => rest
+            .and_then(|rest| rest.strip_prefix(kind))
+            .is_some_and(|number| number.parse::<u8>().is_ok()),
+    };
+    let is_ours = driver::is_loaded();
+    os::list(DEVICES)
+        .into_iter()
+        .filter(is_wanted)
+        .map(|name| Pmu {
+            name: name.leak(),
+            is_ours,
+        })
+        .collect()
+}
+
+pub fn first(kind: &str) -> Pmu {
+    let first = all(kind).into_iter().next();
+    require(first.is_some(), "a PMU of each kind");
+    first.unwrap()
+}
+
+pub fn die_of(cpu: usize) -> u64 {
+    os::read_number(format!(
+        "/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"
+    ))
+}
+
+impl Pmu {
+    pub fn number(&self) -> u64 {
+        self.name.rsplit_once('_').unwrap().1.parse().unwrap()
+    }
+
+    pub fn cpus(&self) -> Vec<usize> {
+        os::expand(&os::read(self.path("cpumask")))
+    }
+
+    pub fn die_file(&self, die: u64) -> Option<String> {
+        let path = self.path(&format!("die{die}"));
+        path.exists().then(|| os::read(path))
+    }
+
+    /// Every port and class, where the PMU has those.
+    pub fn traffic(&self, event: u64, umask: u64) -> Options {
+        self.traffic_of(0..ports_per_stack(), event, umask)
+    }
+
+    pub fn traffic_of(&self, ports: std::ops::Range<u64>, event: u64, umask: u64) -> Options {
+        let filters = [
+            ("ch_mask", ports.map(|port| 1 << port).sum()),
+            ("fc_mask", 7),
+        ];
+        let filters = filters
+            .into_iter()
+            .filter(|(name, _)| self.path("format").join(name).exists());
+        self.encode(
+            [("event", event), ("umask", umask)]
+                .into_iter()
+                .chain(filters),
+        )
+        .and_kernel()
+        .all_on(0)
+    }
+
+    /// A link's outgoing data, counting on a CPU's die.
+    pub fn data_on(&self, cpu: usize) -> Event {
+        let event = self.traffic(2, 0x0f).all_on(cpu).open();
+        event.enable();
+        event
+    }
+
+    /// What [`Self::data_on`] counts in a second.
+    pub fn flits(&self, die: u64) -> u64 {
+        link_rate(die, self.number(), Flow::Data) * 9 / 64
+    }
+}
+
+/// Loads `intel_uncore` until the result is dropped.
+pub fn load_c_driver() -> os::Undo {
+    os::run(&["modprobe", "intel-uncore"]);
+    os::Undo::new(|| drop(os::run(&["rmmod", "intel-uncore"])))
+}
+
+/// What `probe` finds with rpmu, and then with `intel_uncore`.
+pub fn with_each_driver<T>(probe: impl Fn() -> T) -> (T, T) {
+    let ours = probe();
+    note("intel_uncore:");
+    let (_restore, _remove) = (driver::unloaded(), load_c_driver());
+    (ours, probe())
+}

@@ -1,0 +1,184 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command line, which is also the source of the help, the man page and the completions.
+
+use crate::host::pci::Address;
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap_mangen::{roff::Roff, Man};
+use std::ffi::OsString;
+use std::io;
+
+/// Shows how a Xeon's sockets and PCI ports are wired, and what flows through them.
+///
+/// It needs the uncore PMUs of the rpmu module or of the kernel's intel_uncore.
+#[derive(Parser)]
+#[command(
+    version,
+    after_help = "\
+Examples:
+  rpmu topology
+  rpmu iostat list
+  rpmu iostat upi -- ./program
+  rpmu iostat iio 0000:17 -I 1000"
+)]
+pub struct Cli {
+    #[command(subcommand)]
+    pub command: Command,
+}
+
+#[derive(Subcommand)]
+pub enum Command {
+    /// List the links and root ports, or measure their traffic
+    #[command(
+        subcommand,
+        after_help = "\
+Examples:
+  rpmu iostat list
+  rpmu iostat upi -- sleep 10
+  rpmu iostat iio -I 1000"
+    )]
+    Iostat(Iostat),
+
+    /// Show how many UPI links lie between any two sockets
+    ///
+    /// A link whose two ends disagree is flagged, and is not counted as a path.
+    #[command(after_help = "\
+Examples:
+  rpmu topology
+  rpmu topology --dot | dot -Tsvg >sockets.svg")]
+    Topology(Topology),
+
+    /// Print a completion script for a shell
+    #[command(after_help = "\
+Examples:
+  source <(rpmu completions bash)")]
+    Completions {
+        /// The shell
+        shell: clap_complete::Shell,
+    },
+
+    /// Print the man page
+    #[command(after_help = "\
+Examples:
+  rpmu man | man -l -")]
+    Man,
+}
+
+#[derive(Subcommand)]
+pub enum Iostat {
+    /// List the PCI root ports and the UPI links
+    #[command(after_help = "\
+Examples:
+  rpmu iostat list
+  rpmu iostat list --json")]
+    List(Output),
+
+    /// Measure what each socket sends on each UPI link
+    ///
+    /// A GB is 10^9 bytes. It needs root, or kernel.perf_event_paranoid at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu iostat upi -- numactl --cpunodebind=0 --membind=1 ./program
+  rpmu iostat upi -I 500 --csv >links.csv")]
+    Upi(Measure),
+
+    /// Measure the reads and writes through each PCI root port
+    ///
+    /// Inbound is what devices ask of memory, and outbound what CPUs ask of devices. It needs root,
+    /// or kernel.perf_event_paranoid at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu iostat iio -- dd if=/dev/nvme0n1 of=/dev/null bs=1M count=1000 iflag=direct
+  rpmu iostat iio 17,0000:ae -I 1000")]
+    Iio {
+        /// Only these ports, each by its bus or by a device behind it: 17, 0000:17 or 0000:18:00.0
+        #[arg(value_name = "PORT", value_delimiter = ',')]
+        ports: Vec<Address>,
+        #[command(flatten)]
+        measure: Measure,
+    },
+}
+
+#[derive(Args)]
+pub struct Measure {
+    /// Print rates every MS milliseconds, and not totals at the end
+    #[arg(short = 'I', long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
+    pub interval: Option<u32>,
+    #[command(flatten)]
+    pub output: Output,
+    /// Measure while this runs, and exit with its status; without it, measure until Ctrl-C
+    #[arg(last = true, value_name = "CMD", value_hint = ValueHint::CommandName)]
+    pub command: Vec<OsString>,
+}
+
+#[derive(Args)]
+pub struct Topology {
+    /// Print a picture for Graphviz
+    #[arg(long, conflicts_with_all = ["json", "csv"])]
+    pub dot: bool,
+    #[command(flatten)]
+    pub output: Output,
+}
+
+#[derive(Args)]
+pub struct Output {
+    /// Print JSON
+    #[arg(long, conflicts_with = "csv")]
+    json: bool,
+    /// Print CSV
+    #[arg(long)]
+    csv: bool,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Format {
+    Text,
+    Json,
+    Csv,
+}
+
+impl Output {
+    pub fn format(&self) -> Format {
+        match (self.json, self.csv) {
+            (true, _) => Format::Json,
+            (_, true) => Format::Csv,
+            _ => Format::Text,
+        }
+    }
+}
+
+/// One page, with the help of every subcommand.
+pub fn man_page() -> io::Result<Vec<u8>> {
+    fn add(roff: &mut Roff, command: &mut clap::Command) {
+        if command.has_subcommands() {
+            return command
+                .get_subcommands_mut()
+                .for_each(|inner| add(roff, inner));
+        }
+        roff.control("SS", command.get_bin_name()).control("nf", []);
+        for line in command.render_long_help().to_string().lines() {
+            roff.text([line.into()]);
+        }
+        roff.control("fi", []);
+    }
+
+    let mut command = Cli::command().disable_help_subcommand(true).term_width(72);
+    command.build();
+    let (mut page, man) = (Vec::new(), Man::new(command.clone()));
+    man.render_title(&mut page)?;
+    man.render_name_section(&mut page)?;
+    man.render_synopsis_section(&mut page)?;
+    man.render_description_section(&mut page)?;
+
+    let mut roff = Roff::new();
+    add(roff.control("SH", ["COMMANDS"]), &mut command);
+    for (title, text) in [
+        ("EXIT STATUS", "With a CMD, its status, or 126 or 127 if it cannot be run. Otherwise 0, 1 after an error, or 2 after a mistake on the command line."),
+        ("ENVIRONMENT", "SYSFS_PATH names a directory to read in place of /sys."),
+        ("SEE ALSO", "perf-iostat(1), perf-stat(1)"),
+    ] {
+        roff.control("SH", [title]).text([text.into()]);
+    }
+    roff.to_writer(&mut page)?;
+    Ok(page)
+}

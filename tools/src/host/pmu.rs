@@ -1,0 +1,77 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! A PMU's directory.
+
+use super::{decimal, list, numbered, read, Sysfs};
+use anyhow::{ensure, Result};
+use std::path::PathBuf;
+
+/// Keeps a malformed name from asking for a matrix without end.
+pub type Socket = u8;
+
+pub struct Pmu {
+    pub name: String,
+    pub number: u8,
+    directory: PathBuf,
+}
+
+impl Pmu {
+    /// The PMUs that are `prefix` and a number, by that number.
+    pub fn all(sysfs: &Sysfs, prefix: &str) -> Result<Vec<Self>> {
+        let found = numbered(&sysfs.path("bus/event_source/devices"), prefix)?;
+        let pmu = |(number, directory)| Self {
+            name: format!("{prefix}{number}"),
+            number,
+            directory,
+        };
+        Ok(found.into_iter().map(pmu).collect())
+    }
+
+    /// What `perf_event_open` calls it.
+    pub fn kind(&self) -> Result<u32> {
+        read(&self.directory.join("type"), "a number", decimal)
+    }
+
+    /// One CPU of each socket on which it counts.
+    pub fn cpus(&self) -> Result<Vec<u16>> {
+        read(&self.directory.join("cpumask"), "a list of CPUs", list)
+    }
+
+    /// Whether it came from a discovery table, as on Sapphire Rapids.
+    pub fn has_alias(&self) -> bool {
+        self.directory.join("alias").exists()
+    }
+
+    pub fn die_files(&self) -> Result<Vec<(Socket, PathBuf)>> {
+        numbered(&self.directory, "die")
+    }
+
+    /// The bits of `config` that a field takes, lowest first.
+    pub fn field(&self, name: &str) -> Result<Vec<u16>> {
+        let bits = |text: &str| {
+            list(text.strip_prefix("config:")?).filter(|bits| bits.iter().all(|&bit| bit < 64))
+        };
+        read(
+            &self.directory.join("format").join(name),
+            "some bits of config",
+            bits,
+        )
+    }
+
+    pub fn encode(&self, terms: &[(&str, u64)]) -> Result<u64> {
+        let mut config = 0;
+        for &(name, value) in terms {
+            let bits = self.field(name)?;
+            let needed = (u64::BITS - value.leading_zeros()) as usize;
+            ensure!(
+                needed <= bits.len(),
+                "the {name} field of {} is too narrow for {value:#x}",
+                self.name
+            );
+            for (from, to) in bits.into_iter().enumerate() {
+                config |= ((value >> from) & 1) << to;
+            }
+        }
+        Ok(config)
+    }
+}

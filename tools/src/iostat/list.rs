@@ -1,0 +1,50 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `rpmu iostat list`
+
+use crate::cli::Format;
+use crate::host::wiring::Wiring;
+use crate::table::{self, cell};
+use anyhow::Result;
+
+pub fn render(wiring: &Wiring, format: Format) -> Result<String> {
+    let Wiring { ports, links, .. } = wiring;
+    match format {
+        Format::Text => {
+            let ports = ports.iter().map(|port| format!("{port}\n"));
+            Ok(ports
+                .chain(links.iter().map(|link| format!("{link}\n")))
+                .collect())
+        }
+        Format::Json => table::json(&serde_json::json!({ "ports": ports, "links": links })),
+        Format::Csv => {
+            let header =
+                ["Name", "Socket", "PMU", "Bus", "Peer Socket", "Peer Link"].map(str::to_owned);
+            let ports = ports.iter().map(|port| {
+                let none = String::new;
+                [
+                    port.to_string(),
+                    port.socket.to_string(),
+                    port.pmu.clone(),
+                    cell(port.bus),
+                    none(),
+                    none(),
+                ]
+            });
+            let links = links.iter().map(|link| {
+                let (socket, number) = link.peer.map(|peer| (peer.socket, peer.link)).unzip();
+                let pmu = format!("uncore_upi_{}", link.end.link);
+                [
+                    link.to_string(),
+                    link.end.socket.to_string(),
+                    pmu,
+                    String::new(),
+                    cell(socket),
+                    cell(number),
+                ]
+            });
+            let rows = [header].into_iter().chain(ports).chain(links);
+            table::csv(&rows.map(Vec::from).collect::<Vec<_>>())
+        }
+    }
+}
