@@ -57,7 +57,8 @@ pub(super) struct Reading {
 /// What an event reads. It stays the event's own when the event moves to another counter.
 #[derive(Default)]
 struct Channel {
-    /// Events share only a free-running counter.
+    /// Events that count the same share a channel. `perf iostat` opens each of its groups once for
+    /// every socket, and would otherwise have them take turns.
     users: Local<u64>,
     config: Local<u64>,
     counter: Local<u64>,
@@ -232,7 +233,7 @@ impl Unit {
         let channels = || self.channels.iter().enumerate();
         let same =
             |(_, channel): &(_, &Channel)| channel.is_used() && channel.config.get() == config;
-        if let Some((index, channel)) = channels().find(same).filter(|_| self.pmon().is_none()) {
+        if let Some((index, channel)) = channels().find(same) {
             self.refresh(cpu, channel);
             channel.users.add(1);
             return Some(index);
@@ -293,8 +294,9 @@ pub(super) fn detach(unit: &Timer<Unit>, cpu: &ThisCpu, channel: usize) {
         return;
     };
     channel.users.set(channel.users.get().saturating_sub(1));
-    unit.pmon()
-        .inspect(|pmon| pmon.select(cpu, channel.counter(), None));
+    if let Some(pmon) = unit.pmon().filter(|_| !channel.is_used()) {
+        pmon.select(cpu, channel.counter(), None);
+    }
     if unit.used().next().is_none() {
         unit.set_frozen(cpu, false);
         unit.stop(cpu);

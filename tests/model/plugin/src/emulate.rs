@@ -3,6 +3,7 @@
 //! Carries out the instructions that reach the model's hardware.
 
 use crate::meter::Meter;
+use crate::outcome::{self, Outcome};
 use crate::vcpu::{Vcpu, CR4, RAX, RBX, RCX, RDI, RDX, RIP, RSI};
 use rpmu_control::Op;
 use rpmu_model::activity::Mode;
@@ -10,7 +11,6 @@ use rpmu_model::decode::{Hook, Transfer};
 use rpmu_model::pci::{self, Address};
 use rpmu_model::system::System;
 use rpmu_model::Fault;
-use std::cell::Cell;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 const PAGE_OFFSET: u64 = 0xfff;
@@ -22,15 +22,6 @@ const FAULTING_MSR: u64 = 0x8ff;
 /// Linux maps libraries and the vDSO above this, and programs below.
 const LIBRARIES: u64 = 0x7000_0000_0000;
 
-const CPUID_OUTPUTS: [usize; 4] = [RAX, RBX, RCX, RDX];
-
-thread_local! {
-    /// The true `rcx` while [`FAULTING_MSR`] stands in for it.
-    static SAVED_RCX: Cell<Option<u64>> = const { Cell::new(None) };
-    /// What to change in the result of the `cpuid` that QEMU is executing.
-    static CPUID_PATCH: Cell<Option<[(u32, u32); 4]>> = const { Cell::new(None) };
-}
-
 /// A place in the translated code where the model must look.
 pub struct Site {
     pub hook: Hook,
@@ -41,6 +32,12 @@ pub struct Site {
     /// A memory access that has been seen to go elsewhere, and so is not Linux's accessor for
     /// configuration space.
     pub ordinary: AtomicBool,
+}
+
+impl Site {
+    fn next(&self, vcpu: &Vcpu) -> u64 {
+        (vcpu.get(RIP) & !PAGE_OFFSET).wrapping_add(self.end)
+    }
 }
 
 pub struct Emulator {
@@ -75,70 +72,77 @@ impl Emulator {
         result
     }
 
-    /// Looks at an instruction that is about to run. If the model has carried it out, returns
-    /// where to go on.
-    pub fn intercept(&self, vcpu: &mut Vcpu, index: usize, site: &Site) -> Option<u64> {
+    /// Looks at an instruction that is about to run, and says how its outcome is to differ from
+    /// QEMU's. QEMU ignores writes to registers and functions that it does not have.
+    pub fn intercept(&self, vcpu: &mut Vcpu, index: usize, site: &Site) -> Option<Outcome> {
         let system = &self.system;
         match site.hook {
-            Hook::Cpuid => self.cpuid(vcpu, index)?,
+            Hook::Cpuid => Some(self.cpuid(vcpu, index)),
             Hook::Rdmsr => {
                 let msr = vcpu.get(RCX) as u32;
                 let result = self.synced(vcpu, index, || system.rdmsr(index, msr))?;
-                vcpu.set_pair(or_fault(vcpu, result)?);
+                Some(match result {
+                    Ok(value) => Outcome::default().set_pair(value),
+                    Err(Fault) => Outcome::default().swap(vcpu, RCX, FAULTING_MSR),
+                })
             }
             Hook::Wrmsr => {
                 let msr = vcpu.get(RCX) as u32;
                 let value = (vcpu.get(RDX) << 32) | (vcpu.get(RAX) & 0xffff_ffff);
-                let result = self.synced(vcpu, index, || system.wrmsr(index, msr, value))?;
-                or_fault(vcpu, result)?;
+                let Fault = self
+                    .synced(vcpu, index, || system.wrmsr(index, msr, value))?
+                    .err()?;
+                Some(Outcome::default().swap(vcpu, RCX, FAULTING_MSR))
             }
-            // QEMU raises an exception for any `rdpmc` that is left to it.
-            Hook::Rdpmc if site.mode == Mode::User && vcpu.get(CR4) & CR4_PCE == 0 => return None,
+            // QEMU raises an exception for every `rdpmc`.
+            Hook::Rdpmc if site.mode == Mode::User && vcpu.get(CR4) & CR4_PCE == 0 => None,
             Hook::Rdpmc => {
                 let counter = vcpu.get(RCX) as u32;
                 let value = self
                     .synced(vcpu, index, || system.cpu(index).rdpmc(counter))
                     .ok()?;
-                vcpu.set_pair(value);
+                outcome::cancel_exception(vcpu, site.next(vcpu));
+                Some(Outcome::default().set_pair(value))
             }
             // The vDSO must go on reading the TSC that the kernel keeps time with.
-            Hook::Rdtsc if !system.answers_rdtsc() || vcpu.get(RIP) >= LIBRARIES => return None,
+            Hook::Rdtsc if !system.answers_rdtsc() || vcpu.get(RIP) >= LIBRARIES => None,
             Hook::Rdtsc => {
                 let tsc = self.synced(vcpu, index, || system.cpu(index).tsc());
-                vcpu.set_pair(tsc);
+                Some(Outcome::default().set_pair(tsc))
             }
             Hook::Halt => {
                 self.synced(vcpu, index, || system.cpu(index).halt());
-                return None;
+                None
             }
             Hook::Port(transfer) => {
                 let port = vcpu.get(RDX) as u16;
                 if port == pci::ADDRESS_PORT && transfer.write && transfer.bytes == 4 {
                     self.pci_latch.store(vcpu.get(RAX) as u32, Relaxed);
                 }
-                self.configure(
-                    vcpu,
-                    Address::from_port(self.pci_latch.load(Relaxed), port)?,
-                    transfer,
-                )?;
+                let address = Address::from_port(self.pci_latch.load(Relaxed), port)?;
+                Some(Outcome::default().set(RAX, self.configure(vcpu, address, transfer)?))
             }
-            Hook::Memory { .. } if site.ordinary.load(Relaxed) => return None,
+            Hook::Memory { .. } if site.ordinary.load(Relaxed) => None,
             Hook::Memory { base, transfer } => {
                 let address = vcpu
                     .physical(vcpu.get(base))
                     .and_then(Address::from_physical);
                 site.ordinary.store(address.is_none(), Relaxed);
-                self.configure(vcpu, address?, transfer)?;
+                Some(Outcome::default().set(RAX, self.configure(vcpu, address?, transfer)?))
             }
         }
-        Some((vcpu.get(RIP) & !PAGE_OFFSET).wrapping_add(site.end))
     }
 
-    fn cpuid(&self, vcpu: &mut Vcpu, index: usize) -> Option<()> {
+    fn cpuid(&self, vcpu: &mut Vcpu, index: usize) -> Outcome {
         let (leaf, subleaf) = (vcpu.get(RAX) as u32, vcpu.get(RCX) as u32);
         if leaf != rpmu_control::LEAF {
-            CPUID_PATCH.set(Some(self.system.cpuid(leaf, subleaf)));
-            return None;
+            let patches = self.system.cpuid(leaf, subleaf).into_iter();
+            return patches.zip([RAX, RBX, RCX, RDX]).fold(
+                Outcome::default(),
+                |outcome, ((mask, value), register)| {
+                    outcome.set_bits(register, mask.into(), value.into())
+                },
+            );
         }
         let arguments = [RDX, RSI, RDI].map(|register| vcpu.get(register));
         let result = self.synced(vcpu, index, || {
@@ -146,23 +150,23 @@ impl Emulator {
                 .control(index, Op::from_number(subleaf.into())?, arguments)
         });
         let answer = result.map_or(rpmu_control::REFUSED, |_| rpmu_control::ACCEPTED);
-        vcpu.set(RAX, answer.into());
-        vcpu.set(RDX, result.unwrap_or(0));
-        Some(())
+        Outcome::default()
+            .set(RAX, answer.into())
+            .set(RDX, result.unwrap_or(0))
     }
 
-    fn configure(&self, vcpu: &Vcpu, address: Address, transfer: Transfer) -> Option<()> {
+    /// Returns the new `rax` if this is a read of one of the model's functions.
+    fn configure(&self, vcpu: &Vcpu, address: Address, transfer: Transfer) -> Option<u64> {
         let (rax, mask) = (vcpu.get(RAX), (1 << (8 * transfer.bytes)) - 1);
         if transfer.write {
             self.system.write_config(address, (rax & mask) as u32)?;
             self.report_violations();
-            return Some(());
+            return None;
         }
         let value = u64::from(self.system.read_config(address)?);
         // A 32-bit result clears the upper half; a narrower one leaves the rest alone.
         let kept = if transfer.bytes == 4 { 0 } else { rax & !mask };
-        vcpu.set(RAX, kept | (value & mask));
-        Some(())
+        Some(kept | (value & mask))
     }
 
     fn report_violations(&self) {
@@ -175,35 +179,7 @@ impl Emulator {
     pub fn reset(&self, vcpu: &Vcpu) {
         self.system.lose_power();
         for (address, value) in self.system.memory() {
-            vcpu.write_physical(address, value as u32);
-            vcpu.write_physical(address + 4, (value >> 32) as u32);
+            vcpu.write_quadword(address, value);
         }
-    }
-}
-
-/// A plugin cannot raise an exception, so this makes QEMU's own MSR access fault.
-fn or_fault<T>(vcpu: &Vcpu, result: Result<T, Fault>) -> Option<T> {
-    if result.is_err() {
-        SAVED_RCX.set(Some(vcpu.get(RCX)));
-        vcpu.set(RCX, FAULTING_MSR);
-    }
-    result.ok()
-}
-
-/// Called when an exception has been raised.
-pub fn after_exception(vcpu: &Vcpu) {
-    if let Some(rcx) = SAVED_RCX.take() {
-        vcpu.set(RCX, rcx);
-    }
-}
-
-/// Called before the instruction that follows a `cpuid`.
-pub fn after_cpuid(vcpu: &Vcpu) {
-    let patch = CPUID_PATCH.take().into_iter().flatten();
-    for ((mask, value), register) in patch.zip(CPUID_OUTPUTS).filter(|((mask, _), _)| *mask != 0) {
-        vcpu.set(
-            register,
-            u64::from((vcpu.get(register) as u32 & !mask) | value),
-        );
     }
 }

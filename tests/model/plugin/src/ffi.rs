@@ -7,9 +7,10 @@ use std::ffi::{c_char, c_int, c_uint, c_void};
 pub const API_VERSION: c_int = 7;
 
 pub const CB_NO_REGS: c_uint = 0;
-pub const CB_RW_REGS_PC: c_uint = 3;
+pub const CB_RW_REGS: c_uint = 2;
 pub const COND_GE: c_uint = 7;
 pub const INLINE_ADD_U64: c_uint = 0;
+pub const DISCON_INTERRUPT: c_int = 1;
 pub const DISCON_EXCEPTION: c_int = 2;
 pub const HWADDR_OK: c_uint = 0;
 
@@ -95,7 +96,6 @@ extern "C" {
     pub fn qemu_plugin_get_registers() -> *mut GArray<RegisterDescriptor>;
     pub fn qemu_plugin_read_register(handle: Opaque, to: Bytes) -> bool;
     pub fn qemu_plugin_write_register(handle: Opaque, from: Bytes) -> bool;
-    pub fn qemu_plugin_set_pc(address: u64) -> !;
     pub fn qemu_plugin_read_memory_vaddr(address: u64, to: Bytes, len: usize) -> bool;
     pub fn qemu_plugin_read_memory_hwaddr(address: u64, to: Bytes, len: usize) -> c_uint;
     pub fn qemu_plugin_write_memory_hwaddr(address: u64, from: Bytes) -> c_uint;

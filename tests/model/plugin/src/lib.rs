@@ -7,6 +7,7 @@
 mod emulate;
 mod ffi;
 mod meter;
+mod outcome;
 mod vcpu;
 
 use emulate::{Emulator, Site};
@@ -24,8 +25,6 @@ use vcpu::Vcpu;
 
 /// Where a CPU starts after power comes on.
 const RESET_VECTOR: u64 = 0xffff_fff0;
-
-const CPUID: [u8; 2] = [0x0f, 0xa2];
 
 static EMULATOR: OnceLock<Emulator> = OnceLock::new();
 
@@ -78,13 +77,26 @@ pub unsafe extern "C" fn qemu_plugin_install(
         ffi::qemu_plugin_register_vcpu_resume_cb(id, on_resume, null_mut());
         ffi::qemu_plugin_register_vcpu_discon_cb(
             id,
-            ffi::DISCON_EXCEPTION,
-            on_exception,
+            ffi::DISCON_INTERRUPT | ffi::DISCON_EXCEPTION,
+            on_diversion,
             null_mut(),
         );
         ffi::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate, null_mut());
     }
     0
+}
+
+/// Whether an instruction that ends in these bytes may have an outcome: `cpuid`, `rdtsc`, `rdmsr`,
+/// `in`, or a load into the accumulator.
+fn may_have_outcome(end: [u8; 2]) -> bool {
+    matches!(
+        end,
+        [0x0f, 0xa2 | 0x31 | 0x32]
+            | [_, 0xec | 0xed]
+            | [0x8a | 0x8b, 0..=7]
+            | [0x04, 0x24]
+            | [0x45, 0]
+    )
 }
 
 /// Instruments a block. The counts of a run of instructions are added before its last one, which
@@ -96,7 +108,7 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
     // SAFETY: QEMU passes a valid block.
     let count = unsafe { ffi::qemu_plugin_tb_n_insns(block) };
     let mut run = Activity::default();
-    let mut follows_cpuid = None;
+    let mut follows_hook = None;
 
     for index in 0..count {
         let mut bytes = [0; 15];
@@ -108,7 +120,7 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         };
         // SAFETY: `insn` is being translated, and each callback is given the data it expects.
         let call = |callback, data| unsafe {
-            ffi::qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, ffi::CB_RW_REGS_PC, data);
+            ffi::qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, ffi::CB_RW_REGS, data);
         };
         let mode = Mode::at(address);
         let decoded = CLASSIFIER.with_borrow_mut(|c| c.decode(&bytes[..length], mode));
@@ -117,10 +129,15 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         if address == RESET_VECTOR {
             call(on_reset, null_mut());
         }
-        if follows_cpuid.unwrap_or_else(|| vcpu.peek(address.wrapping_sub(2)) == Some(CPUID)) {
-            call(on_cpuid_done, null_mut());
+        let end_before = || vcpu.peek(address.wrapping_sub(2));
+        if follows_hook.unwrap_or_else(|| end_before().is_some_and(may_have_outcome)) {
+            call(on_next_instruction, null_mut());
         }
-        follows_cpuid = Some(decoded.hook == Some(Hook::Cpuid));
+        // A load from a device always ends its block.
+        follows_hook = Some(matches!(
+            decoded.hook,
+            Some(Hook::Cpuid | Hook::Rdtsc | Hook::Rdmsr | Hook::Port(_))
+        ));
 
         run += decoded.activity;
         if decoded.may_leave || last {
@@ -151,12 +168,9 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
 
 extern "C" fn on_site(cpu: c_uint, site: ffi::Opaque) {
     // SAFETY: This is a CPU's callback, and its data is a `Site` that is never freed.
-    let next = unsafe { emulator().intercept(&mut Vcpu::current(), cpu as usize, &*site.cast()) };
-    if let Some(next) = next {
-        // SAFETY: The callback is registered as one that may jump. The call leaves by `longjmp`,
-        // and nothing in this frame needs dropping.
-        unsafe { ffi::qemu_plugin_set_pc(next) }
-    }
+    let outcome =
+        unsafe { emulator().intercept(&mut Vcpu::current(), cpu as usize, &*site.cast()) };
+    outcome.into_iter().for_each(outcome::Outcome::arrange);
 }
 
 extern "C" fn on_deadline(cpu: c_uint, _: ffi::Opaque) {
@@ -164,14 +178,19 @@ extern "C" fn on_deadline(cpu: c_uint, _: ffi::Opaque) {
     emulator().synced(&mut unsafe { Vcpu::current() }, cpu as usize, || ());
 }
 
-extern "C" fn on_cpuid_done(_: c_uint, _: ffi::Opaque) {
+extern "C" fn on_next_instruction(_: c_uint, _: ffi::Opaque) {
     // SAFETY: This is a CPU's callback.
-    emulate::after_cpuid(&unsafe { Vcpu::current() });
+    outcome::apply(&unsafe { Vcpu::current() });
 }
 
-extern "C" fn on_exception(_: c_uint, _: c_int, _: u64, _: u64, _: ffi::Opaque) {
+/// QEMU reports an exception when it is raised, and again as an interrupt once it is delivered.
+extern "C" fn on_diversion(_: c_uint, kind: c_int, _: u64, _: u64, _: ffi::Opaque) {
     // SAFETY: This is a CPU's callback.
-    emulate::after_exception(&unsafe { Vcpu::current() });
+    let vcpu = unsafe { Vcpu::current() };
+    outcome::apply(&vcpu);
+    if kind == ffi::DISCON_INTERRUPT {
+        outcome::after_delivery(&vcpu);
+    }
 }
 
 extern "C" fn on_cpu_init(_: c_uint, _: ffi::Opaque) {

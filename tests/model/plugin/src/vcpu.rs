@@ -9,19 +9,23 @@ use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 /// The general registers in the order that instructions number them, then some others.
-const NAMES: [&str; 18] = [
+const NAMES: [&str; 21] = [
     "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13",
-    "r14", "r15", "rip", "cr4",
+    "r14", "r15", "rip", "cr4", "eflags", "cs", "ss",
 ];
 
 pub const RAX: usize = 0;
 pub const RCX: usize = 1;
 pub const RDX: usize = 2;
 pub const RBX: usize = 3;
+pub const RSP: usize = 4;
 pub const RSI: usize = 6;
 pub const RDI: usize = 7;
 pub const RIP: usize = 16;
 pub const CR4: usize = 17;
+pub const EFLAGS: usize = 18;
+pub const CS: usize = 19;
+pub const SS: usize = 20;
 
 const APIC_BASE: u64 = 0xfee0_0000;
 const APIC_LVTPC: u64 = APIC_BASE + 0x340;
@@ -79,7 +83,15 @@ impl Vcpu {
                 let found = all
                     .iter()
                     .find(|r| name_of(r).to_bytes() == name.as_bytes());
-                found.expect("QEMU lacks an x86-64 register").handle as usize
+                let found = found.expect("QEMU lacks an x86-64 register");
+                // The lowest bit makes `rip` read-only, because a write inside a block would be
+                // lost. The model writes it only between two blocks.
+                assert_eq!(
+                    found.handle as usize & 1 != 0,
+                    found.is_readonly,
+                    "QEMU's handles have changed"
+                );
+                found.handle as usize & !1
             })
         });
     }
@@ -104,19 +116,13 @@ impl Vcpu {
         .expect("this callback may not write registers");
     }
 
-    /// Sets `edx:eax`.
-    pub fn set_pair(&self, value: u64) {
-        self.set(RAX, value & 0xffff_ffff);
-        self.set(RDX, value >> 32);
-    }
-
-    /// Reads two bytes of virtual memory.
-    pub fn peek(&self, address: u64) -> Option<[u8; 2]> {
+    /// Reads up to eight bytes of virtual memory.
+    pub fn peek<const N: usize>(&self, address: u64) -> Option<[u8; N]> {
         // SAFETY: There is a current CPU, and the buffer is valid.
-        exchange(&[], |buffer| unsafe {
-            ffi::qemu_plugin_read_memory_vaddr(address, buffer, 2)
-        })
-        .map(|value| (value as u16).to_le_bytes())
+        let value = exchange(&[], |buffer| unsafe {
+            ffi::qemu_plugin_read_memory_vaddr(address, buffer, N)
+        })?;
+        value.to_le_bytes().first_chunk().copied()
     }
 
     pub fn physical(&self, address: u64) -> Option<u64> {
@@ -125,7 +131,12 @@ impl Vcpu {
         unsafe { ffi::qemu_plugin_translate_vaddr(address, &mut physical) }.then_some(physical)
     }
 
-    pub fn write_physical(&self, address: u64, value: u32) {
+    pub fn write_quadword(&self, physical: u64, value: u64) {
+        self.write_physical(physical, value as u32);
+        self.write_physical(physical + 4, (value >> 32) as u32);
+    }
+
+    fn write_physical(&self, address: u64, value: u32) {
         // SAFETY: There is a current CPU, and the buffer is valid.
         exchange(&value.to_le_bytes(), |buffer| unsafe {
             ffi::qemu_plugin_write_memory_hwaddr(address, buffer) == ffi::HWADDR_OK

@@ -41,7 +41,40 @@ fn rdpmc_policy(value: &str) -> os::Undo {
     os::set(Pmu::built_in().path("rdpmc"), value)
 }
 
+/// The flags after a comparison and then `instruction`, all in one translated block that begins
+/// with other flags.
+macro_rules! flags_across {
+    ($instruction:literal, $eax:expr, $ecx:expr) => {{
+        let flags: u64;
+        // SAFETY: The instructions write only the registers that are named, and rbx is restored.
+        unsafe {
+            std::arch::asm!(
+                "push rbx", "pushfq", "popfq", "cmp rsi, rdi", $instruction, "pushfq", "pop rsi", "pop rbx",
+                inout("rsi") 1u64 => flags,
+                in("rdi") 0x4_0400u64,
+                inout("eax") $eax => _,
+                inout("ecx") $ecx => _,
+                out("rdx") _,
+            );
+        }
+        flags
+    }};
+}
+
 tests!(
+    /// This tests the model, which carries these instructions out in QEMU's place.
+    fn an_emulated_instruction_leaves_the_flags_alone() {
+        let _tsc = model::with(Op::ModelTsc, 1);
+        let _rdpmc = os::set(Pmu::built_in().path("rdpmc"), "2");
+        let expected = flags_across!("nop", 0, 0);
+        assert_eq!(
+            flags_across!("cpuid", rpmu_control::LEAF, Op::Hello as u32),
+            expected
+        );
+        assert_eq!(flags_across!("rdtsc", 0, 0), expected);
+        assert_eq!(flags_across!("rdpmc", 0, 0), expected);
+    }
+
     fn a_spin_loop_counts_at_the_cores_frequency() {
         both(|pmu| assert_at_full_speed(against_tsc(pmu, || spin(5 * WORK))));
     }

@@ -265,13 +265,11 @@ tests!(
                 );
             };
         for (pinned, status) in [(0, "multiplexed"), (1, "starved")] {
-            let rival = link.traffic(1, 0);
-            let rivals = group([
-                rival.with(|attr| attr.set_pinned(pinned)),
-                rival,
-                rival,
-                rival,
-            ]);
+            let rival = |umask| {
+                link.traffic(1, umask)
+                    .with(|attr| attr.set_pinned(pinned & u64::from(umask == 0)))
+            };
+            let rivals = group([0, 1, 2, 3].map(rival));
             rivals[0].enable();
             check(
                 first_row("upi", "links", || os::sleep_ms(200)),

@@ -204,7 +204,7 @@ tests!(
 
     fn events_move_aside_for_those_with_a_constraint() {
         let (_still, stack) = (uncore::still(), uncore::first("iio_"));
-        let clocks = [0; 2].map(|_| stack.traffic(1, 0).open());
+        let clocks = [0, 1].map(|umask| stack.traffic(1, umask).open());
         clocks.iter().for_each(Event::enable);
         uncore::flow(1.0);
         let second = clocks[0].count();
@@ -220,7 +220,14 @@ tests!(
         uncore::need();
         model::need();
         let link = uncore::first("upi_");
-        let events = [0; 6].map(|_| link.data_on(0));
+        // Each with a threshold of its own, or they would share a counter.
+        let data = |n: u64| {
+            link.traffic(2, 0x0f)
+                .with(|attr| attr.config |= n << 24)
+                .open()
+        };
+        let events = [0, 1, 2, 3, 4, 5].map(data);
+        events.iter().for_each(Event::enable);
         os::sleep_ms(1000);
         events.iter().for_each(Event::disable);
         for reading in events.map(|event| event.read()) {
@@ -237,18 +244,21 @@ tests!(
         }
     }
 
-    fn any_number_of_events_share_a_free_running_counter() {
+    fn any_number_of_events_that_count_the_same_share_a_counter() {
         let _still = uncore::still();
-        let clock = uncore::first("iio_free_running_").traffic(0xff, 0x10);
-        let mut events = Vec::new();
-        for _ in 0..40 {
-            events.push(clock.open());
-            events.last().unwrap().enable();
-            uncore::flow(0.5);
+        let free = uncore::first("iio_free_running_").traffic(0xff, 0x10);
+        for clock in [free, uncore::first("iio_").traffic(1, 0)] {
+            let mut events = Vec::new();
+            for _ in 0..20 {
+                events.push(clock.open());
+                events.last().unwrap().enable();
+                uncore::flow(1.0);
+            }
+            drop(events.remove(0));
+            uncore::flow(1.0);
+            let counts: Vec<_> = events.iter().rev().map(Event::count).collect();
+            assert_eq!(counts, (2..21).map(|n| n * 500_000_000).collect::<Vec<_>>());
         }
-        drop(events.remove(0));
-        let counts: Vec<_> = events.iter().rev().map(Event::count).collect();
-        assert_eq!(counts, (1..40).map(|n| n * 250_000_000).collect::<Vec<_>>());
     }
 
     fn the_upper_half_of_a_links_umask_reaches_the_select_but_not_with_intel_uncore() {
