@@ -2,7 +2,7 @@
 
 //! The traffic as `perf` and the `rpmu` command report it.
 
-use super::uncore_faults::{first_link, reset_first_stack};
+use super::meddling::{first_link, reset_first_stack};
 use crate::support::uncore::{self, LINK_FLOWS, PORT_FLOWS, SKX};
 use crate::support::{event::group, prelude::*};
 use serde_json::Value;

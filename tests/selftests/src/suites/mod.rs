@@ -10,6 +10,7 @@ mod groups;
 mod hardware;
 mod iostat;
 mod lifecycle;
+mod meddling;
 mod overflow;
 mod perf_tool;
 mod power;
@@ -18,7 +19,6 @@ mod sampling;
 mod signals;
 mod throttle;
 mod uncore;
-mod uncore_faults;
 mod wiring;
 
 pub const ALL: &[(&str, &[crate::harness::Test])] = &[
@@ -35,7 +35,7 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("lifecycle", lifecycle::TESTS),
     ("wiring", wiring::TESTS),
     ("uncore", uncore::TESTS),
-    ("uncore_faults", uncore_faults::TESTS),
+    ("meddling", meddling::TESTS),
     ("iostat", iostat::TESTS),
     ("perf_tool", perf_tool::TESTS),
     ("drop_in", drop_in::TESTS),

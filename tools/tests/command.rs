@@ -1,0 +1,405 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The command on a made-up sysfs. No PMU there has a CPU, so nothing here opens an event.
+
+use serde_json::{json, Value};
+use std::io::{BufRead, BufReader, Write};
+use std::process::{Command, Stdio};
+
+struct Host(tempfile::TempDir);
+
+struct Outcome {
+    status: i32,
+    out: String,
+    err: String,
+}
+
+const PMUS: &str = "bus/event_source/devices";
+
+impl Host {
+    fn empty() -> Self {
+        Self(tempfile::tempdir().unwrap())
+    }
+
+    /// Sockets 0 and 2 are linked to socket 1.
+    fn chain() -> Self {
+        let host = Self::empty();
+        host.write("devices/system/cpu/online", "0-2");
+        for cpu in ["0", "1", "2"] {
+            for id in ["physical_package_id", "die_id"] {
+                host.write(&format!("devices/system/cpu/cpu{cpu}/topology/{id}"), cpu);
+            }
+        }
+        for pmu in ["upi_0", "upi_1", "iio_2", "iio_10", "iio_free_running_2"] {
+            for (file, text) in [
+                ("cpumask", ""),
+                ("format/event", "config:0-7"),
+                ("format/umask", "config:8-15"),
+                ("format/ch_mask", "config:36-47"),
+                ("format/fc_mask", "config:48-50"),
+            ] {
+                host.set(&format!("{pmu}/{file}"), text);
+            }
+        }
+        for (file, text) in [
+            ("upi_0/die0", "upi_1,die_1"),
+            ("upi_1/die1", "upi_0,die_0"),
+            ("upi_0/die1", "upi_0,die_2"),
+            ("upi_0/die2", "upi_0,die_1"),
+            ("iio_2/die0", "0000:17"),
+            ("iio_10/die0", "0000:ae"),
+            ("iio_2/die1", "0001:17"),
+        ] {
+            host.set(file, text);
+        }
+        for (path, class) in [
+            ("ae:00.0", "0x060400"),
+            ("ae:00.0/0000:af:00.0", "0x010802"),
+            ("ae:05.0", "0x088000"),
+        ] {
+            for (file, text) in [("class", class), ("vendor", "0x8086"), ("device", "0x0a54")] {
+                host.write(&format!("devices/pci0000:ae/0000:{path}/{file}"), text);
+            }
+        }
+        host
+    }
+
+    fn write(&self, file: &str, text: &str) {
+        let path = self.0.path().join(file);
+        std::fs::create_dir_all(path.parent().unwrap()).unwrap();
+        std::fs::write(path, format!("{text}\n")).unwrap();
+    }
+
+    fn set(&self, file: &str, text: &str) {
+        self.write(&format!("{PMUS}/uncore_{file}"), text);
+    }
+
+    fn command(&self, arguments: &[&str]) -> Command {
+        let mut command = Command::new(env!("CARGO_BIN_EXE_rpmu"));
+        command.env("SYSFS_PATH", self.0.path()).args(arguments);
+        command
+    }
+
+    fn run_words(&self, arguments: &[&str]) -> Outcome {
+        let output = self.command(arguments).output().unwrap();
+        let [out, err] =
+            [output.stdout, output.stderr].map(|bytes| String::from_utf8(bytes).unwrap());
+        Outcome {
+            status: output.status.code().unwrap(),
+            out,
+            err,
+        }
+    }
+
+    fn run(&self, arguments: &str) -> Outcome {
+        self.run_words(&arguments.split(' ').collect::<Vec<_>>())
+    }
+
+    fn out(&self, arguments: &str) -> String {
+        let outcome = self.run(arguments);
+        assert_eq!(outcome.status, 0, "{}", outcome.err);
+        outcome.out
+    }
+
+    fn json(&self, arguments: &str) -> Value {
+        serde_json::from_str(&self.out(arguments)).unwrap()
+    }
+
+    #[track_caller]
+    fn assert_fails(&self, arguments: &str, status: i32, message: &str) {
+        let outcome = self.run(arguments);
+        assert!(outcome.err.contains(message), "{}", outcome.err);
+        assert_eq!((outcome.status, outcome.out.as_str()), (status, ""));
+    }
+}
+
+/// What a program prints for some input, which it must accept in silence.
+fn through(program: &[&str], input: &str) -> String {
+    let mut command = Command::new(program[0]);
+    command
+        .args(&program[1..])
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::piped());
+    let mut child = command.spawn().unwrap();
+    child
+        .stdin
+        .take()
+        .unwrap()
+        .write_all(input.as_bytes())
+        .unwrap();
+    let output = child.wait_with_output().unwrap();
+    assert!(
+        output.status.success() && output.stderr.is_empty(),
+        "{output:?}"
+    );
+    String::from_utf8(output.stdout).unwrap()
+}
+
+#[test]
+fn the_list_goes_by_number_and_shows_what_is_down() {
+    let host = Host::chain();
+    assert_eq!(
+        host.out("iostat list"),
+        "S0-uncore_iio_2<0000:17>
+S0-uncore_iio_10<0000:ae>
+S1-uncore_iio_2<0001:17>
+UPI Link 0 on Socket 0 -> UPI Link 1 on Socket 1
+UPI Link 0 on Socket 1 -> UPI Link 0 on Socket 2
+UPI Link 0 on Socket 2 -> UPI Link 0 on Socket 1
+UPI Link 1 on Socket 0 -> down or absent
+UPI Link 1 on Socket 1 -> UPI Link 0 on Socket 0
+UPI Link 1 on Socket 2 -> down or absent
+"
+    );
+    let list = host.json("iostat list --json");
+    assert_eq!(
+        list["links"][3],
+        json!({"link": 1, "socket": 0, "state": "down", "peer": null})
+    );
+    let disk =
+        json!({"address": "0000:af:00.0", "id": "8086:0a54", "class": "010802", "driver": null});
+    assert_eq!(
+        list["ports"][1],
+        json!({"socket": 0, "pmu": "uncore_iio_10", "bus": "0000:ae", "devices": [disk]})
+    );
+    let csv = host.out("iostat list --csv");
+    assert_eq!(
+        csv.lines().nth(4),
+        Some("UPI Link 0 on Socket 0 -> UPI Link 1 on Socket 1,0,uncore_upi_0,,1,1")
+    );
+}
+
+#[test]
+fn the_topology_counts_hops() {
+    let host = Host::chain();
+    assert_eq!(
+        host.out("topology --csv"),
+        "Hops,Socket 0,Socket 1,Socket 2\nSocket 0,0,1,2\nSocket 1,1,0,1\nSocket 2,2,1,0\n"
+    );
+    assert!(!host.out("topology").contains("disagree"));
+    let picture = through(&["dot", "-Tplain"], &host.out("topology --dot"));
+    assert_eq!(
+        picture
+            .lines()
+            .filter(|line| line.starts_with("edge"))
+            .count(),
+        2
+    );
+}
+
+#[test]
+fn a_link_whose_ends_disagree_is_flagged_and_is_no_path() {
+    for (far_end, problem) in [
+        ("upi_1,die_1", "that leads to UPI Link 0 on Socket 0"),
+        ("upi_1,die_0", "that is down or absent"),
+        ("upi_31,die_15", "there is no such link"),
+        ("upi_0,die_2", "that is its own socket"),
+    ] {
+        let host = Host::chain();
+        host.set("upi_0/die2", far_end);
+        assert!(host.out("topology").contains(problem));
+        assert!(host.run("topology --csv").err.contains(problem));
+        assert_eq!(host.json("topology --json")["hops"][0], json!([0, 1, null]));
+        assert!(through(&["dot", "-Tplain"], &host.out("topology --dot")).contains("dashed red"));
+    }
+}
+
+#[test]
+fn a_row_without_a_measurement_has_no_number() {
+    let host = Host::chain();
+    let rows = host.json("iostat upi --json -- echo noise")["links"].clone();
+    for (row, status) in [(0, "offline"), (3, "down")] {
+        assert_eq!(
+            (&rows[row]["status"], &rows[row]["outgoing_data_bytes"]),
+            (&json!(status), &Value::Null)
+        );
+    }
+    let outcome = host.run("iostat upi -- true");
+    let row: Vec<_> = outcome
+        .out
+        .lines()
+        .nth(4)
+        .unwrap()
+        .split_whitespace()
+        .rev()
+        .take(3)
+        .collect();
+    assert_eq!(row, ["down", "-", "-"]);
+    assert_eq!(outcome.err.matches("rpmu: down: ").count(), 1);
+    assert!(host
+        .out("iostat upi --csv -- true")
+        .ends_with(",UPI Link 1 on Socket 2 -> down or absent,,,down\n"));
+}
+
+#[test]
+fn a_port_is_found_as_people_type_it() {
+    let host = Host::chain();
+    let buses = |ports: &str| {
+        let report = host.json(&format!("iostat iio {ports} --json -- true"));
+        let rows = report["ports"].as_array().unwrap().iter();
+        rows.map(|row| row["bus"].as_str().unwrap())
+            .collect::<Vec<_>>()
+            .join(" ")
+    };
+    for port in [
+        "ae",
+        "AE",
+        "0000:ae",
+        "0:Ae",
+        "0000:AE:00.0",
+        "af:00.0",
+        "ae,af",
+    ] {
+        assert_eq!(buses(port), "0000:ae");
+    }
+    assert_eq!(buses("1:17,0000:17"), "0000:17 0001:17");
+    host.assert_fails("iostat iio 17 -- true", 1, "under both 0000:17 and 0001:17");
+    host.assert_fails(
+        "iostat iio ae,18 -- true",
+        1,
+        "no root port on or above bus 18",
+    );
+    host.assert_fails("iostat iio sleep 1", 2, "a command goes after --");
+}
+
+#[test]
+fn a_drivers_name_stays_text() {
+    let (host, name) = (Host::chain(), "a,\"b\"\n\u{1b}");
+    let link = host
+        .0
+        .path()
+        .join("devices/pci0000:ae/0000:ae:00.0/0000:af:00.0/driver");
+    std::os::unix::fs::symlink(format!("../{name}"), link).unwrap();
+    assert_eq!(
+        host.json("iostat list --json")["ports"][1]["devices"][0]["driver"],
+        name
+    );
+    assert!(!host.out("iostat iio -- true").contains('\u{1b}'));
+    let text = host.out("iostat iio --csv -- true");
+    let records: Result<Vec<_>, _> = csv::Reader::from_reader(text.as_bytes())
+        .records()
+        .collect();
+    assert_eq!(records.unwrap().len(), 3);
+}
+
+#[test]
+fn a_malformed_file_is_named() {
+    for (file, text) in [
+        ("upi_0/die0", "upi_1"),
+        ("upi_0/die0", "upi_1,die_99999"),
+        ("upi_0/die0", ""),
+        ("iio_2/die0", "0000:170"),
+        ("iio_2/cpumask", "0-"),
+        ("iio_2/format/event", "config:60-70"),
+        ("iio_2/format/umask", "config1:0-7"),
+    ] {
+        let host = Host::chain();
+        host.set(file, text);
+        host.assert_fails(
+            "iostat iio -- true",
+            1,
+            &format!("uncore_{file} holds {text:?}"),
+        );
+    }
+    let host = Host::chain();
+    host.set("iio_2/format/event", "config:0-3");
+    host.assert_fails("iostat iio -- true", 1, "too narrow");
+}
+
+#[test]
+fn what_is_missing_is_named() {
+    for command in ["topology", "iostat list", "iostat upi", "iostat iio"] {
+        Host::empty().assert_fails(command, 1, "no UPI or IIO PMUs: load rpmu or intel_uncore");
+    }
+    let host = Host::chain();
+    for file in [
+        "upi_0/die0",
+        "upi_0/die1",
+        "upi_0/die2",
+        "upi_1/die1",
+        "iio_2/die0",
+        "iio_2/die1",
+        "iio_10/die0",
+    ] {
+        std::fs::remove_file(host.0.path().join(format!("{PMUS}/uncore_{file}"))).unwrap();
+    }
+    host.assert_fails("topology", 1, "does not say where the links lead");
+    host.assert_fails("iostat iio 17", 1, "does not say which bus");
+    assert!(host
+        .out("iostat list")
+        .starts_with("S0-uncore_iio_2<unknown>\n"));
+    host.assert_fails("iostat upi -I 0", 2, "--interval");
+}
+
+#[test]
+fn the_commands_status_and_arguments_are_passed_on() {
+    let host = Host::chain();
+    let run = |script| {
+        host.run_words(&[
+            "iostat", "upi", "-I", "5", "--", "sh", "-c", script, "-", "$(x) 'y'",
+        ])
+    };
+    let outcome = run("echo \"$1\"; sleep 0.1; exit 42");
+    assert_eq!(outcome.status, 42);
+    assert!(
+        outcome.out.contains("$(x) 'y'\n")
+            && outcome.out.matches("Outgoing Data(GB/s)").count() > 1
+    );
+    assert_eq!(run("kill -TERM $$").status, 128 + 15);
+    host.assert_fails(
+        "iostat upi -- no-such-program",
+        127,
+        "cannot run \"no-such-program\"",
+    );
+    host.assert_fails("iostat upi -- /", 126, "cannot run");
+}
+
+#[test]
+fn an_interrupt_ends_the_command_and_still_gives_the_report() {
+    let outcome = Host::chain().run_words(&[
+        "iostat",
+        "upi",
+        "--",
+        "sh",
+        "-c",
+        "kill -INT $PPID; exec sleep 60",
+    ]);
+    assert_eq!(outcome.status, 128 + 2);
+    assert!(outcome.out.ends_with("seconds time elapsed\n"));
+}
+
+#[test]
+fn a_reader_that_has_seen_enough_is_no_error() {
+    let host = Host::chain();
+    for (command, status) in [(&[][..], 0), (&["sh", "-c", "sleep 0.3; exit 7"], 7)] {
+        let mut rpmu = host.command(&["iostat", "upi", "-I", "1", "--"]);
+        let mut child = rpmu
+            .args(command)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        BufReader::new(child.stdout.take().unwrap())
+            .lines()
+            .next()
+            .unwrap()
+            .unwrap();
+        assert_eq!(child.wait().unwrap().code(), Some(status));
+    }
+}
+
+#[test]
+fn the_help_the_man_page_and_the_completions_know_every_command() {
+    let host = Host::empty();
+    let page = host.out("man");
+    for command in ["topology", "iostat list", "iostat upi", "iostat iio"] {
+        assert!(host
+            .out(&format!("{command} --help"))
+            .contains(&format!("Examples:\n  rpmu {command}")));
+        assert!(page.contains(&format!(".SS \"rpmu {command}\"")), "{page}");
+    }
+    let script = host.out("completions bash")
+        + "COMP_WORDS=(rpmu iostat upi --in) COMP_CWORD=3; _rpmu rpmu --in upi; echo $COMPREPLY";
+    assert_eq!(through(&["bash"], &script), "--interval\n");
+}
