@@ -8,7 +8,7 @@ ifneq ($(shell grep -sx CONFIG_CC_IS_CLANG=y "$(KDIR)/include/config/auto.conf")
 export LLVM ?= 1
 endif
 
-.PHONY: all module demo test perf-tests lint format selftests html clean help
+.PHONY: all module demo test stress mutants bench perf-tests lint format selftests html clean help
 
 all: module
 	@cp $(OUTPUT)/rpmu.ko rpmu.ko
@@ -23,6 +23,15 @@ demo:
 
 test:
 	@scripts/test
+
+stress:
+	@scripts/stress "$$SEED"
+
+mutants:
+	@scripts/mutants
+
+bench:
+	@scripts/bench
 
 perf-tests:
 	@scripts/perf-tests
@@ -48,6 +57,9 @@ help:
 	@echo 'make [KDIR=dir]  build rpmu.ko for that kernel tree (default: the running kernel)'
 	@echo 'make demo        count, profile and show the socket wiring in QEMU'
 	@echo 'make test        run the unit tests, KUnit suites and selftests in QEMU'
+	@echo 'make stress      NMIs at every instruction, random operations, KASAN; SEED=N replays'
+	@echo 'make mutants     check that make test notices each of some planted mistakes'
+	@echo 'make bench       compare instructions and register accesses with the C drivers'
 	@echo 'make perf-tests  compare all of "perf test" with the built-in driver'
 	@echo 'make lint        run rustfmt, Clippy, shellcheck and Sphinx'
 	@echo 'make format      reformat the Rust sources'

@@ -5,9 +5,11 @@
 
 #include <linux/types.h>
 
+struct delayed_work;
 struct irq_work;
 struct pci_dev;
 struct pt_regs;
+struct work_struct;
 
 u64 rpmu_rdmsrq(u32 msr);
 void rpmu_wrmsrq(u32 msr, u64 value);
@@ -29,6 +31,8 @@ bool rpmu_cpu_possible(unsigned int cpu);
 bool rpmu_cpu_online(unsigned int cpu);
 bool rpmu_cpu_smt_possible(void);
 long rpmu_work_on_cpu(int cpu, long (*fn)(void *), void *arg);
+void rpmu_init_delayed_work(struct delayed_work *work, void (*fn)(struct work_struct *));
+void rpmu_schedule_delayed_work(struct delayed_work *work, unsigned int ms);
 void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *));
 
 unsigned int rpmu_topology_logical_die_id(unsigned int cpu);

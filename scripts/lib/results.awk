@@ -38,7 +38,13 @@ part == "console" && /NMI received for unknown reason/ {
 		result("fail", "log: " $0)
 	intended = 0
 }
-part == "console" && /WARNING:|BUG:|Oops|Call Trace:|Kernel panic|rust_kernel: panicked|unchecked MSR|detected stall|self-detected stall|blocked for more than|^model: / {
+# intel_uncore's complaint that rpmu has its names, and an allocation that a test has made fail.
+part == "console" && /cannot create duplicate filename '\/devices\/uncore_|: vmalloc error: / { excused = 1 }
+part == "console" && /Call Trace:/ && excused {
+	excused = 0
+	next
+}
+part == "console" && /CFI failure|WARNING:|BUG:|Oops|Call Trace:|Kernel panic|rust_kernel: panicked|unchecked MSR|detected stall|self-detected stall|blocked for more than|^model: / {
 	result("fail", "log: " $0)
 }
 

@@ -38,7 +38,7 @@ impl Credits {
             .is_some()
     }
 
-    /// Whether there may be any. Other CPUs can ask.
+    /// Whether there may be any.
     pub(super) fn any(&self) -> bool {
         !self.counters.get().is_empty()
     }

@@ -119,14 +119,15 @@ impl Driver {
         };
         let (model, layout) = (hal.name(), *hal.layout());
         let groups = events::describe(&hal, role)?;
-        let pmu = perf::Unregistered::new(Core::new(hal, role, limits))?;
+        // The handler outlasts the last event for as long as an NMI can be on its way.
+        let switch = nmi::Switch::new(credits::LIFETIME)?;
+        let pmu = perf::Unregistered::new(Core::new(hal, role, limits, switch.clone()))?;
         let shared = pmu.share();
         let directory = debugfs::Dir::new(c"rpmu");
 
         let running = KBox::pin_init(
             try_pin_init!(Running {
-                nmi <- nmi::Registration::new(shared.clone()),
-                grace: overflow::Grace(shared.clone()),
+                nmi: nmi::Registration::new(switch, shared.clone())?,
                 hotplug <- cpuhp::Registration::new(c"perf/rpmu:online", shared.clone()),
                 sleep <- syscore::Registration::new(shared.clone()),
                 stats <- directory.read_callback_file(c"stats", shared.clone(), &stats::show::<H>),
@@ -156,7 +157,5 @@ struct Running<H: Hal> {
     sleep: syscore::Registration<Pmu<Core<H>>>,
     #[pin]
     hotplug: cpuhp::Registration<Pmu<Core<H>>>,
-    grace: overflow::Grace<H>,
-    #[pin]
     nmi: nmi::Registration<Pmu<Core<H>>>,
 }

@@ -4,7 +4,6 @@
 
 use super::{
     counter::{Counter, CounterSet},
-    credits,
     hal::{Hal, Registers},
     pmu::{Core, Cpu, Event},
     stats::Stat,
@@ -18,7 +17,7 @@ use crate::sys::{
     perf::Pmu,
     x86,
 };
-use kernel::{prelude::*, sync::Arc, time::delay::fsleep};
+use kernel::prelude::*;
 
 /// A line for the log, which is printed once and outside the NMI.
 #[pin_data]
@@ -185,16 +184,5 @@ impl<H: Hal> Cpu<'_, H> {
         }
         event.last_period().set(period.begin(wanted));
         Some(ended)
-    }
-}
-
-/// Waits, when dropped, for NMIs that may still be on their way. The handler must outlive it.
-pub(super) struct Grace<H: Hal>(pub(super) Arc<Pmu<Core<H>>>);
-
-impl<H: Hal> Drop for Grace<H> {
-    fn drop(&mut self) {
-        if self.0.cpu_data().any(|cpu| cpu.bank.credits.any()) {
-            fsleep(credits::LIFETIME);
-        }
     }
 }

@@ -7,13 +7,13 @@
 
 use super::{hal::Hal, pmu::Core};
 use crate::sys::{
-    cpuhp, local::Local, msr::Reservation, percpu::ThisCpu, perf::Pmu, smp, syscore, x86,
+    cpuhp, local::Local, msr::Reservation, nmi, percpu::ThisCpu, perf::Pmu, smp, syscore, x86,
 };
 use kernel::{
     cpu::CpuId,
     new_mutex,
     prelude::*,
-    sync::Mutex,
+    sync::{Arc, Mutex},
     time::{Instant, Monotonic},
 };
 
@@ -50,11 +50,12 @@ pub(super) struct Owner {
     lease: Mutex<Lease>,
     /// Changes under the lock, but the NMI handler reads it without.
     owned: Local<bool>,
+    nmi: Arc<nmi::Switch>,
 }
 
 impl Owner {
-    pub(super) fn new() -> impl PinInit<Self> {
-        pin_init!(Self { lease <- new_mutex!(Lease::default()), owned: Local::new(false) })
+    pub(super) fn new(nmi: Arc<nmi::Switch>) -> impl PinInit<Self> {
+        pin_init!(Self { lease <- new_mutex!(Lease::default()), owned: Local::new(false), nmi })
     }
 
     pub(super) fn has_counters(&self) -> bool {
@@ -69,13 +70,15 @@ impl Owner {
 pub(super) fn acquire<H: Hal>(pmu: &Pmu<Core<H>>) -> Result {
     let mut lease = pmu.owner.lease.lock();
     if lease.events == 0 {
-        lease.reserved = reserve(&pmu.hal).inspect_err(|&error| {
+        let reserved = reserve(&pmu.hal).inspect_err(|&error| {
             let recent = |when: Instant<_>| when.elapsed().as_millis() < QUIET_TIME * 1000;
             if error == EBUSY && !lease.last_refusal.is_some_and(recent) {
                 lease.last_refusal = Some(Instant::now());
                 explain_busy();
             }
         })?;
+        pmu.owner.nmi.turn_on()?;
+        lease.reserved = reserved;
         // While every task may use `rdpmc`, a CPU zeroes the counters that the built-in driver has
         // used at its next change of address space. Get that over with before they are counting.
         if x86::user_rdpmc_enabled() {
@@ -97,6 +100,7 @@ pub(super) fn release<H: Hal>(pmu: &Pmu<Core<H>>) {
         // This also waits for every NMI handler that still thinks the counters are ours.
         smp::on_each_cpu(|cpu| pmu.context(cpu).bank().discard_overflows());
         lease.reserved = KVec::new();
+        pmu.owner.nmi.let_go();
     }
 }
 

@@ -20,11 +20,12 @@ use super::{
 };
 use crate::sys::{
     local::Local,
+    nmi,
     percpu::ThisCpu,
     perf::{self, Added, Pmu, Request, Role},
     smp, x86,
 };
-use kernel::prelude::*;
+use kernel::{prelude::*, sync::Arc};
 
 pub(super) type Event<H> = perf::Event<Core<H>>;
 /// The PMU on this CPU.
@@ -43,8 +44,13 @@ pub(super) struct Core<H: Hal> {
 }
 
 impl<H: Hal> Core<H> {
-    pub(super) fn new(hal: H, role: Role, limits: Limits) -> impl PinInit<Self> {
-        pin_init!(Self { hal, role, limits, owner <- Owner::new(), notices <- Notices::new() })
+    pub(super) fn new(
+        hal: H,
+        role: Role,
+        limits: Limits,
+        nmi: Arc<nmi::Switch>,
+    ) -> impl PinInit<Self> {
+        pin_init!(Self { hal, role, limits, owner <- Owner::new(nmi), notices <- Notices::new() })
     }
 }
 

@@ -123,7 +123,7 @@ impl Floor {
             self.changed.set(now);
         } else if floor != 0 {
             let windows = now.wrapping_sub(self.changed.get()) / WINDOW;
-            self.period.set(floor >> windows.min(63));
+            self.period.set(floor.wrapping_shr(windows.min(63) as u32));
             self.changed.add(windows.wrapping_mul(WINDOW));
         }
         raise

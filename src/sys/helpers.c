@@ -115,6 +115,16 @@ long rpmu_work_on_cpu(int cpu, long (*fn)(void *), void *arg)
 	return work_on_cpu(cpu, fn, arg);
 }
 
+void rpmu_init_delayed_work(struct delayed_work *work, void (*fn)(struct work_struct *))
+{
+	INIT_DELAYED_WORK(work, fn);
+}
+
+void rpmu_schedule_delayed_work(struct delayed_work *work, unsigned int ms)
+{
+	schedule_delayed_work(work, msecs_to_jiffies(ms));
+}
+
 void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *))
 {
 	init_irq_work(work, fn);

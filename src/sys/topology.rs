@@ -6,7 +6,7 @@ use super::bindings;
 use kernel::cpu::CpuId;
 
 /// A logical die: the numbers are dense, and the same as in sysfs.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Die(pub(crate) u32);
 
 /// A physical package, as its APIC IDs name it. The numbers may have gaps.

@@ -9,7 +9,7 @@ use super::{
     skx,
     sockets::Sockets,
     spr,
-    wiring::{drop_rivals, Stack, Wiring},
+    wiring::{Stack, Wiring},
 };
 use crate::sys::{
     msr::Msr,
@@ -149,11 +149,7 @@ impl Generation {
             Family::Spr => spr::find_stacks(platform, &sockets, &mut wiring),
         }?;
         wiring.roots.retain(|_| self.iio.is_mapped);
-
-        // What belongs to a socket whose UBOX is hidden seems to be its neighbour's.
-        drop_rivals(&mut wiring.links, |end| Some((end.die?, end.link)));
-        drop_rivals(&mut wiring.stacks, |found| Some((found.die?, found.stack)));
-        drop_rivals(&mut wiring.roots, |root| Some((root.die, root.stack)));
+        wiring.settle()?;
         Ok(wiring)
     }
 }

@@ -59,42 +59,61 @@ pub(super) struct Wiring {
     pub(super) incomplete: bool,
 }
 
-/// Takes out all of the items that lay claim to the same thing, since any of them may be wrong.
-pub(super) fn drop_rivals<T, K: PartialEq>(items: &mut KVec<T>, claim: impl Fn(&T) -> Option<K>) {
-    let mut index = 0;
-    while let Some(item) = items.get(index) {
-        let wanted = claim(item);
-        if wanted.is_some() && items.iter().filter(|item| claim(item) == wanted).count() > 1 {
-            items.retain(|item| claim(item) != wanted);
-        } else {
-            index += 1;
+/// A die, and the number of a link or stack on it.
+type Claim = (Option<Die>, u8);
+
+const LINK: fn(&LinkEnd) -> Claim = |end| (end.die, end.link.0);
+const COUNTERS: fn(&StackCounters) -> Claim = |found| (found.die, found.stack.0);
+const ROOT: fn(&Root) -> Claim = |root| (Some(root.die), root.stack.0);
+
+/// Sorts items by what they lay claim to. Where several claim the same, any of them may be wrong,
+/// and so all are taken out.
+fn settle<T>(items: &mut KVec<T>, claim: fn(&T) -> Claim) -> Result {
+    // They come socket by socket, so none has far to go.
+    for mut at in 1..items.len() {
+        while at > 0 && claim(&items[at]) < claim(&items[at - 1]) {
+            items.swap(at, at - 1);
+            at -= 1;
         }
     }
+    let mut rivals = KVec::new();
+    for same in items
+        .chunk_by(|a, b| claim(a) == claim(b))
+        .filter(|same| same.len() > 1)
+    {
+        rivals.push(claim(&same[0]), GFP_KERNEL)?;
+    }
+    items.retain(|item| claim(item).0.is_none() || rivals.binary_search(&claim(item)).is_err());
+    Ok(())
+}
+
+fn find<T>(items: &[T], claim: fn(&T) -> Claim, die: Die, number: u8) -> Option<&T> {
+    items.get(
+        items
+            .binary_search_by_key(&(Some(die), number), claim)
+            .ok()?,
+    )
 }
 
 impl Wiring {
+    /// Makes it ready to be searched. What belongs to a socket whose UBOX is hidden seems to be its
+    /// neighbour's, and this is where that shows.
+    pub(super) fn settle(&mut self) -> Result {
+        settle(&mut self.links, LINK)?;
+        settle(&mut self.stacks, COUNTERS)?;
+        settle(&mut self.roots, ROOT)
+    }
+
     pub(super) fn link(&self, die: Die, link: Link) -> Option<&LinkEnd> {
-        self.links
-            .iter()
-            .find(|end| (end.die, end.link) == (Some(die), link))
+        find(&self.links, LINK, die, link.0)
     }
 
     pub(super) fn block(&self, die: Die, stack: Stack) -> Option<MsrBlock> {
-        Some(
-            self.stacks
-                .iter()
-                .find(|found| (found.die, found.stack) == (Some(die), stack))?
-                .block,
-        )
+        Some(find(&self.stacks, COUNTERS, die, stack.0)?.block)
     }
 
     pub(super) fn root(&self, die: Die, stack: Stack) -> Option<RootBus> {
-        Some(
-            self.roots
-                .iter()
-                .find(|root| (root.die, root.stack) == (die, stack))?
-                .bus,
-        )
+        Some(find(&self.roots, ROOT, die, stack.0)?.bus)
     }
 
     /// Gives every die the same stacks, laid out round their control registers as they are before

@@ -163,8 +163,8 @@ mod suite {
         // No stack has this ID.
         script.set(at(0, 0xb0, 0, 0), &[(0, 0x09a2), (0x3f4, 0x71)])?;
         assert!(roots(&script.survey(0x6a, 6)?).eq([
-            (0, 5, 0, 0),
             (0, 3, 0, 0x4a),
+            (0, 5, 0, 0),
             (1, 0, 0, 0x97)
         ]));
         let wiring = script.survey(0x6c, 1)?;
@@ -183,7 +183,7 @@ mod suite {
     #[test]
     fn only_sapphire_rapids_xcc_is_mapped() -> Result {
         let mut script = sapphire_rapids(&[0])?;
-        assert!(roots(&script.survey(0x8f, 8)?).eq([(0, 1, 0, 0), (0, 0, 0, 0x6a)]));
+        assert!(roots(&script.survey(0x8f, 8)?).eq([(0, 0, 0, 0x6a), (0, 1, 0, 0)]));
         assert_eq!(roots(&script.survey(0xcf, 2)?).count(), 0);
         for capid4 in [0x40, !0] {
             script.set(at(0, 0x7f, 0x1e, 3), &[(0x94, capid4)])?;

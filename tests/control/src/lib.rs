@@ -35,7 +35,7 @@ numbered! {
     Op {
         /// Does nothing.
         Hello,
-        /// How often [`Quantity`] `a` has occurred in user mode (`b` = 0) or kernel mode.
+        /// How many instructions have run in user mode (`a` = 0) or kernel mode.
         TrueCount,
         /// Counts `a` more user-mode instructions, as if they had been executed.
         Retire,
@@ -89,6 +89,16 @@ numbered! {
         WriteUncoreMsr,
         /// Puts the uncore's registers and traffic back as they were at power-on.
         RestoreUncore,
+        /// Counts just enough user-mode instructions for a sampling counter to overflow, if one is
+        /// running, but leaves [`Later`] `a` until `b` more kernel instructions have run, or until
+        /// the CPU halts. Does nothing while an earlier one is waiting.
+        Overflow,
+        /// The [`Trace`] `a`.
+        Trace,
+        /// All that any counter of any CPU has counted while it had the event code `a`.
+        Counted,
+        /// While `a` is 1, and the CPU does not halt, an xAPIC holds all interrupts but NMIs back.
+        HoldInterrupts,
     }
 }
 
@@ -111,14 +121,30 @@ numbered! {
 }
 
 numbered! {
-    /// Something that the model counts whether or not a counter does.
-    Quantity {
-        /// Instructions.
+    /// What [`Op::Overflow`] leaves until later.
+    Later {
+        /// The overflow and its interrupt.
+        Both,
+        /// The interrupt.
+        Interrupt,
+        /// A second interrupt for the one overflow.
+        Echo,
+    }
+}
+
+numbered! {
+    /// Something about the last [`Op::Overflow`].
+    Trace {
+        /// 1 until what it has left for later has happened.
+        Waiting,
+        /// 1 if a counter has overflowed.
+        Overflowed,
+        /// The address at which the later NMI was taken, or 0.
+        Address,
+        /// How many kernel instructions had run by then.
         Instructions,
-        /// Branch instructions.
-        Branches,
-        /// Core cycles.
-        Cycles,
+        /// How many other interrupts had come by then.
+        Disturbances,
     }
 }
 
@@ -141,6 +167,10 @@ numbered! {
         PowerLosses,
         /// Reads and writes of the uncore's counters and their controls.
         UncoreAccesses,
+        /// Writes to the APIC's entry for the counter interrupt.
+        LvtpcWrites,
+        /// Instructions in modules, on a kernel with KASLR.
+        ModuleInstructions,
     }
 }
 

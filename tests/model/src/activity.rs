@@ -109,6 +109,16 @@ impl Signal {
         }
     }
 
+    /// How many plain instructions add at least `events`, if any do.
+    pub fn instructions_for(self, events: u64) -> Option<u64> {
+        match self {
+            Self::Instructions | Self::Cycles => Some(events),
+            Self::PerInstruction(rate) => Some(events.div_ceil(rate)),
+            Self::EveryNth(n) => Some(events * n),
+            _ => None,
+        }
+    }
+
     /// The most that one instruction can add.
     pub fn max_rate(self, clock: Clock) -> u64 {
         match self {

@@ -7,7 +7,7 @@ use crate::cpuid::{self, Patch};
 use crate::pci::Address;
 use crate::system::System;
 use crate::uncore::{self, Uncore};
-use rpmu_control::{Flow, Health, Op, Quantity, Tally};
+use rpmu_control::{Flow, Health, Later, Op, Tally, Trace};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -20,13 +20,18 @@ impl System {
         let named_cpu = || ((a as usize) < self.cpu_count()).then(|| self.cpu(a as usize));
         match op {
             Op::Hello => {}
-            Op::TrueCount => {
-                let total = self.cpu(this).totals[usize::from(b != 0)];
-                return Some(match Quantity::from_number(a)? {
-                    Quantity::Instructions => total.instructions,
-                    Quantity::Branches => total.branches,
-                    Quantity::Cycles => total.cycles(),
-                });
+            Op::TrueCount => return Some(self.cpu(this).totals[usize::from(a != 0)].instructions),
+            Op::Overflow if b > MAX_STEP => return None,
+            Op::Overflow => self.cpu(this).set_trap(Later::from_number(a)?, b),
+            Op::HoldInterrupts => self.cpu(this).hold_interrupts = a != 0,
+            Op::Trace => return Some(self.cpu(this).trap.trace(Trace::from_number(a)?)),
+            Op::Counted => {
+                let counted = |cpu| self.cpu(cpu).pmu.as_ref()?.counted.get(&a).copied();
+                return Some(
+                    (0..self.cpu_count())
+                        .filter_map(counted)
+                        .fold(0, u64::wrapping_add),
+                );
             }
             Op::Retire | Op::DelayInterrupt if a > MAX_STEP => return None,
             Op::Retire => {

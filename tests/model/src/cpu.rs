@@ -6,13 +6,15 @@ use crate::activity::{Activity, Clock, Mode, Signal};
 use crate::machine::Machine;
 use crate::pmu::{Pmu, Register};
 use crate::tally::Ledger;
+use crate::trap::{Stage, Trap};
 use crate::Fault;
-use rpmu_control::{Health, Tally};
+use rpmu_control::{Health, Later, Tally};
 use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 const X2APIC_LVTPC: u32 = 0x834;
+const LINUX_PRIORITY: u32 = 0x10;
 const LVT_MASKED: u32 = 1 << 16;
 const LVT_DELIVERY: u32 = 7 << 8;
 const LVT_NMI: u32 = 4 << 8;
@@ -23,6 +25,8 @@ pub trait Apic {
     fn lvtpc(&mut self) -> Option<u32>;
     /// Writes that entry.
     fn set_lvtpc(&mut self, value: u32);
+    /// Writes the task priority register.
+    fn set_priority(&mut self, value: u32);
     /// Sends an NMI.
     fn send_nmi(&mut self, apic_id: u32);
 }
@@ -44,6 +48,10 @@ pub struct Cpu {
     pub(crate) interrupt_delay: u64,
     pub(crate) foreign_nmi: bool,
     pub(crate) set_after_status_read: u64,
+    pub(crate) trap: Trap,
+    pub(crate) hold_interrupts: bool,
+    /// What the APIC has been told.
+    holds_interrupts: bool,
 }
 
 impl Cpu {
@@ -62,6 +70,9 @@ impl Cpu {
             interrupt_delay: 0,
             foreign_nmi: false,
             set_after_status_read: 0,
+            trap: Trap::default(),
+            hold_interrupts: false,
+            holds_interrupts: false,
         }
     }
 
@@ -119,13 +130,85 @@ impl Cpu {
             .push_back(self.instructions() + self.interrupt_delay);
     }
 
+    fn kernel_instructions(&self) -> u64 {
+        self.totals[Mode::Kernel as usize].instructions
+    }
+
+    /// Makes a counter overflow without raising its interrupt. Returns whether one has.
+    fn overflow_quietly(&mut self) -> bool {
+        let Some(instructions) = self.pmu.as_ref().and_then(Pmu::nearest_overflow) else {
+            return false;
+        };
+        let in_flight = std::mem::take(&mut self.in_flight);
+        self.retire(
+            Mode::User,
+            Activity {
+                instructions,
+                ..Activity::default()
+            },
+        );
+        self.in_flight = in_flight;
+        true
+    }
+
+    pub(crate) fn set_trap(&mut self, later: Later, delay: u64) {
+        if self.trap.is_waiting() {
+            return;
+        }
+        self.trap = Trap::new(self.kernel_instructions(), delay);
+        if later == Later::Both {
+            self.trap.stage = Stage::Overflow;
+        } else if self.overflow_quietly() {
+            (self.trap.stage, self.trap.overflowed) = (Stage::Interrupt, true);
+            if later == Later::Echo {
+                self.raise();
+            }
+        }
+    }
+
+    fn spring_trap(&mut self) {
+        if !self.trap.is_waiting() || self.kernel_instructions() < self.trap.due {
+            return;
+        }
+        if self.trap.stage == Stage::Overflow {
+            self.trap.overflowed = self.overflow_quietly();
+        }
+        self.trap.stage = Stage::Done;
+        if self.trap.overflowed {
+            self.trap.stage = Stage::Sent;
+            self.in_flight.push_front(0);
+        }
+    }
+
+    /// The CPU has taken an interrupt, with `uncounted` kernel instructions yet to be retired.
+    pub fn interrupted(&mut self, address: u64, uncounted: u64) {
+        let now = self.kernel_instructions() + uncounted;
+        self.trap.interrupted(address, now);
+    }
+
+    /// Adds to a machine-wide tally.
+    pub fn tally(&self, tally: Tally, count: u64) {
+        self.ledger().add(tally, count);
+    }
+
     /// The CPU is about to halt, so delays that are measured in instructions end now.
     pub fn halt(&mut self) {
         self.in_flight.iter_mut().for_each(|arrival| *arrival = 0);
+        self.trap.due = 0;
+        self.hold_interrupts = false;
     }
 
     /// Hands the interrupts that have arrived to the APIC.
     pub fn deliver(&mut self, apic: &mut impl Apic) {
+        if self.holds_interrupts != self.hold_interrupts {
+            self.holds_interrupts = self.hold_interrupts;
+            apic.set_priority(if self.hold_interrupts {
+                0xf0
+            } else {
+                LINUX_PRIORITY
+            });
+        }
+        self.spring_trap();
         if std::mem::take(&mut self.foreign_nmi) {
             apic.send_nmi(self.apic_id);
         }
@@ -159,7 +242,12 @@ impl Cpu {
             .in_flight
             .front()
             .map(|at| at.saturating_sub(self.instructions()));
-        overflow.min(arrival.unwrap_or(u64::MAX))
+        let trap = (mode == Mode::Kernel && self.trap.is_waiting())
+            .then(|| self.trap.due.saturating_sub(self.kernel_instructions()));
+        [arrival, trap]
+            .into_iter()
+            .flatten()
+            .fold(overflow, u64::min)
     }
 
     /// `None` if the register is not the model's.
@@ -179,6 +267,7 @@ impl Cpu {
     /// `None` if the register is not the model's.
     pub(crate) fn wrmsr(&mut self, msr: u32, value: u64) -> Option<Result<(), Fault>> {
         if msr == X2APIC_LVTPC {
+            self.ledger().count(Tally::LvtpcWrites);
             self.x2apic_lvtpc = value as u32;
             return Some(Ok(()));
         }
@@ -233,6 +322,8 @@ mod tests {
         fn set_lvtpc(&mut self, value: u32) {
             self.lvtpc = Some(value);
         }
+
+        fn set_priority(&mut self, _: u32) {}
 
         fn send_nmi(&mut self, _: u32) {
             self.nmis += 1;

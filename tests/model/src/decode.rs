@@ -8,6 +8,8 @@ use iced_x86::{
     OpAccess, OpKind, Register,
 };
 
+const FIXMAP: std::ops::Range<u64> = 0xffff_ffff_ff40_0000..0xffff_ffff_ff80_0000;
+
 /// An instruction that the model may have to carry out in the emulator's place.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
 pub enum Hook {
@@ -23,6 +25,14 @@ pub enum Hook {
     Rdtsc,
     /// `hlt`
     Halt,
+    /// A store to `displacement` plus general register `base`, in the range where Linux maps the
+    /// local APIC.
+    Apic {
+        /// The register that holds the offset.
+        base: usize,
+        /// Where the APIC would be.
+        displacement: u64,
+    },
     /// `in` or `out` at the port in `dx`.
     Port(Transfer),
     /// A move between the accumulator and the address in general register `base`, numbered as
@@ -130,6 +140,16 @@ fn hook(insn: &Instruction, mode: Mode) -> Option<Hook> {
         (Mnemonic::Hlt, _) => Some(Hook::Halt),
         (Mnemonic::In, _) if is_dx(1) => accumulator(0, false).map(Hook::Port),
         (Mnemonic::Out, _) if is_dx(0) => accumulator(1, true).map(Hook::Port),
+        (Mnemonic::Mov, _)
+            if insn.op0_kind() == OpKind::Memory
+                && insn.memory_base().is_gpr64()
+                && FIXMAP.contains(&insn.memory_displacement64()) =>
+        {
+            Some(Hook::Apic {
+                base: insn.memory_base().number(),
+                displacement: insn.memory_displacement64(),
+            })
+        }
         (Mnemonic::Mov, _) => {
             let base = insn.memory_base();
             let plain = base.is_gpr64()
@@ -187,7 +207,7 @@ mod tests {
     }
 
     #[test]
-    fn sees_configuration_space_accesses() {
+    fn sees_configuration_space_and_apic_accesses() {
         let hook = |bytes: &[u8]| decode(bytes, Mode::Kernel).hook;
         let transfer = |bytes, write| Transfer { bytes, write };
         assert_eq!(hook(&[0xef]), Some(Hook::Port(transfer(4, true))));
@@ -202,5 +222,10 @@ mod tests {
         );
         assert_eq!(hook(&[0x8b, 0x43, 0x04]), None); // mov eax, [rbx + 4]
         assert_eq!(hook(&[0x89, 0xd8]), None); // mov eax, ebx
+        let apic = Hook::Apic {
+            base: 7,
+            displacement: 0xffff_ffff_ff5f_d000,
+        };
+        assert_eq!(hook(&[0x89, 0xb7, 0x00, 0xd0, 0x5f, 0xff]), Some(apic));
     }
 }

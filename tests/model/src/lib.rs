@@ -17,6 +17,7 @@ pub mod pci;
 mod pmu;
 pub mod system;
 mod tally;
+mod trap;
 mod uncore;
 
 /// The access raises a general protection fault.

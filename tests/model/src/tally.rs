@@ -16,7 +16,11 @@ pub(crate) struct Ledger {
 
 impl Ledger {
     pub fn count(&mut self, tally: Tally) {
-        *self.tallies.entry(tally).or_default() += 1;
+        self.add(tally, 1);
+    }
+
+    pub fn add(&mut self, tally: Tally, count: u64) {
+        *self.tallies.entry(tally).or_default() += count;
     }
 
     pub fn count_msr(&mut self, msr: u32, write: bool) {

@@ -7,6 +7,7 @@
 
 #[macro_use]
 mod harness;
+mod bench;
 mod suites;
 mod support;
 
@@ -24,10 +25,11 @@ fn main() -> ExitCode {
     match words[..] {
         ["--suites"] => suites::ALL.iter().for_each(|(name, _)| println!("{name}")),
         ["--three-to-one"] => support::workload::three_to_one(100_000_000),
+        ["--bench", ref rest @ ..] => bench::main(rest),
         ["--traffic", seconds] => support::uncore::flow(seconds.parse().unwrap()),
         _ => {
             eprintln!(
-                "usage: SUITE [TEST...] | selftest --suites | --three-to-one | --traffic SECONDS"
+                "usage: SUITE [TEST...] | selftest --suites | --three-to-one | --traffic SECONDS | --bench"
             );
             return ExitCode::FAILURE;
         }

@@ -4,8 +4,8 @@
 
 use crate::meter::Meter;
 use crate::outcome::{self, Outcome};
-use crate::vcpu::{Vcpu, CR4, RAX, RBX, RCX, RDI, RDX, RIP, RSI};
-use rpmu_control::Op;
+use crate::vcpu::{Vcpu, APIC_LVTPC, CR4, RAX, RBX, RCX, RDI, RDX, RIP, RSI};
+use rpmu_control::{Op, Tally};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::{Hook, Transfer};
 use rpmu_model::pci::{self, Address};
@@ -62,6 +62,10 @@ impl Emulator {
                 .cpu(index)
                 .retire(mode, self.meter.read(index, mode));
         }
+        self.system.cpu(index).tally(
+            Tally::ModuleInstructions,
+            self.meter.take_module_instructions(index),
+        );
         let result = action();
         let mut cpu = self.system.cpu(index);
         cpu.deliver(vcpu);
@@ -112,6 +116,15 @@ impl Emulator {
             }
             Hook::Halt => {
                 self.synced(vcpu, index, || system.cpu(index).halt());
+                None
+            }
+            Hook::Apic { base, displacement } => {
+                let offset = vcpu.get(base);
+                if offset == APIC_LVTPC & PAGE_OFFSET
+                    && vcpu.physical(displacement + offset) == Some(APIC_LVTPC)
+                {
+                    system.cpu(index).tally(Tally::LvtpcWrites, 1);
+                }
                 None
             }
             Hook::Port(transfer) => {

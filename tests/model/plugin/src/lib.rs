@@ -30,6 +30,8 @@ static EMULATOR: OnceLock<Emulator> = OnceLock::new();
 
 thread_local! {
     static CLASSIFIER: RefCell<Classifier> = RefCell::default();
+    /// An exception has been raised, and not yet delivered.
+    static RAISED: Cell<bool> = const { Cell::new(false) };
     static HALTED_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
 }
 
@@ -142,7 +144,11 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         run += decoded.activity;
         if decoded.may_leave || last {
             // SAFETY: `insn` is being translated.
-            unsafe { emulator.meter.count(insn, mode, std::mem::take(&mut run)) };
+            unsafe {
+                emulator
+                    .meter
+                    .count(insn, address, std::mem::take(&mut run))
+            };
         }
         if last {
             // SAFETY: `insn` is being translated.
@@ -184,12 +190,23 @@ extern "C" fn on_next_instruction(_: c_uint, _: ffi::Opaque) {
 }
 
 /// QEMU reports an exception when it is raised, and again as an interrupt once it is delivered.
-extern "C" fn on_diversion(_: c_uint, kind: c_int, _: u64, _: u64, _: ffi::Opaque) {
+extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, _: u64, _: ffi::Opaque) {
     // SAFETY: This is a CPU's callback.
     let vcpu = unsafe { Vcpu::current() };
     outcome::apply(&vcpu);
-    if kind == ffi::DISCON_INTERRUPT {
-        outcome::after_delivery(&vcpu);
+    match (kind, RAISED.replace(kind == ffi::DISCON_EXCEPTION)) {
+        (ffi::DISCON_EXCEPTION, _) => {}
+        (_, true) => outcome::after_delivery(&vcpu),
+        (_, false) => {
+            let uncounted = emulator()
+                .meter
+                .read(cpu as usize, Mode::Kernel)
+                .instructions;
+            emulator()
+                .system
+                .cpu(cpu as usize)
+                .interrupted(from, uncounted);
+        }
     }
 }
 

@@ -12,6 +12,9 @@ use rpmu_model::activity::{Activity, Mode};
 /// Leaves every count ample room for the instructions that run before the next comparison.
 const LIMIT: u64 = 0x4000;
 
+/// Where a kernel with KASLR has its modules.
+const MODULES: u64 = 0xffff_ffff_c000_0000;
+
 /// Keeps the CPUs' words in separate cache lines.
 const ENTRY_SIZE: usize = 128;
 
@@ -40,20 +43,39 @@ impl Meter {
         }
     }
 
-    /// Adds `activity` whenever `insn` is about to run.
+    /// The word after those of the modes.
+    fn module_word(&self) -> ffi::ScoreboardU64 {
+        self.word(Mode::Kernel, 2)
+    }
+
+    /// How many instructions `cpu` has run in modules since the last call.
+    pub fn take_module_instructions(&self, cpu: usize) -> u64 {
+        // SAFETY: The word is inside the scoreboard, and QEMU checks the CPU's number.
+        unsafe {
+            let count = ffi::qemu_plugin_u64_get(self.module_word(), cpu as u32);
+            ffi::qemu_plugin_u64_set(self.module_word(), cpu as u32, 0);
+            count
+        }
+    }
+
+    /// Adds `activity` whenever `insn`, which is at `address`, is about to run.
     ///
     /// # Safety
     ///
     /// `insn` must be in the block that is being translated.
-    pub unsafe fn count(&self, insn: ffi::Opaque, mode: Mode, activity: Activity) {
-        // SAFETY: `insn` is valid by the contract, and the word is inside the scoreboard.
-        unsafe {
+    pub unsafe fn count(&self, insn: ffi::Opaque, address: u64, activity: Activity) {
+        // SAFETY: `insn` is valid by the contract, and the words are inside the scoreboard.
+        let add = |word, count| unsafe {
             ffi::qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
                 insn,
                 ffi::INLINE_ADD_U64,
-                self.word(mode, 0),
-                pack(activity),
+                word,
+                count,
             );
+        };
+        add(self.word(Mode::at(address), 0), pack(activity));
+        if address >= MODULES {
+            add(self.module_word(), activity.instructions);
         }
     }
 

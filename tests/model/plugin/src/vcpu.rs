@@ -28,7 +28,8 @@ pub const CS: usize = 19;
 pub const SS: usize = 20;
 
 const APIC_BASE: u64 = 0xfee0_0000;
-const APIC_LVTPC: u64 = APIC_BASE + 0x340;
+const APIC_TPR: u64 = APIC_BASE + 0x80;
+pub const APIC_LVTPC: u64 = APIC_BASE + 0x340;
 const MSI_NMI: u32 = 0x400;
 
 /// QEMU's handles for [`NAMES`], which are the same on every CPU.
@@ -159,6 +160,10 @@ impl Apic for Vcpu {
 
     fn set_lvtpc(&mut self, value: u32) {
         self.write_physical(APIC_LVTPC, value);
+    }
+
+    fn set_priority(&mut self, value: u32) {
+        self.write_physical(APIC_TPR, value);
     }
 
     fn send_nmi(&mut self, apic_id: u32) {

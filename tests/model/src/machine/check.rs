@@ -230,6 +230,31 @@ mod tests {
         }
     }
 
+    proptest::proptest! {
+        #![proptest_config(proptest::test_runner::Config::with_cases(2000))]
+
+        #[test]
+        fn whatever_its_numbers_a_file_is_refused_or_powers_on(
+            name in "zen4|haswell|skx-2s|icx-2s-gaps|spr-2s-snc",
+            edits in proptest::collection::vec((0..1000usize, "[0-9]|1[0-9]|0x[0-9a-f]{1,2}|0xff|0xffff|-1|99999999999"), 1..4),
+        ) {
+            let mut words: Vec<String> = shipped_text(&name).split_inclusive([' ', ',', '\n']).map(Into::into).collect();
+            let is_number = |&at: &usize| at > 1 && words[at - 1] == "= " && words[at].starts_with(|c: char| c.is_ascii_digit());
+            let numbers: Vec<_> = (0..words.len()).filter(is_number).skip(1).collect();
+            for (place, number) in edits {
+                let word = &mut words[numbers[place % numbers.len()]];
+                word.replace_range(..word.len() - 1, &number);
+            }
+            match Machine::parse(&words.concat()) {
+                Ok(machine) => {
+                    proptest::prop_assert!(machine.qemu_arguments().len() >= 10);
+                    proptest::prop_assert!(crate::system::System::new(machine).cpu_count() > 0);
+                }
+                Err(message) => proptest::prop_assert!(message.len() > 10),
+            }
+        }
+    }
+
     #[test]
     fn a_file_from_windows_reads_the_same() {
         let text = shipped_text("skx-2s");

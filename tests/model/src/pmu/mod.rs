@@ -10,6 +10,7 @@ mod tests;
 use crate::activity::{Activity, Clock, Mode, Signal};
 use crate::machine::{Machine, PmuSpec, Vendor};
 use crate::Fault;
+use std::collections::BTreeMap;
 
 /// Counters have 48 bits.
 const WRAP: u64 = 1 << 48;
@@ -87,6 +88,8 @@ pub(crate) struct Pmu {
     pub status: u64,
     /// Status bits that ignore their acknowledgement.
     pub stuck: u64,
+    /// All that has been counted, by event code.
+    pub counted: BTreeMap<u64, u64>,
 }
 
 impl Pmu {
@@ -105,6 +108,7 @@ impl Pmu {
             loaded: 0,
             status: spec.status_at_reset,
             stuck: 0,
+            counted: BTreeMap::new(),
             spec,
         })
     }
@@ -204,6 +208,32 @@ impl Pmu {
         }
     }
 
+    /// A fixed counter has the code with which a general one would count the same.
+    fn code(&self, bit: usize) -> u64 {
+        match bit.checked_sub(FIXED_SHIFT) {
+            Some(n) => [0xc0, 0x3c, 0x013c, 0x01a4][n],
+            None => self.selects[bit] & select::EVENT,
+        }
+    }
+
+    /// How many plain user-mode instructions make the first counter overflow. One that is further
+    /// off than any period is only counting, and is left out.
+    pub fn nearest_overflow(&self) -> Option<u64> {
+        const LONGEST_PERIOD: u64 = 1 << 41;
+        let distance = |bit| {
+            let wiring = self
+                .wiring(bit)
+                .filter(|wiring| wiring.modes[Mode::User as usize])?;
+            let events =
+                Some(WRAP - self.values[bit]).filter(|&events| events <= LONGEST_PERIOD)?;
+            wiring.signal.instructions_for(events)
+        };
+        self.ungated()
+            .filter_map(distance)
+            .min()
+            .filter(|&instructions| instructions <= LONGEST_PERIOD)
+    }
+
     /// The counters that the global control register lets run.
     fn ungated(&self) -> impl Iterator<Item = usize> {
         let frozen = self.vendor == Vendor::Intel && self.status & intel::CTR_FRZ != 0;
@@ -235,7 +265,10 @@ impl Pmu {
             self.loaded &= !(1 << bit);
 
             let total = |activity| wiring.signal.total(activity, self.clock);
-            let sum = self.values[bit] + total(after).wrapping_sub(total(before)) % WRAP;
+            let events = total(after).wrapping_sub(total(before)) % WRAP;
+            let counted = self.counted.entry(self.code(bit)).or_default();
+            *counted = counted.wrapping_add(events);
+            let sum = self.values[bit] + events;
             self.values[bit] = sum % WRAP;
             if sum < WRAP {
                 continue;

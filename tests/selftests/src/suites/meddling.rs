@@ -7,21 +7,8 @@ use crate::support::uncore::{self, ICX, SKX, SPR};
 
 /// Socket 0's link 0, as an offset in the memory-mapped configuration space.
 pub fn first_link() -> u64 {
-    let id = match Chip::this().model {
-        SKX => "0x2058",
-        ICX => "0x3441",
-        _ => "0x3241",
-    };
-    let is_link = |name: &String| os::read(format!("/sys/bus/pci/devices/{name}/device")) == id;
-    let name = os::list("/sys/bus/pci/devices")
-        .into_iter()
-        .find(is_link)
-        .unwrap();
-    let parts: Vec<_> = name
-        .split([':', '.'])
-        .map(|part| u64::from_str_radix(part, 16).unwrap())
-        .collect();
-    (parts[1] << 20) | (parts[2] << 15) | (parts[3] << 12)
+    let links = ["2058", "3441", "3241"].map(uncore::functions).concat();
+    uncore::config_offset(&links[0])
 }
 
 /// Clears the selects and counters of socket 0's first IIO PMU.
@@ -122,15 +109,9 @@ tests!(
     fn a_ring_of_capabilities_or_a_table_of_all_ones_leaves_the_links() {
         let _still = uncore::still();
         require(Chip::this().model == SPR, "Sapphire Rapids");
-        let devices = os::list("/sys/bus/pci/devices").into_iter();
-        let tables = devices
-            .filter(|name| os::read(format!("/sys/bus/pci/devices/{name}/device")) == "0x09a7");
-        let buses: Vec<_> = tables
-            .map(|name| u64::from_str_radix(&name[5..7], 16).unwrap())
-            .collect();
         let _restore = driver::unloaded();
-        for (n, bus) in buses.iter().enumerate() {
-            let function = (bus << 20) | (3 << 15) | (1 << 12);
+        for (n, name) in uncore::functions("09a7").iter().enumerate() {
+            let function = uncore::config_offset(name);
             match n % 2 {
                 0 => model::ask(Op::SetConfig, &[function + 0x100, 0x1001_0023]),
                 _ => model::ask(Op::LoseFunction, &[function]),

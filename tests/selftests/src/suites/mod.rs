@@ -2,20 +2,27 @@
 
 //! The suites. Where a test uses `both`, the kernel's own driver must pass it too.
 
+mod bad_input;
 mod counting;
 mod cycles;
 mod drop_in;
+mod every_instruction;
 mod generic;
 mod groups;
 mod hardware;
 mod iostat;
 mod lifecycle;
+mod loading;
 mod meddling;
+mod out_of_memory;
 mod overflow;
 mod perf_tool;
 mod power;
+mod random;
 mod refusals;
+mod rival;
 mod sampling;
+mod scale;
 mod signals;
 mod throttle;
 mod uncore;
@@ -39,5 +46,12 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("iostat", iostat::TESTS),
     ("perf_tool", perf_tool::TESTS),
     ("drop_in", drop_in::TESTS),
+    ("random", random::TESTS),
+    ("bad_input", bad_input::TESTS),
+    ("scale", scale::TESTS),
+    ("every_instruction", every_instruction::TESTS),
+    ("loading", loading::TESTS),
+    ("out_of_memory", out_of_memory::TESTS),
+    ("rival", rival::TESTS),
     ("power", power::TESTS),
 ];

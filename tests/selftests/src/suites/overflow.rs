@@ -187,11 +187,29 @@ tests!(
         let event = Pmu::ours().instructions().every(PERIOD).open();
         event.enable();
         model::retire_with_late_nmi(PERIOD, 1 << 40);
+        let start = std::time::Instant::now();
         drop(event);
-        // The model delivers it when the CPU next halts.
+        // The model delivers it when the CPU next halts, but the driver must allow for longer.
         driver::unload().unwrap();
+        assert!(start.elapsed().as_millis() >= 100);
         assert_eq!(model::tally(Tally::Interrupts) - interrupts, 1);
         assert!(!log.lines().iter().any(|line| line.contains("NMI")));
+    }
+
+    fn once_no_nmi_can_trail_the_driver_sees_none() {
+        require(
+            !std::fs::exists("/proc/lockdep").unwrap(),
+            "a kernel with KASLR",
+        );
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        event.during(|| model::retire(PERIOD));
+        drop(event);
+        os::sleep_ms(4 * QUIET_MS);
+        crate::support::log::announce_unknown_nmi();
+        let before = model::tally(Tally::ModuleInstructions);
+        model::ask(Op::ForeignNmi, &[]);
+        spin(1000);
+        assert_eq!(model::tally(Tally::ModuleInstructions), before);
     }
 
     fn a_sample_that_is_due_waits_for_its_task() {

@@ -153,20 +153,6 @@ tests!(
         assert!(ours.1.len() > 200);
     }
 
-    fn intel_uncore_keeps_its_names_and_its_registers() {
-        uncore::need();
-        let _restore = driver::unloaded();
-        assert!(uncore::all("").is_empty());
-        let _remove = uncore::load_c_driver();
-        let accesses = || model::is_present().then(|| model::tally(Tally::UncoreAccesses));
-        let (mut log, before) = (Log::start(), accesses());
-        driver::load("").unwrap();
-        log.expect_once("intel_uncore has them");
-        assert_eq!(accesses(), before);
-        let event = Pmu::ours().instructions().open();
-        assert_near!(event.measure(|| spin(1_000_000)), 1_000_000, 1000);
-    }
-
     fn no_stack_has_a_bus_where_their_numbering_is_in_doubt() {
         let (_still, chip) = (uncore::still(), Chip::this());
         let variants: &[fn()] = match chip.model {

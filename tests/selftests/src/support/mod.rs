@@ -4,6 +4,7 @@
 
 pub mod bpf;
 pub mod chip;
+pub mod cost;
 pub mod driver;
 pub mod event;
 pub mod log;
@@ -12,6 +13,7 @@ pub mod os;
 pub mod pmu;
 pub mod ring;
 pub mod signal;
+pub mod stress;
 pub mod uncore;
 pub mod workload;
 
@@ -27,5 +29,5 @@ pub mod prelude {
     pub use crate::harness::{note, require};
     pub use libc::{EBUSY, EINVAL, ENODEV, ENOENT, EOPNOTSUPP};
     pub use perf_event_open_sys::bindings as perf;
-    pub use rpmu_control::{Flow, Op, Tally};
+    pub use rpmu_control::{Flow, Later, Op, Tally, Trace};
 }

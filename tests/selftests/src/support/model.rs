@@ -4,7 +4,7 @@
 
 use super::{chip::Chip, os, workload};
 use crate::harness::require;
-use rpmu_control::{request, Op, Quantity, Tally};
+use rpmu_control::{request, Later, Op, Tally, Trace};
 
 pub fn is_present() -> bool {
     request(Op::Hello, [0; 3]).is_some()
@@ -41,13 +41,27 @@ pub fn without_writes<T>(action: impl FnOnce() -> T) -> T {
     result
 }
 
+/// Has a counter overflow, with a part of that left until so many kernel instructions have run.
+pub fn overflow(later: Later, delay: u64) {
+    ask(Op::Overflow, &[later as u64, delay]);
+}
+
+pub fn trace(what: Trace) -> u64 {
+    ask(Op::Trace, &[what as u64])
+}
+
+/// What the hardware has counted under an event's code.
+pub fn counted(code: u64) -> u64 {
+    ask(Op::Counted, &[code])
+}
+
 pub fn violations() -> u64 {
     request(Op::Tally, [Tally::Violations as u64, 0, 0]).unwrap_or(0)
 }
 
 /// The instructions that this CPU has run in user mode and in the kernel.
 pub fn instructions() -> [u64; 2] {
-    [0, 1].map(|mode| ask(Op::TrueCount, &[Quantity::Instructions as u64, mode]))
+    [0, 1].map(|mode| ask(Op::TrueCount, &[mode]))
 }
 
 /// Counts user-mode instructions without running them, and lets an NMI that is due arrive.

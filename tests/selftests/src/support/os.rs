@@ -134,12 +134,12 @@ pub struct Child(pub i32);
 
 /// Runs `action` in a copy of this process, which is killed if it hangs.
 pub fn spawn(action: impl FnOnce()) -> Child {
-    const SECONDS: u32 = 120;
+    let seconds = super::stress::size(120, 2400);
     // SAFETY: The tests have one thread.
     match check(unsafe { libc::fork() }).unwrap() {
         0 => {
             // SAFETY: No preconditions.
-            unsafe { libc::alarm(SECONDS) };
+            unsafe { libc::alarm(seconds) };
             exit(catch_unwind(AssertUnwindSafe(action)).is_err().into())
         }
         pid => Child(pid as i32),

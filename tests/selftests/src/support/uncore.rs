@@ -89,6 +89,24 @@ pub fn first(kind: &str) -> Pmu {
     first.unwrap()
 }
 
+/// The addresses of the PCI functions with a device ID.
+pub fn functions(id: &str) -> Vec<String> {
+    let has_id =
+        |name: &String| os::read(format!("/sys/bus/pci/devices/{name}/device"))[2..] == *id;
+    os::list("/sys/bus/pci/devices")
+        .into_iter()
+        .filter(has_id)
+        .collect()
+}
+
+/// Where a function is in the memory-mapped configuration space.
+pub fn config_offset(address: &str) -> u64 {
+    let parts = address.split([':', '.']).skip(1).zip([20, 15, 12]);
+    parts
+        .map(|(part, shift)| u64::from_str_radix(part, 16).unwrap() << shift)
+        .sum()
+}
+
 pub fn die_of(cpu: usize) -> u64 {
     os::read_number(format!(
         "/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"
@@ -144,10 +162,15 @@ impl Pmu {
     }
 }
 
-/// Loads `intel_uncore` until the result is dropped.
+/// Loads `intel_uncore` until the result is dropped. Under lockdep it stays: it unregisters its
+/// PMUs under the hotplug lock, and lockdep would report that and turn itself off.
 pub fn load_c_driver() -> os::Undo {
     os::run(&["modprobe", "intel-uncore"]);
-    os::Undo::new(|| drop(os::run(&["rmmod", "intel-uncore"])))
+    os::Undo::new(|| {
+        if !std::fs::exists("/proc/lockdep").unwrap() {
+            os::run(&["rmmod", "intel-uncore"]);
+        }
+    })
 }
 
 /// What `probe` finds with rpmu, and then with `intel_uncore`.

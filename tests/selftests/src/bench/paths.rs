@@ -1,0 +1,168 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The paths that are measured.
+
+use super::probe::{median, next_interrupt, Figures};
+use crate::support::{event::group, log, prelude::*, uncore};
+use serde_json::{json, Value};
+use std::io::{Read, Write};
+use std::os::unix::net::UnixStream;
+
+const RECORD_PERIOD: u64 = 100_000;
+const PERIOD: u64 = 1 << 28;
+
+/// With a pause before each, so that neither driver throttles.
+fn sample(period: u64) -> Figures {
+    let run = || {
+        os::sleep_ms(1);
+        Figures::of(|| model::retire(period))
+    };
+    median(run, |run| run.nmis == 1)
+}
+
+/// The workload of `perf record`.
+pub fn recorded() -> Figures {
+    sample(RECORD_PERIOD)
+}
+
+fn under_perf_record(pmu: &Pmu) -> Figures {
+    let (event, period, program) = (
+        format!("{}/config=0xc0/u", pmu.name),
+        RECORD_PERIOD.to_string(),
+        os::sibling("selftest"),
+    );
+    let command = [
+        "perf",
+        "record",
+        "-q",
+        "-B",
+        "-N",
+        "--no-bpf-event",
+        "-o",
+        "/tmp/bench.data",
+        "-c",
+        &period,
+        "-e",
+        &event,
+    ];
+    let output = os::run(&[&command[..], &[&program, "--bench", "recorded"]].concat());
+    Figures::from_json(&serde_json::from_str(output.lines().next().unwrap()).expect(&output))
+}
+
+fn enabled(options: impl IntoIterator<Item = Options>) -> Vec<Event> {
+    options
+        .into_iter()
+        .map(|options| options.with(|attr| attr.set_disabled(0)).open())
+        .collect()
+}
+
+/// One counter overflows while `others` count.
+fn sample_among(pmu: &Pmu, others: usize, kernel: bool) -> Figures {
+    let modes = |options: Options| options.with(|attr| attr.set_exclude_kernel((!kernel).into()));
+    let events = enabled(
+        [modes(pmu.instructions().every(PERIOD))]
+            .into_iter()
+            .chain(vec![modes(pmu.branches()); others]),
+    );
+    let _ring = events[0].map();
+    sample(PERIOD)
+}
+
+/// A byte goes to another process on this CPU, and comes back.
+fn round_trip(options: Vec<Options>) -> Figures {
+    let (mut near, mut far) = UnixStream::pair().unwrap();
+    let peer = os::spawn(move || {
+        while far
+            .read_exact(&mut [0])
+            .and_then(|()| far.write_all(&[0]))
+            .is_ok()
+        {}
+    });
+    let _events = enabled(options);
+    let mut trip = || {
+        near.write_all(&[0])
+            .and_then(|()| near.read_exact(&mut [0]))
+            .unwrap()
+    };
+    let figures = median(|| Figures::of(&mut trip), |_| true);
+    peer.kill();
+    figures
+}
+
+fn read(event: &Event) -> Figures {
+    let mut buffer = [0u8; 256];
+    // SAFETY: The buffer has that length.
+    let mut call =
+        || assert!(unsafe { libc::read(event.fd(), buffer.as_mut_ptr().cast(), buffer.len()) } > 0);
+    median(|| Figures::of(&mut call), |_| true)
+}
+
+/// A timer interrupt in which the driver has had something to do.
+fn timer(options: Vec<Options>) -> Figures {
+    let _events = enabled(options);
+    median(next_interrupt, |run| run.accesses() != 0 && run.nmis == 0)
+}
+
+pub fn core(pmu: &Pmu) -> Vec<(String, Figures)> {
+    let (chip, plain) = (Chip::this(), pmu.branches());
+    // Intel has a fixed counter for the event that overflows.
+    let others = chip.counters - usize::from(!chip.intel);
+    let mut rows = vec![(
+        "sample under perf record".to_owned(),
+        under_perf_record(pmu),
+    )];
+    for (kernel, modes) in [(false, "user only"), (true, "with the kernel")] {
+        for (others, counters) in [(0, "1 counter"), (others, "all counters")] {
+            rows.push((
+                format!("sample, {counters}, {modes}"),
+                sample_among(pmu, others, kernel),
+            ));
+        }
+    }
+    let bare = round_trip(Vec::new());
+    for (count, events) in [(1, "1 event"), (4, "4 events")] {
+        rows.push((
+            format!("context switch, {events}"),
+            round_trip(vec![plain; count]).less(bare),
+        ));
+    }
+    for (count, events) in [(1, "1 event"), (4, "a group of 4")] {
+        let format = u64::from(count > 1) * u64::from(perf::PERF_FORMAT_GROUP);
+        let members = group(vec![plain.with(|attr| attr.read_format = format); count]);
+        members[0].enable();
+        rows.push((format!("read of {events}"), read(&members[0])));
+    }
+    rows.push((
+        "multiplexing rotation".to_owned(),
+        timer(vec![plain; chip.counters + 2]),
+    ));
+    rows.push((
+        "tick in frequency mode".to_owned(),
+        timer(vec![pmu.instructions().at_frequency(10)]),
+    ));
+    rows
+}
+
+pub fn uncore() -> Vec<(String, Figures)> {
+    let one = |(kind, name)| {
+        (
+            format!("read of {name}"),
+            read(&enabled([uncore::first(kind).traffic(1, 0)])[0]),
+        )
+    };
+    [("upi_", "a UPI counter"), ("iio_", "an IIO counter")]
+        .map(one)
+        .into()
+}
+
+/// A second with no event, in which there are ticks, context switches and a foreign NMI.
+pub fn idle() -> Value {
+    log::announce_unknown_nmi();
+    os::sleep_ms(500);
+    let before = model::tally(Tally::ModuleInstructions);
+    let figures = Figures::of(|| {
+        model::ask(Op::ForeignNmi, &[]);
+        (0..100).for_each(|_| os::sleep_ms(10));
+    });
+    json!({ "accesses": figures.accesses(), "instructions": model::tally(Tally::ModuleInstructions) - before })
+}

@@ -1,0 +1,121 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Loading and unloading while other things happen.
+
+use crate::support::pmu::DEVICES;
+use crate::support::{prelude::*, stress, uncore};
+use std::path::Path;
+
+const WORK: u64 = 200_000;
+const RUNNING: &str = "/tmp/rpmu-selftest-running";
+
+/// Repeats `action` in a child until [`RUNNING`] goes. It must have returned true at least once.
+fn racer(mut action: impl FnMut() -> bool) -> os::Child {
+    os::spawn(move || {
+        let mut successes = 0;
+        while Path::new(RUNNING).exists() {
+            successes += u32::from(action());
+        }
+        assert!(successes > 0);
+    })
+}
+
+/// A PMU may go at any moment, and its number may then be another's.
+fn try_open(pmu: &str, config: u64, change: impl FnOnce(Options) -> Options) -> Option<Event> {
+    let kind = || std::fs::read_to_string(format!("{DEVICES}/{pmu}/type")).ok();
+    let before = kind()?;
+    let event = change(Options::new(before.trim().parse().unwrap(), config))
+        .try_open()
+        .ok()?;
+    (kind()? == before).then_some(event)
+}
+
+/// Counts with whichever driver can have the counters, and leaves an NMI on its way.
+fn take_turn(pmu: &str) -> bool {
+    let counted = try_open(pmu, 0xc0, |options| options.every(1 << 30)).map(|event| {
+        assert_near!(event.measure(|| spin(WORK)), WORK, 1000);
+        if pmu == "rpmu" {
+            event.during(|| model::overflow(Later::Interrupt, 30_000));
+        }
+    });
+    os::sleep_ms(40);
+    counted.is_some()
+}
+
+fn read_files() -> bool {
+    let files = [
+        "rpmu/format/event",
+        "uncore_iio_0/cpumask",
+        "uncore_iio_0/die1",
+        "uncore_upi_0/die0",
+    ];
+    let paths = files
+        .map(|file| Path::new(DEVICES).join(file))
+        .into_iter()
+        .chain([Path::new(driver::DEBUGFS).join("stats")]);
+    os::sleep_ms(1);
+    paths.filter_map(|path| std::fs::read(path).ok()).count() > 0
+}
+
+tests!(
+    fn loads_race_with_events_reads_hotplug_and_late_nmis() {
+        model::need();
+        Pmu::built_in();
+        let (has_uncore, last, mut rng) = (
+            !uncore::all("").is_empty(),
+            os::cpu_count() - 1,
+            stress::rng(),
+        );
+        let (_restore, mut log) = (driver::unloaded(), Log::start());
+        os::write(RUNNING, "");
+        let stop = os::Undo::new(|| std::fs::remove_file(RUNNING).unwrap());
+        let racers = [
+            racer(|| take_turn("rpmu")),
+            racer(|| take_turn("cpu")),
+            racer(read_files),
+            racer(|| {
+                // The first CPU of the last die, and then the other if there is one.
+                let away: Vec<_> = (last.div_ceil(2)..=last).map(os::offline).collect();
+                drop(away);
+                os::sleep_ms(100);
+                true
+            }),
+            racer(|| {
+                let event = try_open("uncore_iio_0", 1, |options| {
+                    options.and_kernel().all_on(last)
+                });
+                let counted = event.map(|event| event.measure(|| os::sleep_ms(30)));
+                os::sleep_ms(100);
+                counted.is_some() || !has_uncore
+            }),
+        ];
+        for _ in 0..stress::size(4, 50) {
+            driver::load("").unwrap();
+            os::sleep_ms(rng.u64(..500));
+            while let Err(errno) = driver::unload() {
+                assert_eq!(errno, libc::EAGAIN);
+                os::sleep_ms(3);
+            }
+        }
+        // So that each has had its chance.
+        driver::load("").unwrap();
+        os::sleep_ms(stress::size(1500, 5000));
+        drop(stop);
+        racers.into_iter().for_each(os::Child::join);
+        assert_eq!(log.lines().iter().find(|line| line.contains("NMI")), None);
+    }
+
+    fn intel_uncore_keeps_its_names_and_its_registers() {
+        uncore::need();
+        let _restore = driver::unloaded();
+        assert!(uncore::all("").is_empty());
+        let _remove = uncore::load_c_driver();
+        let accesses = || model::is_present().then(|| model::tally(Tally::UncoreAccesses));
+        let (mut log, before) = (Log::start(), accesses());
+        driver::load("").unwrap();
+        log.expect_once("intel_uncore has them");
+        assert_eq!(accesses(), before);
+        let event = Pmu::ours().instructions().open();
+        assert_near!(event.measure(|| spin(1_000_000)), 1_000_000, 1000);
+    }
+);

@@ -1,0 +1,198 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Random operations under random overflows, against what the model has counted.
+//!
+//! Each open event has a code of its own, so the model's total for that code is its true count.
+
+use crate::support::{prelude::*, stress};
+use fastrand::Rng;
+
+const MOST_EVENTS: usize = 12;
+
+/// Events that count the kernel miss a little at each reload. An overflow that the model makes up
+/// is worth far more than this, so one that is lost still shows.
+const KERNEL_SLACK: u64 = 1 << 22;
+const PERIODS: std::ops::Range<u64> = 1 << 26..1 << 28;
+
+struct Open {
+    event: Event,
+    code: u64,
+    /// What the model had counted under the code before.
+    base: u64,
+    slack: u64,
+    samples: bool,
+    /// For a group's leader: its CPU, unless it is this task's, and whether it is inherited.
+    leads: Option<(Option<usize>, bool)>,
+}
+
+impl Open {
+    fn check(&self) {
+        let truth = || model::counted(self.code).wrapping_sub(self.base);
+        let (least, count, most) = (truth(), self.event.count(), truth());
+        assert!(
+            (least.saturating_sub(self.slack)..=most).contains(&count),
+            "{:#x}: {count}, not {least} to {most}",
+            self.code
+        );
+    }
+}
+
+struct Run {
+    rng: Rng,
+    chip: Chip,
+    pmu: Pmu,
+    /// The first stays open and enabled, so that the counters stay the driver's.
+    events: Vec<Open>,
+    cpu: usize,
+    away: Option<os::Undo>,
+}
+
+impl Run {
+    /// Codes for fixed counters, for one counter only and for a pair, and others for any counter.
+    fn free_code(&mut self) -> u64 {
+        let special: &[u64] = if self.chip.intel {
+            &[0xc0, 0x3c, 0x01c0]
+        } else {
+            &[0xc0, 0x76, 0xff03]
+        };
+        let plain = (1..MOST_EVENTS as u64).map(|mask| (mask << 24) | 0xc0);
+        let codes = special.iter().copied().chain(plain);
+        let free: Vec<_> = codes
+            .filter(|&code| self.events.iter().all(|open| open.code != code))
+            .collect();
+        free[self.rng.usize(..free.len())]
+    }
+
+    fn open(&mut self, in_group: bool) {
+        let (code, rng) = (self.free_code(), &mut self.rng);
+        let leaders: Vec<_> = self
+            .events
+            .iter()
+            .filter(|open| open.leads.is_some())
+            .collect();
+        let leader = rng.choice(leaders).filter(|_| in_group);
+        let is_first = self.events.is_empty();
+        let cpu = (rng.u8(..4) == 0 && !is_first).then(|| rng.usize(..2));
+        let (cpu, inherit) = leader
+            .and_then(|open| open.leads)
+            .unwrap_or((cpu, cpu.is_none() && rng.bool()));
+        let (samples, counts_kernel) = (rng.u8(..4) != 0 || is_first, rng.u8(..4) == 0);
+
+        let mut options = self.pmu.raw(code).with(|attr| {
+            attr.set_inherit(inherit.into());
+            attr.set_exclude_kernel((!counts_kernel).into());
+            attr.set_disabled((!is_first && rng.bool()).into());
+        });
+        if samples {
+            options = options.every(rng.u64(PERIODS));
+        }
+        options = cpu.map_or(options, |cpu| options.all_on(cpu));
+        options = leader.map_or(options, |open| options.beside(&open.event));
+        let (base, leads) = (
+            model::counted(code),
+            leader.is_none().then_some((cpu, inherit)),
+        );
+        match options.try_open() {
+            Ok(event) => self.events.push(Open {
+                event,
+                code,
+                base,
+                slack: u64::from(counts_kernel) * KERNEL_SLACK,
+                samples,
+                leads,
+            }),
+            Err(EINVAL) if leads.is_none() => {}
+            // The CPU is offline, or the leader has ended with it.
+            Err(ENODEV) if cpu == Some(1) => {}
+            Err(errno) => panic!("{code:#x}: errno {errno}"),
+        }
+    }
+
+    fn close(&mut self, index: usize) {
+        let open = self.events.remove(index);
+        open.event.disable();
+        open.check();
+    }
+
+    fn move_to(&mut self, cpu: usize) {
+        self.cpu = if self.away.is_some() { 0 } else { cpu };
+        os::pin(self.cpu);
+    }
+
+    fn toggle_cpu(&mut self) {
+        if self.away.take().is_none() {
+            self.move_to(0);
+            self.away = Some(os::offline(1));
+        }
+    }
+
+    fn disturb(&mut self) {
+        // Most calls are over within the shorter range.
+        let range = if self.rng.bool() { 2000 } else { 12000 };
+        let (delay, counter) = (self.rng.u64(1..range), self.rng.usize(..self.chip.counters));
+        match self.rng.u8(..16) {
+            0 if self.chip.has_status() => _ = model::ask(Op::SetStatus, &[1 << counter, 1]),
+            ..=2 => model::overflow(Later::Echo, delay),
+            3..=10 => model::overflow(Later::Interrupt, delay),
+            _ => model::overflow(Later::Both, delay),
+        }
+    }
+
+    fn step(&mut self) {
+        self.disturb();
+        let (index, period) = (self.rng.usize(..self.events.len()), self.rng.u64(PERIODS));
+        let (open, has_room) = (&self.events[index], self.events.len() < MOST_EVENTS);
+        match self.rng.u16(..2000) {
+            0 => self.toggle_cpu(),
+            1..10 => os::spawn(|| {
+                model::overflow(Later::Interrupt, period % 5000);
+                spin(1000);
+            })
+            .join(),
+            10..70 => self.move_to(1 - self.cpu),
+            70..170 if has_room => self.open(false),
+            170..250 if has_room => self.open(true),
+            250..450 if index != 0 => self.close(index),
+            450..850 => open.event.enable(),
+            850..1150 if index != 0 => open.event.disable(),
+            1150..1450 if open.samples => open.event.set_period(period).unwrap(),
+            _ => open.check(),
+        }
+    }
+}
+
+tests!(
+    fn every_count_is_what_the_hardware_has_counted() {
+        model::need();
+        let (mut log, stats, before) = (Log::start(), Stats::now(), model::tally(Tally::Overflows));
+        let mut run = Run {
+            rng: stress::rng(),
+            chip: Chip::this(),
+            pmu: Pmu::ours(),
+            events: Vec::new(),
+            cpu: 0,
+            away: None,
+        };
+        run.open(false);
+        let target = stress::size(1500, if stress::is_kasan() { 6000 } else { 32_000 });
+        let (mut operations, overflows) = (0, || model::tally(Tally::Overflows) - before);
+        while operations < target || overflows() < target {
+            assert!(operations < 10 * target, "few counters overflow");
+            run.step();
+            operations += 1;
+        }
+        // With no event left, a made-up overflow would be nobody's.
+        os::sleep_ms(20);
+        (0..run.events.len())
+            .rev()
+            .for_each(|index| run.close(index));
+
+        let [spurious, late, deferred] = stats.growth(["spurious", "late", "deferred"]);
+        note(format_args!(
+            "figure: {operations} operations, {} overflows; {spurious} spurious, {late} late, {deferred} inside an operation",
+            overflows()
+        ));
+        assert!(late > 0 && deferred > 0);
+        assert_eq!(log.lines().iter().find(|line| line.contains("NMI")), None);
+    }
+);
