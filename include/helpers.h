@@ -26,7 +26,6 @@ struct pt_regs *rpmu_current_pt_regs(void);
 
 void __percpu *rpmu_alloc_percpu(size_t size, size_t align);
 void *rpmu_per_cpu_ptr(void __percpu *ptr, unsigned int cpu);
-void *rpmu_this_cpu_ptr(void __percpu *ptr);
 bool rpmu_cpu_possible(unsigned int cpu);
 bool rpmu_cpu_online(unsigned int cpu);
 bool rpmu_cpu_smt_possible(void);

@@ -54,6 +54,7 @@ impl kernel::Module for Rpmu {
             )?,
             unlisted_cpu: module_parameters::unlisted_cpu.value(),
         };
+        sys::x86::set_up_clock();
         let cpu = optional(cpu::Driver::new(module, options))?;
         let uncore = optional(uncore::Driver::new(module))?;
         if cpu.is_none() && uncore.is_none() {

@@ -156,6 +156,8 @@ impl Hal for Amd {
     type Shadow = ();
 
     const MASKS_LVTPC: bool = false;
+    /// A pair has two.
+    const SELECTS_STAND_ALONE: bool = false;
 
     fn name(&self) -> &'static str {
         self.generation.map_or("unlisted", |(name, _)| name)

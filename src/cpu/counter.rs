@@ -76,7 +76,11 @@ impl CounterSet {
         self.0 == 0
     }
 
+    /// The kernel is built without `popcnt`, and in an NMI there is seldom more than one.
     pub(super) const fn len(self) -> u32 {
+        if self.0 & self.0.wrapping_sub(1) == 0 {
+            return (self.0 != 0) as u32;
+        }
         self.0.count_ones()
     }
 

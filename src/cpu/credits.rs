@@ -44,8 +44,9 @@ impl Credits {
     }
 
     fn lapse(&self, now: u64) {
-        // Signed, since an NMI may have granted one since the caller read the clock.
-        if now.wrapping_sub(self.granted.get()) as i64 > LIFETIME.as_nanos() {
+        // Either way: an NMI may have granted one since the caller read the clock, and the clock
+        // may have gone back in sleep.
+        if now.abs_diff(self.granted.get()) > LIFETIME.as_nanos() as u64 {
             self.counters.take();
         }
     }

@@ -143,6 +143,9 @@ pub(super) trait Hal: Send + Sync + 'static {
     /// Whether an interrupt masks LVTPC, so that later ones are lost until it is unmasked.
     const MASKS_LVTPC: bool;
 
+    /// Whether one counter's select can be overwritten or cleared with no regard to another's.
+    const SELECTS_STAND_ALONE: bool;
+
     /// The name of the microarchitecture.
     fn name(&self) -> &'static str;
 

@@ -110,6 +110,16 @@ impl<'a, H: Hal> Cpu<'a, H> {
         let result = action();
         data.busy.set(false);
 
+        if !data.deferred.get().is_empty() {
+            self.catch_up();
+        }
+        result
+    }
+
+    /// Sets the counters that NMIs have deferred to overflow again, unless all are held.
+    #[cold]
+    fn catch_up(&self) {
+        let data = self.data();
         // A counter that counts the kernel can overflow again before this ends, so each round
         // leaves it more room.
         let mut at_least = 0u64;
@@ -119,9 +129,9 @@ impl<'a, H: Hal> Cpu<'a, H> {
             data.busy.set(false);
             at_least = at_least.saturating_mul(8).max(256);
         }
-        result
     }
 
+    #[cold]
     fn reload_deferred(&self, at_least: u64) {
         for (counter, event) in self.events(self.data().deferred.take() & self.bank().running()) {
             self.update(event, self.bank().read(counter));
@@ -150,6 +160,7 @@ impl<'a, H: Hal> Cpu<'a, H> {
     }
 
     /// Loads the counter of a running event that is up to date.
+    #[inline(always)]
     pub(super) fn reload(&self, counter: Counter, event: &Event<H>, at_least: u64) {
         event
             .prev_count()
@@ -314,7 +325,9 @@ impl<H: Hal> perf::Driver for Core<H> {
 
     fn enable(cpu: &Cpu<'_, H>) {
         cpu.exclusive(|| {
-            cpu.reload_deferred(0);
+            if !cpu.data().deferred.get().is_empty() {
+                cpu.reload_deferred(0);
+            }
             cpu.bank().set_paused(false);
         });
     }

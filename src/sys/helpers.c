@@ -90,11 +90,6 @@ void *rpmu_per_cpu_ptr(void __percpu *ptr, unsigned int cpu)
 	return per_cpu_ptr(ptr, cpu);
 }
 
-void *rpmu_this_cpu_ptr(void __percpu *ptr)
-{
-	return this_cpu_ptr(ptr);
-}
-
 bool rpmu_cpu_possible(unsigned int cpu)
 {
 	return cpu_possible(cpu);

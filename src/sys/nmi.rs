@@ -9,7 +9,7 @@ use kernel::{
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{Acquire, Atomic, Full, Release},
+        atomic::{Atomic, Full, Release},
         Arc, Mutex,
     },
     time::{delay::fsleep, Delta, Instant, Monotonic},
@@ -192,11 +192,12 @@ impl<T: Handler> Registration<T> {
     ///
     /// Only the kernel's NMI code may call this, while a `Self` lives.
     unsafe extern "C" fn handle(_kind: c_uint, regs: *mut bindings::pt_regs) -> c_int {
-        // SAFETY: By the invariant `HANDLER` is a live `T`. An NMI has interrupts off and valid
+        // SAFETY: By the invariant `HANDLER` is a live `T`, and has been since before the action
+        // was registered. An NMI has interrupts off and valid
         // registers, over which `Regs` is transparent.
         let (handler, cpu, regs) = unsafe {
             (
-                &*HANDLER.load(Acquire).cast::<T>(),
+                &*HANDLER.as_ptr().read_volatile().cast::<T>(),
                 ThisCpu::assume(),
                 &*regs.cast(),
             )

@@ -3,7 +3,7 @@
 //! Per-CPU data.
 
 use super::bindings;
-use core::{marker::PhantomData, ptr::NonNull};
+use core::{arch::asm, marker::PhantomData, ptr::NonNull};
 use kernel::{cpu::nr_cpu_ids, prelude::*, types::NotThreadSafe};
 
 /// Proof that interrupts are off, so that nothing but an NMI runs on this CPU meanwhile.
@@ -17,6 +17,21 @@ impl ThisCpu {
     /// Interrupts must be off, and stay off as long as the result lives.
     pub(super) unsafe fn assume() -> Self {
         Self(PhantomData)
+    }
+
+    /// C's `this_cpu_ptr()`.
+    #[inline]
+    pub(super) fn locate<T>(&self, mut pointer: *mut T) -> *mut T {
+        // SAFETY: In the kernel, `gs` leads to this CPU's variables. This only reads one of them.
+        unsafe {
+            asm!(
+                "add {}, qword ptr gs:[rip + {}]",
+                inout(reg) pointer,
+                sym bindings::this_cpu_off,
+                options(nostack, readonly),
+            );
+        }
+        pointer
     }
 }
 
@@ -58,9 +73,9 @@ impl<T> PerCpu<T> {
     }
 
     /// This CPU's value.
-    pub(crate) fn get<'a>(&'a self, _cpu: &'a ThisCpu) -> &'a T {
+    pub(crate) fn get<'a>(&'a self, cpu: &'a ThisCpu) -> &'a T {
         // SAFETY: By the invariant there is a `T` for this CPU.
-        unsafe { &*bindings::rpmu_this_cpu_ptr(self.0.as_ptr().cast()).cast() }
+        unsafe { &*cpu.locate(self.0.as_ptr()) }
     }
 
     /// Every CPU's value, online or not.

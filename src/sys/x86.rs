@@ -2,7 +2,7 @@
 
 //! Instructions and state of the CPU, other than MSRs.
 
-use super::{bindings, percpu::ThisCpu};
+use super::{bindings, local::Local, percpu::ThisCpu};
 
 /// The `eax`, `ebx`, `ecx` and `edx` of subleaf 0 of a CPUID leaf, or zeros if there is none.
 pub(crate) fn cpuid(leaf: u32) -> [u32; 4] {
@@ -56,10 +56,31 @@ pub(crate) fn smt_possible() -> bool {
     unsafe { bindings::rpmu_cpu_smt_possible() }
 }
 
-/// Nanoseconds from a clock that an NMI handler may read. CPUs may disagree about it.
+/// Nanoseconds for each tick of the TSC, times 2^32; 0 if the kernel does not know.
+static TICK: Local<u64> = Local::new(0);
+
+/// Makes [`clock`] cheaper.
+pub(crate) fn set_up_clock() {
+    // SAFETY: It is an integer, and any value will do.
+    let kilohertz = unsafe { (&raw const bindings::tsc_khz).read_volatile() };
+    TICK.set(
+        (1_000_000u64 << 32)
+            .checked_div(kilohertz.into())
+            .unwrap_or(0),
+    );
+}
+
+/// Nanoseconds from a clock that an NMI handler may read. CPUs may disagree about it, and it may
+/// jump either way in system sleep.
+#[inline]
 pub(crate) fn clock() -> u64 {
-    // SAFETY: No preconditions.
-    unsafe { bindings::sched_clock() }
+    // SAFETY: Neither has preconditions.
+    unsafe {
+        match TICK.get() {
+            0 => bindings::sched_clock(),
+            tick => ((u128::from(core::arch::x86_64::_rdtsc()) * u128::from(tick)) >> 32) as u64,
+        }
+    }
 }
 
 /// Who made a CPU.

@@ -19,7 +19,7 @@ const QUIET_NS: u64 = 10 * NSEC_PER_SEC as u64;
 pub(super) struct Dies {
     /// The CPU that has each die's events. Only hotplug callbacks change it.
     readers: KVec<Local<u64>>,
-    quiet_until: Local<u64>,
+    reported: Local<u64>,
     /// perf holds locks under which nothing may print.
     #[pin]
     report: IrqWork,
@@ -38,7 +38,7 @@ impl Dies {
         for _ in 0..topology::die_count() {
             readers.push(Local::new(NO_CPU), GFP_KERNEL)?;
         }
-        let dies = pin_init!(Self { readers, quiet_until: Local::new(0), report <- IrqWork::new(print_gap) });
+        let dies = pin_init!(Self { readers, reported: Local::new(u64::MAX), report <- IrqWork::new(print_gap) });
         Arc::pin_init(dies, GFP_KERNEL)
     }
 
@@ -60,8 +60,8 @@ impl Dies {
     /// Logs that a count has a hole in it. May be called in any context.
     pub(super) fn report_gap(&self) {
         let now = x86::clock();
-        if now >= self.quiet_until.get() {
-            self.quiet_until.set(now.saturating_add(QUIET_NS));
+        if now.abs_diff(self.reported.get()) >= QUIET_NS {
+            self.reported.set(now);
             self.report.queue();
         }
     }

@@ -52,6 +52,7 @@ fn upi_offset(first: u16, counter: usize, half: u16) -> u16 {
 ///
 /// The lower half goes with the upper one unless there has been a carry between the two reads.
 /// There has been none if the upper half is as it was before.
+#[inline(always)]
 fn read_halves(last: u64, read: impl Fn(u16) -> Option<u32>) -> Option<u64> {
     const TRIES: u32 = 4;
     let mut before = (last >> u32::BITS) as u32;
@@ -126,6 +127,7 @@ impl Pmon {
     }
 
     /// `None` if the counter does not answer.
+    #[inline(always)]
     pub(super) fn read(&self, cpu: &ThisCpu, counter: usize, last: u64) -> Option<u64> {
         match &self.space {
             Space::Msrs(block) => read_msr(cpu, block.counters[counter % COUNTERS]),

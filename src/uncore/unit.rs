@@ -144,6 +144,7 @@ impl Unit {
         Some(result)
     }
 
+    #[inline(always)]
     fn sample(&self, cpu: &ThisCpu, channel: &Channel) -> Option<u64> {
         match self.hardware {
             Hardware::Programmable(ref pmon) => {
@@ -157,6 +158,7 @@ impl Unit {
     }
 
     /// Has a channel count from now on.
+    #[inline(never)]
     fn program(&self, cpu: &ThisCpu, channel: &Channel) {
         if let Some(pmon) = self.pmon() {
             pmon.select(cpu, channel.counter(), Some(channel.config.get()));
@@ -167,10 +169,11 @@ impl Unit {
     }
 
     /// What a counter has counted since it was last read, unless someone else has meddled.
+    #[inline(always)]
     fn advance(&self, cpu: &ThisCpu, channel: &Channel) -> Option<u64> {
         let last = Some(channel.last.get()).filter(|&last| last != UNREAD)?;
         let (now, range) = (self.sample(cpu, channel)?, 1 << self.width());
-        let events = now.wrapping_sub(last) % range;
+        let events = now.wrapping_sub(last) & (range - 1);
         // A reset leaves a counter at 0, and so only one that has not gone up needs looking into.
         let in_order = now > last
             || self.pmon().is_none_or(|pmon| {
@@ -191,6 +194,7 @@ impl Unit {
     }
 
     /// Brings a channel up to date. Call it inside [`Self::exclusive`].
+    #[inline]
     pub(super) fn read(&self, cpu: &ThisCpu, channel: usize) -> Option<Reading> {
         self.refresh(cpu, self.channels.get(channel)?);
         self.peek(channel)

@@ -2,9 +2,9 @@
 
 //! One CPU's counters: starting and stopping them, holding them all, and finding their overflows.
 //!
-//! Two rules hold throughout. A counter that is not running has a clear select register, because
-//! KVM and the built-in driver's NMI handler open the global gate unasked. And a running counter
-//! has been loaded with its top bit set, so that a clear one means an overflow.
+//! Two rules hold. Except while perf has all counters held, one that is not running has a clear
+//! select register, because KVM and the built-in driver's NMI handler open the global gate unasked.
+//! And a running counter has been loaded with its top bit set, so that a clear one means an overflow.
 
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
@@ -26,6 +26,9 @@ pub(super) struct State<S> {
     running: LocalSet,
     /// The running counters that count in the kernel, and so would count the NMI handler.
     in_kernel: LocalSet,
+    /// Stopped since perf has had all counters held, and still selected. Most are about to start
+    /// again.
+    lingering: LocalSet,
     /// perf wants all counters held.
     paused: Local<bool>,
     /// The NMI handler does.
@@ -77,6 +80,7 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
         self.hal.layout().global || self.state.gate_open.get()
     }
 
+    #[inline(always)]
     fn update_gate(&self) {
         let state = self.state;
         let open = !state.paused.get() && !state.frozen.get() && !self.running().is_empty();
@@ -95,14 +99,26 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
                 },
             );
         } else {
-            self.running()
-                .iter()
-                .for_each(|counter| self.switch(counter, open));
+            self.switch_running(open);
         }
+    }
+
+    #[inline(never)]
+    fn switch_running(&self, on: bool) {
+        self.running()
+            .iter()
+            .for_each(|counter| self.switch(counter, on));
     }
 
     /// Holds all counters, or lets them go on.
     pub(super) fn set_paused(&self, paused: bool) {
+        if H::SELECTS_STAND_ALONE && !paused {
+            self.state
+                .lingering
+                .take()
+                .iter()
+                .for_each(|counter| self.switch(counter, false));
+        }
         self.state.paused.set(paused);
         self.update_gate();
     }
@@ -129,13 +145,18 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
 
     /// Starts a counter, after [`Self::load`]ing it.
     pub(super) fn start(&self, counter: Counter, select: Select, distance: u64) -> u64 {
+        let mut is_selected = false;
+        if H::SELECTS_STAND_ALONE && self.state.lingering.get().contains(counter) {
+            self.state.lingering.remove(counter.into());
+            is_selected = self.select_of(counter).into_raw() == select.into_raw();
+        }
         self.state.selects[counter.slot()].set(select.into_raw());
         let value = self.load(counter, distance);
         self.state.running.insert(counter.into());
         if select.os() {
             self.state.in_kernel.insert(counter.into());
         }
-        if self.selects_are_live() {
+        if self.selects_are_live() && !is_selected {
             self.switch(counter, true);
         }
         self.update_gate();
@@ -144,7 +165,9 @@ impl<H: Hal, R: Registers> Bank<'_, H, R> {
 
     /// Stops a counter and returns its last value.
     pub(super) fn stop(&self, counter: Counter) -> u64 {
-        if self.selects_are_live() {
+        if H::SELECTS_STAND_ALONE && self.hal.layout().global && self.is_paused() {
+            self.state.lingering.insert(counter.into());
+        } else if self.selects_are_live() {
             self.switch(counter, false);
         }
         let value = self.read(counter);

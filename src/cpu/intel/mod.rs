@@ -150,6 +150,7 @@ impl Hal for Intel {
     type Shadow = Local<u64>;
 
     const MASKS_LVTPC: bool = true;
+    const SELECTS_STAND_ALONE: bool = true;
 
     fn name(&self) -> &'static str {
         self.model().name

@@ -153,9 +153,7 @@ impl<'a, T: Driver> Context<'a, T> {
     pub(crate) fn is_disabled(&self, event: &Event<T>) -> bool {
         // SAFETY: A PMU with an event is registered, and so has a context on every CPU.
         unsafe {
-            let contexts = (*(*event.as_raw()).pmu).cpu_pmu_context.cast();
-            let context: *mut bindings::perf_cpu_pmu_context =
-                *bindings::rpmu_this_cpu_ptr(contexts).cast();
+            let context = *self.cpu.locate((*(*event.as_raw()).pmu).cpu_pmu_context);
             (&raw const (*context).pmu_disable_count).read_volatile() != 0
         }
     }

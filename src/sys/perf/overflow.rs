@@ -73,12 +73,11 @@ impl<T: Driver> Context<'_, T> {
     /// Has perf take a sample of the event in `slot`, for a `period` that has just ended and is
     /// already in its count. Returns false if the sample had to be dropped.
     ///
-    /// perf does not throttle these samples. It may call [`Driver::read`] and [`Driver::stop`].
+    /// perf passes over an event that is stopped or whose PMU [`Self::is_disabled`]. It does not
+    /// throttle these samples. It may call [`Driver::read`] and [`Driver::stop`].
     pub(crate) fn overflow(&self, slot: usize, period: u64, regs: &Regs) -> bool {
-        // What perf would pass over, and a period that it would divide by.
-        let wanted =
-            |event: &&Event<T>| event.is_running() && !self.is_disabled(event) && period != 0;
-        let Some(event) = self.event(slot).filter(wanted) else {
+        // perf would divide by the period.
+        let Some(event) = self.event(slot).filter(|_| period != 0) else {
             return false;
         };
         let Some(regs) = sampled_registers(event, regs) else {

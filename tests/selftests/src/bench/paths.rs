@@ -5,8 +5,6 @@
 use super::probe::{median, next_interrupt, Figures};
 use crate::support::{event::group, log, prelude::*, uncore};
 use serde_json::{json, Value};
-use std::io::{Read, Write};
-use std::os::unix::net::UnixStream;
 
 const RECORD_PERIOD: u64 = 100_000;
 const PERIOD: u64 = 1 << 28;
@@ -68,24 +66,24 @@ fn sample_among(pmu: &Pmu, others: usize, kernel: bool) -> Figures {
     sample(PERIOD)
 }
 
-/// A byte goes to another process on this CPU, and comes back.
+/// This process yields to another on its CPU, which yields back. Real-time scheduling makes that
+/// exactly one switch out and one in.
 fn round_trip(options: Vec<Options>) -> Figures {
-    let (mut near, mut far) = UnixStream::pair().unwrap();
-    let peer = os::spawn(move || {
-        while far
-            .read_exact(&mut [0])
-            .and_then(|()| far.write_all(&[0]))
-            .is_ok()
-        {}
+    let schedule = |policy, sched_priority| {
+        // SAFETY: The parameter is valid.
+        os::check(unsafe {
+            libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority })
+        })
+        .unwrap()
+    };
+    schedule(libc::SCHED_FIFO, 1);
+    let peer = os::spawn(|| loop {
+        std::thread::yield_now();
     });
     let _events = enabled(options);
-    let mut trip = || {
-        near.write_all(&[0])
-            .and_then(|()| near.read_exact(&mut [0]))
-            .unwrap()
-    };
-    let figures = median(|| Figures::of(&mut trip), |_| true);
+    let figures = median(|| Figures::of(std::thread::yield_now), |_| true);
     peer.kill();
+    schedule(libc::SCHED_OTHER, 0);
     figures
 }
 
@@ -100,7 +98,16 @@ fn read(event: &Event) -> Figures {
 /// A timer interrupt in which the driver has had something to do.
 fn timer(options: Vec<Options>) -> Figures {
     let _events = enabled(options);
-    median(next_interrupt, |run| run.accesses() != 0 && run.nmis == 0)
+    let is_wanted = |run: &Figures| run.accesses() != 0 && run.nmis == 0;
+    // Two interrupts can fall into one run.
+    let runs = std::iter::repeat_with(next_interrupt)
+        .take(2000)
+        .filter(is_wanted)
+        .take(50);
+    let fewest = runs.map(|run| run.accesses()).min();
+    median(next_interrupt, |run| {
+        is_wanted(run) && Some(run.accesses()) <= fewest
+    })
 }
 
 pub fn core(pmu: &Pmu) -> Vec<(String, Figures)> {
@@ -119,6 +126,9 @@ pub fn core(pmu: &Pmu) -> Vec<(String, Figures)> {
             ));
         }
     }
+    let different = (1..)
+        .take(chip.counters + 2)
+        .map(|mask: u64| plain.with(|attr| attr.config |= mask << 24));
     let bare = round_trip(Vec::new());
     for (count, events) in [(1, "1 event"), (4, "4 events")] {
         rows.push((
@@ -134,7 +144,7 @@ pub fn core(pmu: &Pmu) -> Vec<(String, Figures)> {
     }
     rows.push((
         "multiplexing rotation".to_owned(),
-        timer(vec![plain; chip.counters + 2]),
+        timer(different.collect()),
     ));
     rows.push((
         "tick in frequency mode".to_owned(),

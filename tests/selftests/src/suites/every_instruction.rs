@@ -10,7 +10,7 @@ const PERIOD: u64 = 1 << 36;
 const INSTRUCTIONS: u64 = 0xc0;
 
 /// A counter that counts the kernel misses what runs between its read and its reload.
-const RELOAD_SLACK: u64 = 2000;
+const RELOAD_SLACK: u64 = 500;
 
 const OPERATIONS: [&str; 7] = ["add", "del", "start", "stop", "read", "enable", "disable"];
 
@@ -35,24 +35,30 @@ struct Bench {
     ring: Ring,
     other: Event,
     counts_kernel: bool,
-    /// By how much the hardware's count is ahead of the sampler's.
-    lead: u64,
+    /// What the model had counted before the sampler was opened.
+    base: u64,
+    /// How much of the rest the sampler may have missed.
+    slack: u64,
     addresses: BTreeSet<u64>,
     nmis: u64,
     /// Samples that show the very address at which the model saw the NMI taken.
     matched: u64,
 }
 
-type Operation = fn(&Bench);
+/// Its name, whether the other event is enabled beforehand, and the call.
+type Call = (&'static str, bool, fn(&Bench));
 
-const CALLS: [(&str, Operation); 4] = [
-    ("disable and enable", |bench| {
+const CALLS: [Call; 5] = [
+    ("disable and enable", false, |bench| {
         bench.sampler.disable();
         bench.sampler.enable();
     }),
-    ("read", |bench| _ = bench.sampler.count()),
-    ("period", |bench| bench.sampler.set_period(PERIOD).unwrap()),
-    ("another event", |bench| bench.other.during(|| ())),
+    ("read", false, |bench| _ = bench.sampler.count()),
+    ("period", false, |bench| {
+        bench.sampler.set_period(PERIOD).unwrap()
+    }),
+    ("add another", false, |bench| bench.other.enable()),
+    ("delete another", true, |bench| bench.other.disable()),
 ];
 
 impl Bench {
@@ -63,32 +69,32 @@ impl Bench {
             .every(PERIOD)
             .with(|attr| attr.set_exclude_kernel((!counts_kernel).into()));
         let (sampler, other) = (options.open(), pmu.branches().open());
-        let lead = model::counted(INSTRUCTIONS);
+        let base = model::counted(INSTRUCTIONS);
         Self {
             ring: sampler.map(),
             sampler,
             other,
             counts_kernel,
-            lead,
+            base,
+            slack: 0,
             addresses: BTreeSet::new(),
             nmis: 0,
             matched: 0,
         }
     }
 
-    /// Returns whether the call was still running at instruction `n`, or `None` if an interrupt
-    /// came first and threw the count off.
-    fn trial(&mut self, (name, call): (&str, Operation), later: Later, n: u64) -> Option<bool> {
-        self.sampler.enable();
+    /// Returns whether the call was still running at instruction `n`.
+    fn trial(&mut self, (name, with_other, call): Call, later: Later, n: u64) -> bool {
+        with_other.then(|| self.other.enable());
         model::overflow(later, n);
         call(self);
-        let reached = model::trace(Trace::Waiting) == 0;
+        let in_time = model::trace(Trace::Waiting) == 0;
         while model::trace(Trace::Waiting) != 0 {
             workload::syscalls(1);
         }
         // A sample that is owed comes a few instructions later.
         spin(50);
-        self.sampler.disable();
+        (name == "add another").then(|| self.other.disable());
 
         let [overflowed, address, ran, disturbances] = [
             Trace::Overflowed,
@@ -98,56 +104,52 @@ impl Bench {
         ]
         .map(model::trace);
         let place = format_args!("{name}, {later:?} at {n}, {address:#x}").to_string();
-        let lead = model::counted(INSTRUCTIONS).wrapping_sub(self.sampler.count());
-        let lost = lead.wrapping_sub(std::mem::replace(&mut self.lead, lead));
-        assert!(
-            lost <= u64::from(self.counts_kernel) * RELOAD_SLACK,
-            "{place}: lost {}",
-            lost as i64
-        );
+        self.slack += u64::from(self.counts_kernel) * RELOAD_SLACK;
+        self.check(&place);
 
+        // With the timer held back, only an owed sample can come first, and that is after the call.
+        let (samples, reached) = (self.ring.take(), in_time && disturbances == 0);
+        if !reached {
+            return false;
+        }
         // A new period replaces one that has just ended.
-        let samples = self.ring.take();
-        let fewest = if name == "period" || !reached {
-            0
-        } else {
-            overflowed
-        };
+        let fewest = if name == "period" { 0 } else { overflowed };
         assert!(
-            (fewest..=overflowed).contains(&(samples.len() as u64)) || !reached,
+            (fewest..=overflowed).contains(&(samples.len() as u64)),
             "{place}: {samples:?}"
         );
-
-        if disturbances != 0 {
-            return None;
-        }
-        if overflowed != 0 && reached {
+        if overflowed != 0 {
             assert_eq!(ran, n, "{place}: when the NMI was taken");
             self.addresses.insert(address);
             self.nmis += 1;
             self.matched += samples.iter().filter(|sample| sample.ip == address).count() as u64;
         }
-        Some(reached)
+        true
     }
 
-    fn sweep(&mut self, later: Later) {
-        let stride = stress::size(97, 1);
-        for call in CALLS {
-            for n in (1..).step_by(stride) {
-                // One instruction at a time is too slow to get far between two ticks.
-                if n % 16 == 0 {
-                    model::ask(Op::HoldInterrupts, &[0]);
-                    workload::syscalls(1);
-                }
-                model::ask(Op::HoldInterrupts, &[1]);
-                let reached = (0..100).find_map(|_| self.trial(call, later, n));
-                if !reached.expect("interrupts are not held back") {
-                    note(format_args!("{}, {later:?}: {n} instructions", call.0));
-                    break;
-                }
+    /// It is exact once the sampler is disabled.
+    fn check(&self, place: &str) {
+        model::assert_counted(&self.sampler, INSTRUCTIONS, self.base, self.slack, place);
+    }
+
+    fn sweep(&mut self, call: Call, later: Later) {
+        self.sampler.enable();
+        let ends_here = |&n: &u64| {
+            // The timer would throw the count off, but must have its turn now and then.
+            if n % 16 == 0 {
+                model::ask(Op::HoldInterrupts, &[0]);
+                workload::syscalls(1);
             }
-        }
+            model::ask(Op::HoldInterrupts, &[1]);
+            // One try can be shorter than the others.
+            !(0..3).any(|_| self.trial(call, later, n))
+        };
+        let length = (1..).step_by(stress::size(97, 1)).find(ends_here).unwrap();
         model::ask(Op::HoldInterrupts, &[0]);
+        self.sampler.disable();
+        self.check(call.0);
+        note(format_args!("{}, {later:?}: {length} instructions", call.0));
+        assert!(length > 500);
     }
 }
 
@@ -190,13 +192,19 @@ tests!(
             (true, Later::Both),
         ] {
             let mut bench = Bench::new(counts_kernel);
-            bench.sweep(later);
+            // No counter runs while perf adds or deletes an event, so only a late NMI can come then.
+            let calls = if later == Later::Interrupt {
+                &CALLS[..]
+            } else {
+                &CALLS[..3]
+            };
+            calls.iter().for_each(|&call| bench.sweep(call, later));
             assert!(bench.matched > 0 || !counts_kernel);
             nmis += bench.nmis;
             addresses.append(&mut bench.addresses);
         }
         drop(steps);
-        assert_eq!(log.lines().iter().find(|line| line.contains("NMI")), None);
+        log.expect_no_unknown_nmi();
 
         let functions = by_function(&addresses);
         let ours: usize = functions.values().sum();

@@ -102,7 +102,7 @@ tests!(
         os::sleep_ms(stress::size(1500, 5000));
         drop(stop);
         racers.into_iter().for_each(os::Child::join);
-        assert_eq!(log.lines().iter().find(|line| line.contains("NMI")), None);
+        log.expect_no_unknown_nmi();
     }
 
     fn intel_uncore_keeps_its_names_and_its_registers() {

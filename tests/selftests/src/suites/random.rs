@@ -27,13 +27,7 @@ struct Open {
 
 impl Open {
     fn check(&self) {
-        let truth = || model::counted(self.code).wrapping_sub(self.base);
-        let (least, count, most) = (truth(), self.event.count(), truth());
-        assert!(
-            (least.saturating_sub(self.slack)..=most).contains(&count),
-            "{:#x}: {count}, not {least} to {most}",
-            self.code
-        );
+        model::assert_counted(&self.event, self.code, self.base, self.slack, "");
     }
 }
 
@@ -101,10 +95,10 @@ impl Run {
                 samples,
                 leads,
             }),
-            Err(EINVAL) if leads.is_none() => {}
-            // The CPU is offline, or the leader has ended with it.
-            Err(ENODEV) if cpu == Some(1) => {}
-            Err(errno) => panic!("{code:#x}: errno {errno}"),
+            // The group is full, or its leader has ended with a CPU or with a child.
+            Err(EINVAL | ENODEV) if leads.is_none() => {}
+            Err(ENODEV) if cpu == Some(1) && self.away.is_some() => {}
+            Err(errno) => panic!("{code:#x} on CPU {cpu:?}, leading {leads:?}: errno {errno}"),
         }
     }
 
@@ -193,6 +187,6 @@ tests!(
             overflows()
         ));
         assert!(late > 0 && deferred > 0);
-        assert_eq!(log.lines().iter().find(|line| line.contains("NMI")), None);
+        log.expect_no_unknown_nmi();
     }
 );

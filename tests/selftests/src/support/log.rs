@@ -34,6 +34,16 @@ impl Log {
             .collect()
     }
 
+    /// Asserts that every NMI since the last look has been claimed.
+    pub fn expect_no_unknown_nmi(&mut self) {
+        assert_eq!(
+            self.lines()
+                .iter()
+                .find(|line| line.contains("NMI received")),
+            None
+        );
+    }
+
     /// The new lines from the driver.
     pub fn driver_lines(&mut self) -> Vec<String> {
         self.lines()

@@ -2,7 +2,7 @@
 
 //! Steering the hardware model. On real hardware, a test that tries to is skipped.
 
-use super::{chip::Chip, os, workload};
+use super::{chip::Chip, event::Event, os, workload};
 use crate::harness::require;
 use rpmu_control::{request, Later, Op, Tally, Trace};
 
@@ -53,6 +53,17 @@ pub fn trace(what: Trace) -> u64 {
 /// What the hardware has counted under an event's code.
 pub fn counted(code: u64) -> u64 {
     ask(Op::Counted, &[code])
+}
+
+/// Asserts that an event has all that the hardware has counted under `code` since that was `base`,
+/// less at most `slack`.
+pub fn assert_counted(event: &Event, code: u64, base: u64, slack: u64, place: &str) {
+    let truth = || counted(code).wrapping_sub(base);
+    let (least, count, most) = (truth(), event.count(), truth());
+    assert!(
+        (least.saturating_sub(slack)..=most).contains(&count),
+        "{place} {code:#x}: {count}, not {least} to {most}"
+    );
 }
 
 pub fn violations() -> u64 {
