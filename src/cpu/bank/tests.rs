@@ -193,12 +193,35 @@ mod suite {
             bank.regs.reads.set(&[0b100, 0b101]);
             start(bank, 3, USER);
             bank.stop(Counter::from_slot(3));
+            bank.set_paused(false);
             assert!(bank.regs.wrote(&[
                 (0xc4, TOP - 100),
                 (0x10f, 0b101),
                 (0x189, USER),
                 (0x189, 0),
                 (0x10f, 0b100)
+            ]));
+        })
+    }
+
+    #[test]
+    fn while_all_are_held_a_select_is_written_only_if_it_changes() -> Result {
+        on_intel(|bank| {
+            bank.set_paused(true);
+            for slot in 0..3 {
+                start(bank, slot, USER);
+                bank.stop(Counter::from_slot(slot));
+            }
+            bank.regs.wrote(&[]);
+            start(bank, 0, USER);
+            start(bank, 1, BOTH);
+            bank.set_paused(false);
+            assert!(bank.regs.wrote(&[
+                (0xc1, TOP - 100),
+                (0xc2, TOP - 100),
+                (0x187, BOTH),
+                (0x188, 0),
+                (INTEL_GATE, 0x7_0000_00ff)
             ]));
         })
     }

@@ -21,7 +21,9 @@ fn assert_no_core_pmu(reason: &str, change: impl FnOnce()) {
     let result = driver::load("");
     let others = log.expect_once(reason);
     assert!(
-        others.iter().all(|line| line.contains("taint")),
+        others
+            .iter()
+            .all(|line| line.contains("taint") || line.contains(" uncore: ")),
         "{others:?}"
     );
     // The uncore half loads without the other.
