@@ -129,7 +129,7 @@ impl Uncore {
         }
         let frozen = match self.generation {
             Some(Generation::Spr) => value & 1 != 0,
-            _ => value >> 63 != 0 || was_frozen && value >> 61 & 1 == 0,
+            _ => value >> 63 != 0 || was_frozen && (value >> 61) & 1 == 0,
         };
         if frozen {
             self.frozen_sockets.insert(socket);

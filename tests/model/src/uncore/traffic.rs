@@ -147,7 +147,7 @@ impl StackTraffic {
     }
 
     fn sum(self, ports: u8, flows: &[Flow]) -> u64 {
-        let ports = (0..8).filter(|port| ports >> port & 1 != 0);
+        let ports = (0..8).filter(|port| (ports >> port) & 1 != 0);
         ports
             .flat_map(|port| flows.iter().filter_map(move |&flow| self.bytes(port, flow)))
             .sum()
@@ -162,7 +162,7 @@ impl StackTraffic {
             0xc0 => [Flow::OutboundRead, Flow::OutboundWrite],
             _ => return other(event, IIO_HERTZ),
         };
-        let ports = match select >> class_shift & 7 {
+        let ports = match (select >> class_shift) & 7 {
             0 => 0,
             _ => (select >> 36) as u8,
         };

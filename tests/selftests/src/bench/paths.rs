@@ -89,9 +89,11 @@ fn round_trip(options: Vec<Options>) -> Figures {
 
 fn read(event: &Event) -> Figures {
     let mut buffer = [0u8; 256];
-    // SAFETY: The buffer has that length.
-    let mut call =
-        || assert!(unsafe { libc::read(event.fd(), buffer.as_mut_ptr().cast(), buffer.len()) } > 0);
+    let mut call = || {
+        // SAFETY: The buffer has that length.
+        let length = unsafe { libc::read(event.fd(), buffer.as_mut_ptr().cast(), buffer.len()) };
+        assert!(length > 0);
+    };
     median(|| Figures::of(&mut call), |_| true)
 }
 
