@@ -48,15 +48,18 @@ pub(super) fn find(seats: &Seats, allowed: Counters) -> Option<Seat> {
 }
 
 /// Whether a block can count these events all at once.
-pub(super) fn fit(mut events: impl Iterator<Item = Counters>) -> bool {
+pub(super) fn fit(events: impl Iterator<Item = Counters>) -> bool {
     let mut seats = Seats::default();
-    events.all(|allowed| {
-        find(&seats, allowed).is_some_and(|Seat { counter, aside }| {
-            seats.swap(counter, aside.unwrap_or(counter));
-            seats[counter] = Some(allowed);
-            true
-        })
-    })
+    for allowed in events {
+        let Some(Seat { counter, aside }) = find(&seats, allowed) else {
+            return false;
+        };
+        let occupant = seats[counter % COUNTERS].replace(allowed);
+        if let Some(aside) = aside {
+            seats[aside % COUNTERS] = occupant;
+        }
+    }
+    true
 }
 
 #[kernel::prelude::kunit_tests(rpmu_seating)]
