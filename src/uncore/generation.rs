@@ -138,6 +138,11 @@ impl Generation {
     /// Reads what the machine has. It writes no register.
     pub(super) fn survey(&self, platform: &impl Platform) -> Result<Wiring> {
         let sockets = Sockets::read(platform, self)?;
+        // A hypervisor that hides itself has the stacks' MSRs read 0, but shows no UBOX.
+        if sockets.iter().next().is_none() {
+            pr_notice!("no uncore PMUs: PCI shows no UBOX\n");
+            return Err(ENODEV);
+        }
         let mut wiring = Wiring {
             links: links::find(platform, self, &sockets)?,
             incomplete: sockets.iter().any(|socket| socket.die.is_none()),

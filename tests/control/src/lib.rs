@@ -125,6 +125,9 @@ numbered! {
     Later {
         /// The overflow and its interrupt.
         Both,
+        /// The same, and further until it cannot fall between a counter's read and its reload. No
+        /// real counter gains a period's worth there.
+        BothOutsideReloads,
         /// The interrupt.
         Interrupt,
         /// A second interrupt for the one overflow.

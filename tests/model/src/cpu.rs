@@ -14,6 +14,8 @@ use std::sync::{Arc, Mutex, MutexGuard};
 use std::time::Duration;
 
 const X2APIC_LVTPC: u32 = 0x834;
+/// In instructions, with room for KASAN.
+const LONGEST_RELOAD: u64 = 2000;
 const LINUX_PRIORITY: u32 = 0x10;
 const LVT_MASKED: u32 = 1 << 16;
 const LVT_DELIVERY: u32 = 7 << 8;
@@ -49,6 +51,8 @@ pub struct Cpu {
     pub(crate) foreign_nmi: bool,
     pub(crate) set_after_status_read: u64,
     pub(crate) trap: Trap,
+    /// When a reload that goes with the last `rdpmc` is over, in kernel instructions.
+    reloaded_by: u64,
     pub(crate) hold_interrupts: bool,
     /// What the APIC has been told.
     holds_interrupts: bool,
@@ -71,6 +75,7 @@ impl Cpu {
             foreign_nmi: false,
             set_after_status_read: 0,
             trap: Trap::default(),
+            reloaded_by: 0,
             hold_interrupts: false,
             holds_interrupts: false,
         }
@@ -156,7 +161,8 @@ impl Cpu {
             return;
         }
         self.trap = Trap::new(self.kernel_instructions(), delay);
-        if later == Later::Both {
+        if matches!(later, Later::Both | Later::BothOutsideReloads) {
+            self.trap.avoids_reloads = later != Later::Both;
             self.trap.stage = Stage::Overflow;
         } else if self.overflow_quietly() {
             (self.trap.stage, self.trap.overflowed) = (Stage::Interrupt, true);
@@ -171,6 +177,10 @@ impl Cpu {
             return;
         }
         if self.trap.stage == Stage::Overflow {
+            if self.trap.avoids_reloads && self.kernel_instructions() < self.reloaded_by {
+                self.trap.due = self.reloaded_by;
+                return;
+            }
             self.trap.overflowed = self.overflow_quietly();
         }
         self.trap.stage = Stage::Done;
@@ -296,6 +306,7 @@ impl Cpu {
     /// Reads a counter.
     pub fn rdpmc(&mut self, index: u32) -> Result<u64, Fault> {
         self.ledger().count(Tally::Rdpmcs);
+        self.reloaded_by = self.kernel_instructions() + LONGEST_RELOAD;
         let result = self.pmu.as_ref().ok_or(Fault)?.rdpmc(index);
         if result.is_err() {
             self.violation(&format!("rdpmc {index:#x} faults"));

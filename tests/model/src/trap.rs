@@ -21,6 +21,7 @@ pub(crate) enum Stage {
 pub(crate) struct Trap {
     pub stage: Stage,
     pub overflowed: bool,
+    pub avoids_reloads: bool,
     set_at: u64,
     pub due: u64,
     taken: Option<(u64, u64)>,

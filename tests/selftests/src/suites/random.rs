@@ -128,7 +128,7 @@ impl Run {
             0 if self.chip.has_status() => _ = model::ask(Op::SetStatus, &[1 << counter, 1]),
             ..=2 => model::overflow(Later::Echo, delay),
             3..=10 => model::overflow(Later::Interrupt, delay),
-            _ => model::overflow(Later::Both, delay),
+            _ => model::overflow(Later::BothOutsideReloads, delay),
         }
     }
 

@@ -23,7 +23,7 @@ fn assert_no_core_pmu(reason: &str, change: impl FnOnce()) {
     assert!(
         others
             .iter()
-            .all(|line| line.contains("taint") || line.contains(" uncore: ")),
+            .all(|line| line.contains("taint") || line.contains("uncore")),
         "{others:?}"
     );
     // The uncore half loads without the other.
