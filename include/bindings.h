@@ -9,6 +9,8 @@
 #include <linux/sched/clock.h>
 #include <linux/syscore_ops.h>
 #include <linux/trace_events.h>
+#include <linux/uaccess.h>
+#include <asm/extable.h>
 #include <asm/nmi.h>
 
 #include "helpers.h"

@@ -15,13 +15,11 @@ u64 rpmu_rdmsrq(u32 msr);
 void rpmu_wrmsrq(u32 msr, u64 value);
 int rpmu_rdmsrq_safe(u32 msr, u64 *value);
 int rpmu_wrmsrq_safe(u32 msr, u64 value);
-u64 rpmu_rdpmc_safe(u32 counter);
 bool rpmu_cr4_pce(void);
 bool rpmu_virtualization_enabled(void);
 void rpmu_lvtpc_set_nmi(void);
 void rpmu_inc_perf_irq_stat(void);
 
-bool rpmu_user_mode(struct pt_regs *regs);
 struct pt_regs *rpmu_current_pt_regs(void);
 
 void __percpu *rpmu_alloc_percpu(size_t size, size_t align);

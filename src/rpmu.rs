@@ -55,8 +55,9 @@ impl kernel::Module for Rpmu {
             unlisted_cpu: module_parameters::unlisted_cpu.value(),
         };
         sys::x86::set_up_clock();
-        let cpu = optional(cpu::Driver::new(module, options))?;
-        let uncore = optional(uncore::Driver::new(module))?;
+        let perf = sys::perf::Host::find(module)?;
+        let cpu = optional(cpu::Driver::new(&perf, options))?;
+        let uncore = optional(uncore::Driver::new(&perf))?;
         if cpu.is_none() && uncore.is_none() {
             return Err(ENODEV);
         }

@@ -78,10 +78,16 @@ impl CounterSet {
 
     /// The kernel is built without `popcnt`, and in an NMI there is seldom more than one.
     pub(super) const fn len(self) -> u32 {
+        #[cold]
+        #[inline(never)]
+        const fn several(bits: u16) -> u32 {
+            bits.count_ones()
+        }
+
         if self.0 & self.0.wrapping_sub(1) == 0 {
             return (self.0 != 0) as u32;
         }
-        self.0.count_ones()
+        several(self.0)
     }
 
     pub(super) fn contains(self, counter: Counter) -> bool {

@@ -56,11 +56,11 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Fails with `ENODEV`, and logs why, if this CPU's counters cannot be driven.
-    pub(crate) fn new(module: &'static ThisModule, options: Options) -> Result<Self> {
+    pub(crate) fn new(perf: &perf::Host, options: Options) -> Result<Self> {
         let identity = Identity::read(x86::cpuid);
         let refuse = |why: Unsupported| why.report(&identity);
         // A hybrid CPU's built-in PMU is the only one with another name.
-        let built_in = perf::any_registered(|name| matches!(name, b"cpu" | b"cpu_core"))?;
+        let built_in = perf.has_pmu(|name| matches!(name, b"cpu" | b"cpu_core"));
         let role = if built_in {
             Role::OtherCore
         } else {
@@ -76,12 +76,12 @@ impl Driver {
         let running = match identity.vendor {
             Vendor::Amd => {
                 let hal = smp::on_this_cpu(|cpu| amd::Amd::probe(cpu, &host)).map_err(refuse)?;
-                Either::Amd(Self::start(module, hal, role, options.limits, refuse)?)
+                Either::Amd(Self::start(perf, hal, role, options.limits, refuse)?)
             }
             Vendor::Intel => {
                 let hal =
                     smp::on_this_cpu(|cpu| intel::Intel::probe(cpu, &host)).map_err(refuse)?;
-                Either::Intel(Self::start(module, hal, role, options.limits, refuse)?)
+                Either::Intel(Self::start(perf, hal, role, options.limits, refuse)?)
             }
             Vendor::Other => return Err(refuse(Unsupported::Vendor)),
         };
@@ -89,7 +89,7 @@ impl Driver {
     }
 
     fn start<H: Hal>(
-        module: &'static ThisModule,
+        perf: &perf::Host,
         hal: H,
         role: Role,
         limits: Limits,
@@ -131,7 +131,7 @@ impl Driver {
                 hotplug <- cpuhp::Registration::new(c"perf/rpmu:online", shared.clone()),
                 sleep <- syscore::Registration::new(shared.clone()),
                 stats <- directory.read_callback_file(c"stats", shared.clone(), &stats::show::<H>),
-                pmu: perf::Registration::new(pmu, module, CString::try_from(name)?, role, groups)?,
+                pmu: perf::Registration::new(pmu, perf, CString::try_from(name)?, role, groups)?,
             }),
             GFP_KERNEL,
         )?;

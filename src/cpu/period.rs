@@ -41,7 +41,7 @@ impl Period {
     }
 
     pub(super) fn advance(&self, events: u64) {
-        self.left.set(self.left().saturating_sub_unsigned(events));
+        self.left.set(self.left().wrapping_sub_unsigned(events));
     }
 
     /// Begins a period, of `wanted` events unless the throttle says more, and returns its length.
@@ -50,7 +50,8 @@ impl Period {
         let period = self.floor.apply(wanted);
         self.stretched_from
             .set(if period > wanted { wanted } else { 0 });
-        let left = self.left().min(0).saturating_add_unsigned(period);
+        // perf keeps a period below 2^63.
+        let left = self.left().min(0).wrapping_add_unsigned(period);
         self.left.set(if left > 0 { left } else { period as i64 });
         period
     }

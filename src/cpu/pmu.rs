@@ -101,31 +101,38 @@ impl<'a, H: Hal> Cpu<'a, H> {
 
     /// Runs `action` without the NMI handler touching any event.
     fn exclusive<T>(&self, action: impl FnOnce() -> T) -> T {
-        let data = self.data();
-        if data.busy.get() {
+        if self.data().busy.get() {
             // Another PMU's NMI handler or a probe has come in here. The outer call tidies up.
             return action();
         }
+        self.outermost(action)
+    }
+
+    /// [`Self::exclusive`], when no other operation is in progress.
+    fn outermost<T>(&self, action: impl FnOnce() -> T) -> T {
+        let data = self.data();
         data.busy.set(true);
         let result = action();
         data.busy.set(false);
 
         if !data.deferred.get().is_empty() {
-            self.catch_up();
+            Self::catch_up(self.pmu, self.cpu);
         }
         result
     }
 
     /// Sets the counters that NMIs have deferred to overflow again, unless all are held.
     #[cold]
-    fn catch_up(&self) {
-        let data = self.data();
+    fn catch_up(pmu: &Pmu<Core<H>>, cpu: &ThisCpu) {
+        // Passing the context itself would have every operation put it on the stack.
+        let cpu = pmu.context(cpu);
+        let data = cpu.data();
         // A counter that counts the kernel can overflow again before this ends, so each round
         // leaves it more room.
         let mut at_least = 0u64;
-        while !data.deferred.get().is_empty() && !self.bank().is_paused() {
+        while !data.deferred.get().is_empty() && !cpu.bank().is_paused() {
             data.busy.set(true);
-            self.reload_deferred(at_least);
+            cpu.reload_deferred(at_least);
             data.busy.set(false);
             at_least = at_least.saturating_mul(8).max(256);
         }
@@ -259,7 +266,7 @@ impl<H: Hal> perf::Driver for Core<H> {
         if x86::user_rdpmc_enabled() {
             request.offer_rdpmc();
         }
-        smp::on_this_cpu(|cpu| pmu.context(cpu).data().stats.add(Stat::Events, 1));
+        smp::on_this_cpu(|cpu| pmu.context(cpu).data().stats.count(Stat::Events));
         // The first start takes the true period from perf.
         Ok(EventData {
             select,
@@ -270,7 +277,7 @@ impl<H: Hal> perf::Driver for Core<H> {
 
     fn event_destroy(pmu: &Pmu<Self>, event: &Event<H>) {
         if event.sample_period() != 0 && event.data().period.is_due() {
-            smp::on_this_cpu(|cpu| pmu.context(cpu).data().stats.add(Stat::Dropped, 1));
+            smp::on_this_cpu(|cpu| pmu.context(cpu).data().stats.count(Stat::Dropped));
         }
         owner::release(pmu);
     }
@@ -316,7 +323,7 @@ impl<H: Hal> perf::Driver for Core<H> {
         if cpu.data().busy.get() {
             return;
         }
-        cpu.exclusive(|| {
+        cpu.outermost(|| {
             if let Some(counter) = counter_of(event).filter(|_| event.is_running()) {
                 cpu.update(event, cpu.bank().read(counter));
             }

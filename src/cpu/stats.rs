@@ -37,8 +37,14 @@ const NAMES: [&str; Stat::Events as usize + 1] = [
 pub(super) struct Stats([Local<u64>; NAMES.len()]);
 
 impl Stats {
+    /// For the NMI handler.
     pub(super) fn add(&self, stat: Stat, count: u32) {
-        self.0[stat as usize].add(count.into());
+        self.0[stat as usize].add_alone(count.into());
+    }
+
+    /// For code that the NMI handler can interrupt.
+    pub(super) fn count(&self, stat: Stat) {
+        self.0[stat as usize].add(1);
     }
 }
 

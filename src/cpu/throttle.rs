@@ -92,11 +92,11 @@ impl Budget {
 
     /// Charges one NMI.
     pub(super) fn charge(&self, time: u64, overflows: u32) {
-        self.time.add(time.min(MAX_CHARGE));
-        self.overflows.add(overflows.into());
+        self.time.add_alone(time.min(MAX_CHARGE));
+        self.overflows.add_alone(overflows.into());
         // What is not charged does not move the window on either. Otherwise NMIs that each outlast
         // a window would never spend one.
-        self.start.add(time.saturating_sub(MAX_CHARGE));
+        self.start.add_alone(time.saturating_sub(MAX_CHARGE));
     }
 }
 
@@ -124,7 +124,7 @@ impl Floor {
         } else if floor != 0 {
             let windows = now.wrapping_sub(self.changed.get()) / WINDOW;
             self.period.set(floor.wrapping_shr(windows.min(63) as u32));
-            self.changed.add(windows.wrapping_mul(WINDOW));
+            self.changed.add_alone(windows.wrapping_mul(WINDOW));
         }
         raise
     }

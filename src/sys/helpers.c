@@ -9,7 +9,6 @@
 #include <linux/topology.h>
 #include <linux/workqueue.h>
 #include <asm/apic.h>
-#include <asm/asm.h>
 #include <asm/hardirq.h>
 #include <asm/msr.h>
 #include <asm/special_insns.h>
@@ -39,16 +38,6 @@ int rpmu_wrmsrq_safe(u32 msr, u64 value)
 	return wrmsrq_safe(msr, value);
 }
 
-/* The kernel's rdpmc() oopses on a counter that CPUID promised but a hypervisor lacks. */
-u64 rpmu_rdpmc_safe(u32 counter)
-{
-	u32 low = 0, high = 0;
-
-	asm volatile("1: rdpmc\n2:\n" _ASM_EXTABLE(1b, 2b)
-		     : "+a" (low), "+d" (high) : "c" (counter));
-	return (u64)high << 32 | low;
-}
-
 bool rpmu_cr4_pce(void)
 {
 	return __read_cr4() & X86_CR4_PCE;
@@ -68,11 +57,6 @@ void rpmu_lvtpc_set_nmi(void)
 void rpmu_inc_perf_irq_stat(void)
 {
 	inc_perf_irq_stat();
-}
-
-bool rpmu_user_mode(struct pt_regs *regs)
-{
-	return user_mode(regs);
 }
 
 struct pt_regs *rpmu_current_pt_regs(void)

@@ -79,6 +79,11 @@ macro_rules! modify {
 }
 
 impl Local<u64> {
+    /// As [`Self::add`] but cheaper, where nothing that interrupts the caller changes the word.
+    pub(crate) fn add_alone(&self, operand: u64) {
+        self.set(self.get().wrapping_add(operand));
+    }
+
     modify! {
         /// Adds, with wrapping.
         add

@@ -71,8 +71,10 @@ impl Msr {
     pub(crate) fn try_read(self, _cpu: &ThisCpu) -> Result<u64> {
         let mut value = 0;
         // SAFETY: By the invariant the register is harmless, and `value` is writable.
-        to_result(unsafe { bindings::rpmu_rdmsrq_safe(self.0, &mut value) })?;
-        Ok(value)
+        match unsafe { bindings::rpmu_rdmsrq_safe(self.0, &mut value) } {
+            0 => Ok(value),
+            _ => Err(EIO),
+        }
     }
 
     /// Writes a register that may not be there.

@@ -35,6 +35,15 @@ impl ThisCpu {
     }
 }
 
+/// C's `per_cpu_ptr()`, for each possible CPU.
+pub(super) fn on_each_cpu<T>(base: *mut T) -> impl Iterator<Item = *mut T> {
+    (0..nr_cpu_ids())
+        // SAFETY: The number is below `nr_cpu_ids`.
+        .filter(|&cpu| unsafe { bindings::rpmu_cpu_possible(cpu) })
+        // SAFETY: The CPU is possible, and this only adds its offset.
+        .map(move |cpu| unsafe { bindings::rpmu_per_cpu_ptr(base.cast(), cpu) }.cast())
+}
+
 /// One `T` for each possible CPU.
 ///
 /// There is no way to a `&mut T`, since an NMI could alias it.
@@ -65,11 +74,7 @@ impl<T: Default> PerCpu<T> {
 
 impl<T> PerCpu<T> {
     fn pointers(&self) -> impl Iterator<Item = *mut T> + '_ {
-        (0..nr_cpu_ids())
-            // SAFETY: The number is below `nr_cpu_ids`.
-            .filter(|&cpu| unsafe { bindings::rpmu_cpu_possible(cpu) })
-            // SAFETY: The base is a per-CPU pointer, and the CPU is possible.
-            .map(|cpu| unsafe { bindings::rpmu_per_cpu_ptr(self.0.as_ptr().cast(), cpu) }.cast())
+        on_each_cpu(self.0.as_ptr())
     }
 
     /// This CPU's value.

@@ -136,10 +136,10 @@ impl Group {
 ///
 /// # Invariants
 ///
-/// `pointers` points to each of `_raw` and ends in null; `_raw` describes `_groups`.
+/// `pointers` points to each of `raw` and ends in null; `raw` describes `_groups`.
 pub(crate) struct Groups {
     pointers: KVec<*const bindings::attribute_group>,
-    _raw: KVec<bindings::attribute_group>,
+    raw: KVec<bindings::attribute_group>,
     _groups: KVec<Group>,
 }
 
@@ -171,9 +171,13 @@ impl Groups {
         // INVARIANT: Moving a vector does not move its elements.
         Ok(Self {
             pointers,
-            _raw: raw,
+            raw,
             _groups: groups,
         })
+    }
+
+    pub(super) fn last(&self) -> Option<*const bindings::attribute_group> {
+        self.raw.last().map(ptr::from_ref)
     }
 
     /// Valid as long as `self` lives, wherever it moves.

@@ -3,6 +3,8 @@
 //! Instructions and state of the CPU, other than MSRs.
 
 use super::{bindings, local::Local, percpu::ThisCpu};
+use core::{arch::asm, mem::offset_of};
+use kernel::static_assert;
 
 /// The `eax`, `ebx`, `ecx` and `edx` of subleaf 0 of a CPUID leaf, or zeros if there is none.
 pub(crate) fn cpuid(leaf: u32) -> [u32; 4] {
@@ -21,9 +23,34 @@ pub(crate) fn cpuid(leaf: u32) -> [u32; 4] {
 }
 
 /// Reads a performance counter, or gives 0 if there is no such counter.
+///
+/// The kernel's `rdpmc()` oopses on a counter that CPUID has promised but a hypervisor lacks.
+#[inline]
 pub(crate) fn rdpmc(_cpu: &ThisCpu, index: u32) -> u64 {
-    // SAFETY: The instruction has no side effect, and a fault is caught.
-    unsafe { bindings::rpmu_rdpmc_safe(index) }
+    type Entry = bindings::exception_table_entry;
+    static_assert!(offset_of!(Entry, fixup) == 4 && offset_of!(Entry, data) == 8);
+
+    let (low, high): (u64, u64);
+    // SAFETY: The instruction has no side effect, and the entry has a fault go on after it.
+    unsafe {
+        asm!(
+            "2: rdpmc",
+            "3:",
+            ".pushsection __ex_table, \"aM\", @progbits, {size}",
+            ".balign 4",
+            ".long 2b - .",
+            ".long 3b - .",
+            ".long {kind}",
+            ".popsection",
+            size = const size_of::<Entry>(),
+            kind = const bindings::EX_TYPE_DEFAULT,
+            in("ecx") index,
+            inout("rax") 0u64 => low,
+            inout("rdx") 0u64 => high,
+            options(nostack),
+        );
+    }
+    (high << 32) | low
 }
 
 /// Has the local APIC deliver counter interrupts, as NMIs.

@@ -66,6 +66,7 @@ struct Cpumask(Arc<Pmu<Uncore>>);
 impl Text for Cpumask {
     fn show(&self, out: &mut Formatter<'_>) -> Result {
         let mut cpus = smp::online_cpus()
+            // The first test spares a register read for each of the other CPUs.
             .filter(|&cpu| self.0.dies.reader(topology::die_of(cpu)) == Some(cpu))
             .filter(|&cpu| self.0.reader(topology::die_of(cpu)).is_some())
             .map(u32::from)
@@ -142,8 +143,10 @@ pub(super) fn describe(pmu: &Arc<Pmu<Uncore>>) -> Result<Groups> {
     if pmu.generation.family == Family::Spr {
         own.add(fmt!("alias"), fmt!("uncore_type_{block_type}_{number}"))?;
     }
+    // Last, and apart from the rest, since they are refreshed when a die comes online.
+    let mut dies = Group::new(None)?;
     for die in pmu.dies.all() {
-        own.add_live(fmt!("die{}", die.0), DieFile(pmu.clone(), die))?;
+        dies.add_live(fmt!("die{}", die.0), DieFile(pmu.clone(), die))?;
     }
-    Groups::new(kernel::kvec![own, format]?)
+    Groups::new(kernel::kvec![own, format, dies]?)
 }

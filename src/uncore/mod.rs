@@ -51,14 +51,14 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Fails with `ENODEV` if there is no uncore to drive.
-    pub(crate) fn new(module: &'static ThisModule) -> Result<Pin<KBox<Self>>> {
+    pub(crate) fn new(perf: &perf::Host) -> Result<Pin<KBox<Self>>> {
         let generation = Generation::of(&Identity::read(x86::cpuid)).ok_or(ENODEV)?;
-        if perf::any_registered(files::is_our_name)? {
+        if perf.has_pmu(files::is_our_name) {
             pr_notice!("no uncore PMUs: intel_uncore has them; rmmod it and load rpmu again\n");
             return Err(ENODEV);
         }
         let wiring = generation.survey(&platform::Machine)?;
-        let pmus = Arc::new(Pmus::new(module, generation, &wiring)?, GFP_KERNEL)?;
+        let pmus = Arc::new(Pmus::new(perf, generation, &wiring)?, GFP_KERNEL)?;
         let driver = try_pin_init!(Self {
             hotplug <- cpuhp::Registration::new(c"perf/rpmu/uncore:online", pmus.clone()),
             sleep <- syscore::Registration::new(pmus),
@@ -77,7 +77,8 @@ impl Driver {
 /// A PMU for each link or stack that some die has. Free-running counters are not listed anywhere,
 /// so there is a PMU of those for each number up to the highest stack's.
 fn kinds(wiring: &Wiring) -> impl Iterator<Item = Kind> + '_ {
-    let links = (0..=u8::MAX)
+    let last = wiring.links.iter().map(|end| end.link.0).max();
+    let links = (0..=last.unwrap_or(0))
         .map(Link)
         .filter(|&link| wiring.links.iter().any(|end| end.link == link));
     let last = wiring.stacks.iter().map(|found| found.stack.0).max();
@@ -104,11 +105,7 @@ struct Pmus {
 }
 
 impl Pmus {
-    fn new(
-        module: &'static ThisModule,
-        generation: &'static Generation,
-        wiring: &Wiring,
-    ) -> Result<Self> {
+    fn new(perf: &perf::Host, generation: &'static Generation, wiring: &Wiring) -> Result<Self> {
         let (mut all, dies) = (KVec::new(), Dies::new()?);
         for kind in kinds(wiring) {
             let uncore = Uncore::new(kind, generation, dies.clone())?;
@@ -116,7 +113,7 @@ impl Pmus {
             let pmu = perf::Unregistered::new(uncore)?;
             let (name, groups) = (files::name(kind)?, files::describe(&pmu.share())?);
             all.push(
-                perf::Registration::new(pmu, module, name, Role::Uncore, groups)?,
+                perf::Registration::new(pmu, perf, name, Role::Uncore, groups)?,
                 GFP_KERNEL,
             )?;
         }

@@ -45,7 +45,7 @@ pub(super) struct Pmon {
 }
 
 fn upi_offset(first: u16, counter: usize, half: u16) -> u16 {
-    first + 8 * (counter % COUNTERS) as u16 + 4 * half
+    first.wrapping_add(8 * (counter % COUNTERS) as u16 + 4 * half)
 }
 
 /// Reads a counter a dword at a time, given what it `last` read.

@@ -95,10 +95,10 @@ impl Uncore {
     pub(super) fn adopt(&self, wiring: &Wiring) -> Result<bool> {
         let mut news = false;
         for (die, part) in self.dies.all().zip(&self.parts) {
-            let Some(hardware) = self.hardware(wiring, die) else {
-                continue;
-            };
             if part.unit.as_ref().is_none() {
+                let Some(hardware) = self.hardware(wiring, die) else {
+                    continue;
+                };
                 part.unit.populate(Unit::new(hardware)?);
             }
             let connection = match self.kind {
@@ -185,28 +185,38 @@ impl Cpu<'_> {
         event.set_running(true);
     }
 
+    #[inline(always)]
     fn with_reading(&self, event: &Event, action: impl FnOnce(Reading)) {
         let EventData { die, channel, .. } = event.data();
         if let Some(unit) = self.pmu.unit(*die) {
-            unit.exclusive(|| unit.read(self.cpu, channel.get() as usize).map(action));
+            unit.exclusive(
+                #[inline(always)]
+                || unit.read(self.cpu, channel.get() as usize).map(action),
+            );
         }
     }
 
+    #[inline(always)]
     fn update(&self, event: &Event) {
         if !event.is_running() {
             return;
         }
-        self.with_reading(event, |reading| {
-            event
-                .count()
-                .add(reading.total.wrapping_sub(event.prev_count().get()));
-            let gaps = reading.gaps.wrapping_sub(event.data().gaps.get());
-            if gaps != 0 {
-                event.add_lost_samples(gaps);
-                self.pmu.dies.report_gap();
-            }
-            self.begin(event, reading);
-        });
+        self.with_reading(
+            event,
+            #[inline(always)]
+            |reading| {
+                event
+                    .count()
+                    .add(reading.total.wrapping_sub(event.prev_count().get()));
+                let gaps = reading.gaps.wrapping_sub(event.data().gaps.get());
+                if gaps != 0 {
+                    event.add_lost_samples(gaps);
+                    event.data().gaps.set(reading.gaps);
+                    self.pmu.dies.report_gap();
+                }
+                event.prev_count().set(reading.total);
+            },
+        );
     }
 }
 

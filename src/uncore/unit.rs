@@ -78,10 +78,19 @@ impl Channel {
     fn counter(&self) -> usize {
         self.counter.get() as usize
     }
+
+    fn reading(&self) -> Reading {
+        Reading {
+            total: self.total.get(),
+            gaps: self.gaps.get(),
+        }
+    }
 }
 
 pub(super) struct Unit {
     hardware: Hardware,
+    /// The bits that a counter has.
+    mask: u64,
     holder: Atomic<u32>,
     /// Inside an operation, which a BPF program can interrupt to read an event.
     busy: Local<bool>,
@@ -90,9 +99,11 @@ pub(super) struct Unit {
 
 impl Unit {
     pub(super) fn new(hardware: Hardware) -> Result<Pin<KBox<Timer<Self>>>> {
-        let count = match hardware {
-            Hardware::Programmable(_) => COUNTERS,
-            Hardware::FreeRunning(..) => FREE_RUNNING_COUNTERS,
+        let (count, width) = match hardware {
+            Hardware::Programmable(_) => (COUNTERS, pmon::WIDTH),
+            Hardware::FreeRunning(generation, _) => {
+                (FREE_RUNNING_COUNTERS, generation.free_running.width)
+            }
         };
         let mut channels = KVec::with_capacity(count, GFP_KERNEL)?;
         for _ in 0..count {
@@ -100,6 +111,7 @@ impl Unit {
         }
         let unit = Self {
             hardware,
+            mask: (1 << width) - 1,
             holder: Atomic::new(NOBODY),
             busy: Local::new(false),
             channels,
@@ -111,13 +123,6 @@ impl Unit {
         match &self.hardware {
             Hardware::Programmable(pmon) => Some(pmon),
             Hardware::FreeRunning(..) => None,
-        }
-    }
-
-    fn width(&self) -> u32 {
-        match self.hardware {
-            Hardware::Programmable(_) => pmon::WIDTH,
-            Hardware::FreeRunning(generation, _) => generation.free_running.width,
         }
     }
 
@@ -134,6 +139,7 @@ impl Unit {
     }
 
     /// Runs `action` unless it would interrupt another.
+    #[inline(always)]
     pub(super) fn exclusive<T>(&self, action: impl FnOnce() -> T) -> Option<T> {
         if self.busy.get() {
             return None;
@@ -172,20 +178,26 @@ impl Unit {
     #[inline(always)]
     fn advance(&self, cpu: &ThisCpu, channel: &Channel) -> Option<u64> {
         let last = Some(channel.last.get()).filter(|&last| last != UNREAD)?;
-        let (now, range) = (self.sample(cpu, channel)?, 1 << self.width());
-        let events = now.wrapping_sub(last) & (range - 1);
-        // A reset leaves a counter at 0, and so only one that has not gone up needs looking into.
-        let in_order = now > last
-            || self.pmon().is_none_or(|pmon| {
-                events < range / 2 && pmon.is_selected(cpu, channel.counter(), channel.config.get())
-            });
+        let now = self.sample(cpu, channel)?;
+        let events = now.wrapping_sub(last) & self.mask;
         channel.last.set(now);
-        in_order.then_some(events)
+        // A reset leaves a counter at 0, and so only one that has not gone up needs looking into.
+        (now > last || self.is_intact(cpu, channel, events)).then_some(events)
     }
 
+    /// Whether a counter that has not gone up is idle or has wrapped, rather than been reset.
+    #[inline(never)]
+    fn is_intact(&self, cpu: &ThisCpu, channel: &Channel, events: u64) -> bool {
+        self.pmon().is_none_or(|pmon| {
+            events <= self.mask / 2
+                && pmon.is_selected(cpu, channel.counter(), channel.config.get())
+        })
+    }
+
+    #[inline(always)]
     fn refresh(&self, cpu: &ThisCpu, channel: &Channel) {
         match self.advance(cpu, channel) {
-            Some(events) => channel.total.add(events),
+            Some(events) => channel.total.add_alone(events),
             None => {
                 channel.gaps.add(1);
                 self.program(cpu, channel);
@@ -194,19 +206,16 @@ impl Unit {
     }
 
     /// Brings a channel up to date. Call it inside [`Self::exclusive`].
-    #[inline]
+    #[inline(always)]
     pub(super) fn read(&self, cpu: &ThisCpu, channel: usize) -> Option<Reading> {
-        self.refresh(cpu, self.channels.get(channel)?);
-        self.peek(channel)
+        let channel = self.channels.get(channel)?;
+        self.refresh(cpu, channel);
+        Some(channel.reading())
     }
 
     /// A channel as it was when it was last brought up to date.
     pub(super) fn peek(&self, channel: usize) -> Option<Reading> {
-        let channel = self.channels.get(channel)?;
-        Some(Reading {
-            total: channel.total.get(),
-            gaps: channel.gaps.get(),
-        })
+        self.channels.get(channel).map(Channel::reading)
     }
 
     /// Frees a counter for an event, given which counters an event with a `config` is `allowed`.
@@ -311,7 +320,7 @@ pub(super) fn detach(unit: &Timer<Unit>, cpu: &ThisCpu, channel: usize) {
 impl Periodic for Unit {
     fn period(&self) -> Delta {
         let rate = self.pmon().map_or(TOP_FREE_RUNNING_RATE, |_| TOP_RATE);
-        let wrap_ms = (1 << self.width()) / rate;
+        let wrap_ms = self.mask / rate;
         Delta::from_millis((wrap_ms / POLLS_PER_WRAP).min(LONGEST_POLL_MS) as i64)
     }
 

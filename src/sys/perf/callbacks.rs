@@ -56,6 +56,8 @@ impl<T: Driver> Callbacks<T> {
                 );
                 (*raw).pmu_private = KBox::into_raw(private).cast();
                 (*raw).destroy = Some(Self::destroy);
+                // A BPF program can read the event just before perf first adds it.
+                Event::<T>::from_raw(raw).set_running(false);
             }
             Ok(0)
         })

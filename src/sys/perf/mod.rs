@@ -7,13 +7,14 @@
 mod callbacks;
 mod context;
 mod event;
-mod lookup;
+mod host;
+mod leftovers;
 mod overflow;
 mod request;
 
 pub(crate) use context::{Added, Context, Slots};
 pub(crate) use event::Event;
-pub(crate) use lookup::any_registered;
+pub(crate) use host::Host;
 pub(crate) use request::{allow_cpu, Cache, Generic, Request, Selection};
 
 use super::{bindings, percpu::PerCpu, sysfs::Groups};
@@ -151,16 +152,17 @@ pub(crate) enum Role {
 /// `pmu.raw` is registered, and points to `name` and `groups`.
 pub(crate) struct Registration<T: Driver> {
     pmu: Arc<Pmu<T>>,
+    host: Host,
     _name: CString,
     groups: Groups,
 }
 
 impl<T: Driver> Registration<T> {
-    /// Each event keeps `module` loaded. The kernel warns if the name, or the type of a
-    /// [`Role::MainCore`], is taken: ask [`any_registered`] first.
+    /// The kernel warns if the name, or the type of a [`Role::MainCore`], is taken: ask
+    /// [`Host::has_pmu`] first.
     pub(crate) fn new(
         Unregistered(pmu): Unregistered<T>,
-        module: &'static ThisModule,
+        host: &Host,
         name: CString,
         role: Role,
         groups: Groups,
@@ -185,7 +187,7 @@ impl<T: Driver> Registration<T> {
         // there are events. It is pinned, and `drop` unregisters it before freeing what it uses.
         to_result(unsafe {
             raw.write(bindings::pmu {
-                module: module.as_ptr().cast(),
+                module: host.module.as_ptr().cast(),
                 attr_groups: groups.as_raw().cast_mut().cast(),
                 task_ctx_nr: context,
                 capabilities: capabilities as c_int,
@@ -196,6 +198,7 @@ impl<T: Driver> Registration<T> {
         // INVARIANT: Just registered.
         Ok(Self {
             pmu,
+            host: *host,
             _name: name,
             groups,
         })
@@ -210,12 +213,13 @@ impl<T: Driver> Registration<T> {
         }
     }
 
-    /// Asks each file anew whether it exists.
+    /// Asks each file of the last group anew whether it exists. Meanwhile none of them does.
     pub(crate) fn refresh_files(&self) -> Result {
-        // SAFETY: By the invariant the PMU is registered, and so it has a device with these groups.
+        let group = self.groups.last().ok_or(ENOENT)?;
+        // SAFETY: By the invariant the PMU is registered, and so it has a device with this group.
         to_result(unsafe {
             let device = (*self.pmu.raw.get()).dev.cast::<kernel::bindings::device>();
-            kernel::bindings::sysfs_update_groups(&raw mut (*device).kobj, self.groups.as_raw())
+            kernel::bindings::sysfs_update_group(&raw mut (*device).kobj, group)
         })
     }
 }
@@ -230,8 +234,13 @@ impl<T: Driver> Deref for Registration<T> {
 
 impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
-        // It refuses only a PMU with an `event_unmapped` operation, and destroys any events left.
+        let raw = self.pmu.raw.get();
+        leftovers::wait_for_strays(&self.host, raw);
         // SAFETY: By the invariant the PMU is registered.
-        unsafe { bindings::perf_pmu_unregister(self.pmu.raw.get()) };
+        unsafe {
+            leftovers::cancel_rotation(raw);
+            // It refuses only a PMU with an `event_unmapped` operation, and destroys its events.
+            bindings::perf_pmu_unregister(raw);
+        }
     }
 }

@@ -132,6 +132,16 @@ impl<T: Driver> Context<'_, T> {
     }
 }
 
+/// C's `user_mode()`.
+///
+/// # Safety
+///
+/// `regs` must be readable.
+unsafe fn user_mode(regs: *const bindings::pt_regs) -> bool {
+    // SAFETY: By the contract. Every member of the union begins with the selector.
+    unsafe { (*regs).__bindgen_anon_1.cs & 3 != 0 }
+}
+
 /// The registers to report, or `None` if no sample can be taken.
 fn sampled_registers<T: Driver>(event: &Event<T>, regs: &Regs) -> Option<*mut bindings::pt_regs> {
     let raw = event.as_raw();
@@ -148,9 +158,9 @@ fn sampled_registers<T: Driver>(event: &Event<T>, regs: &Regs) -> Option<*mut bi
     // registers that the task entered the kernel with are where the overflow happened.
     // SAFETY: Both point to registers on a stack of this CPU; a kernel thread's are zeroed.
     unsafe {
-        if bindings::rpmu_user_mode(regs.as_raw()) {
+        if user_mode(regs.as_raw()) {
             return Some(regs.as_raw());
         }
-        Some(bindings::rpmu_current_pt_regs()).filter(|&entry| bindings::rpmu_user_mode(entry))
+        Some(bindings::rpmu_current_pt_regs()).filter(|&entry| user_mode(entry))
     }
 }

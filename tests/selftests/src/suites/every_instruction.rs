@@ -17,13 +17,11 @@ const OPERATIONS: [&str; 7] = ["add", "del", "start", "stop", "read", "enable", 
 /// Has QEMU take interrupts after any instruction, until the result is dropped.
 fn single_steps() -> os::Undo {
     fn ask(state: &str) {
-        os::write("/run/vm/step", state);
-        while std::fs::exists("/run/vm/step").unwrap() {
+        let wish = model::tell_host("step", state);
+        while std::fs::exists(&wish).unwrap() {
             os::sleep_ms(50);
         }
     }
-    model::need();
-    require(std::fs::exists("/run/vm").unwrap(), "scripts/vm");
     ask("on");
     // Blocks that are chained to each other would go on running.
     os::sleep_ms(200);

@@ -2,7 +2,8 @@
 
 //! Loading, unloading, and taking turns with the built-in driver.
 
-use crate::support::{pmu::DEVICES, prelude::*};
+use crate::support::{event::group, pmu::DEVICES, prelude::*};
+use std::process::Command;
 
 const WORK: u64 = 5_000_000;
 
@@ -23,6 +24,29 @@ fn registered() -> (Vec<String>, bool, String) {
     )
 }
 
+/// Asserts that unloading ends only once `stray` has been closed.
+fn assert_unload_waits_for(stray: Event) {
+    let mut log = Log::start();
+    let unloading = std::thread::spawn(driver::unload);
+    while !log
+        .driver_lines()
+        .iter()
+        .any(|line| line.contains("unloading waits"))
+    {
+        assert!(!unloading.is_finished());
+        os::sleep_ms(20);
+    }
+    os::sleep_ms(150);
+    assert!(!unloading.is_finished());
+    drop(stray);
+    assert_eq!(unloading.join().unwrap(), Ok(()));
+    driver::load("").unwrap();
+}
+
+fn software(config: u32) -> Options {
+    Options::new(perf::PERF_TYPE_SOFTWARE, config.into())
+}
+
 tests!(
     fn rmmod_is_refused_while_an_event_is_open() {
         let (pmu, _restore) = (Pmu::ours(), driver::reloaded(""));
@@ -31,6 +55,46 @@ tests!(
         assert_near!(event.measure(|| spin(WORK)), WORK, 1000);
         drop(event);
         assert_eq!(driver::unload(), Ok(()));
+    }
+
+    /// perf goes on calling the PMU for such an event, which does not keep the module loaded.
+    fn rmmod_waits_for_a_software_event_that_has_outlived_its_group() {
+        let _restore = (Pmu::ours(), driver::reloaded(""));
+        for config in [
+            perf::PERF_COUNT_SW_PAGE_FAULTS,
+            perf::PERF_COUNT_SW_CPU_CLOCK,
+        ] {
+            let stray = group([Pmu::ours().instructions(), software(config)]).remove(1);
+            assert_unload_waits_for(stray);
+        }
+        // This one has led the group, and its task has ended.
+        let mut task = Command::new("sleep").arg("100").spawn().unwrap();
+        let members = [
+            software(perf::PERF_COUNT_SW_TASK_CLOCK),
+            Pmu::ours().instructions(),
+        ];
+        let stray = group(members.map(|options| options.of_task(task.id()))).remove(0);
+        task.kill().unwrap();
+        task.wait().unwrap();
+        assert_unload_waits_for(stray);
+
+        let _unrelated = software(perf::PERF_COUNT_SW_PAGE_FAULTS).open();
+        assert_eq!(driver::unload(), Ok(()));
+    }
+
+    fn rmmod_leaves_no_rotation_timer_behind() {
+        let _restore = (Pmu::ours(), driver::reloaded(""));
+        let timers = || {
+            os::read("/proc/timer_list")
+                .matches("perf_mux_hrtimer")
+                .count()
+        };
+        let (pmu, before) = (Pmu::ours(), timers());
+        // This starts it on every CPU.
+        os::write(pmu.path("perf_event_mux_interval_ms"), "60000");
+        assert!(timers() > before);
+        driver::unload().unwrap();
+        assert_eq!(timers(), before);
     }
 
     fn twenty_loads_leave_nothing_behind() {

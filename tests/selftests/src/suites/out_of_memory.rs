@@ -4,6 +4,7 @@
 
 use crate::support::pmu::DEVICES;
 use crate::support::{prelude::*, stress, uncore};
+use std::{fs::File, io::Write, os::unix::fs::FileExt};
 
 /// What a load leaves for all to see.
 fn registrations() -> Vec<String> {
@@ -18,24 +19,67 @@ fn registrations() -> Vec<String> {
         .collect()
 }
 
-/// Loads with the `n`th allocation failing. Returns the result, unless there are not that many.
-fn load_failing(n: usize) -> Option<Result<(), i32>> {
-    const NTH: &str = "/proc/self/fail-nth";
-    let mut control = std::fs::File::options()
+/// Loads with the `n`th allocation failing. Returns the result, and how many allocations it was
+/// short of that one. The module is unloaded again.
+fn load_failing(n: usize, parameters: &str) -> (Result<(), i32>, usize) {
+    let mut control = File::options()
         .read(true)
         .write(true)
-        .open(NTH)
+        .open("/proc/self/fail-nth")
         .unwrap();
-    std::io::Write::write_all(&mut control, n.to_string().as_bytes()).unwrap();
-    let result = driver::load("");
+    control.write_all(n.to_string().as_bytes()).unwrap();
+    let result = driver::load(parameters);
     let mut left = [0; 16];
-    std::os::unix::fs::FileExt::read_at(&control, &mut left, 0).unwrap();
-    std::io::Write::write_all(&mut control, b"0").unwrap();
-    if left.starts_with(b"0\n") {
-        return Some(result);
+    let length = control.read_at(&mut left, 0).unwrap();
+    control.write_all(b"0").unwrap();
+    // Some allocations, such as debugfs's, can be done without.
+    if result.is_ok() {
+        driver::unload().unwrap();
     }
-    result.unwrap();
-    None
+    assert_eq!(registrations(), [""; 0], "after allocation {n}");
+    let left = String::from_utf8_lossy(&left[..length]).trim().parse();
+    (result, left.unwrap())
+}
+
+/// The numbers of the allocations that are made once the module's own code runs. The kernel's
+/// loader warns if some of those before them fail.
+fn own_allocations() -> Vec<usize> {
+    const NEVER: usize = 1_000_000;
+    const REFUSED_AT_ONCE: &str = "max_cpu_percent=0";
+    let count = |parameters| NEVER - load_failing(NEVER, parameters).1;
+    let all = count("");
+    let loaders_last = (1..=count(REFUSED_AT_ONCE))
+        .rfind(|&n| load_failing(n, REFUSED_AT_ONCE).0 != Err(EINVAL))
+        .unwrap();
+    (loaders_last + 1..=all).collect()
+}
+
+/// Of the uncore's thousands, most are for one file after another. These are all of the first and
+/// last, and some between.
+fn some_of_the_uncores(all: &[usize]) -> Vec<usize> {
+    const FIRST: usize = 100;
+    const STRIDE: usize = 61;
+    const LAST: usize = 10;
+    let cores = all.partition_point(|&n| {
+        let mut log = Log::start();
+        // One that can be done without says nothing of where it is, so go on to the next.
+        for &n in all.iter().filter(|&&later| later >= n) {
+            log.lines();
+            if load_failing(n, "").0.is_err() {
+                break;
+            }
+        }
+        !log.driver_lines()
+            .iter()
+            .any(|line| line.contains("general"))
+    });
+    let (first, rest) = all[cores..].split_at(FIRST);
+    let (middle, last) = rest.split_at(rest.len() - LAST);
+    let middle = middle
+        .iter()
+        .skip(stress::rng().usize(..STRIDE))
+        .step_by(STRIDE);
+    first.iter().chain(middle).chain(last).copied().collect()
 }
 
 fn assert_no_leak() {
@@ -56,23 +100,22 @@ tests!(
         let _settings = [("ignore-gfp-wait", "N"), ("verbose", "0")]
             .map(|(name, value)| os::set(format!("/sys/kernel/debug/failslab/{name}"), value));
         os::write("/sys/kernel/debug/kmemleak", "scan=off");
-        // Most of the uncore's thousands of allocations are for one file after another.
-        let stride = if uncore::all("").is_empty() { 1 } else { 23 };
+        let has_uncore = !uncore::all("").is_empty();
         let _restore = driver::unloaded();
-        let (mut tried, mut failed) = (0, 0);
-        for n in (stress::rng().usize(1..=stride)..).step_by(stride) {
-            let Some(result) = load_failing(n) else { break };
-            match result {
-                // Some, such as debugfs's, can be done without.
-                Ok(()) => driver::unload().unwrap(),
-                Err(_) => failed += 1,
-            }
-            tried += 1;
-            assert_eq!(registrations(), [""; 0], "after allocation {n}");
-        }
-        driver::unload().unwrap();
+        let all = own_allocations();
+        let tried = if has_uncore {
+            some_of_the_uncores(&all)
+        } else {
+            all.clone()
+        };
+        let failed = tried
+            .iter()
+            .filter(|&&n| load_failing(n, "").0.is_err())
+            .count();
         note(format_args!(
-            "figure: {tried} allocations failed, and with them {failed} loads"
+            "figure: {} of {} allocations failed, and with them {failed} loads",
+            tried.len(),
+            all.len()
         ));
         assert!(failed > 20);
         assert_no_leak();

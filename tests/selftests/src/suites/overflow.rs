@@ -2,7 +2,7 @@
 
 //! The NMI handler, under what hardware does to it.
 
-use crate::support::{event::group, log::announce_unknown_nmi, prelude::*};
+use crate::support::{cost, event::group, log::announce_unknown_nmi, prelude::*};
 
 /// Only [`model::retire`] gets this far.
 const PERIOD: u64 = 1 << 30;
@@ -197,10 +197,7 @@ tests!(
     }
 
     fn once_no_nmi_can_trail_the_driver_sees_none() {
-        require(
-            !std::fs::exists("/proc/lockdep").unwrap(),
-            "a kernel with KASLR",
-        );
+        cost::need();
         let event = Pmu::ours().instructions().every(PERIOD).open();
         event.during(|| model::retire(PERIOD));
         drop(event);

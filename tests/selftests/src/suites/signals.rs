@@ -69,6 +69,22 @@ tests!(
         }
     }
 
+    /// The interrupt that has the trap sent is late, so the program gets to a second overflow.
+    fn an_overflow_before_the_last_sigtrap_is_sent_is_dropped() {
+        const LONG: u64 = 1 << 30;
+        let event = trapping(Pmu::ours().instructions().every(LONG));
+        let mut ring = event.map();
+        event.during(|| {
+            // A page fault would send the trap too.
+            model::retire(LONG);
+            let _held = model::with(Op::HoldInterrupts, 1);
+            model::retire(LONG);
+            model::retire(LONG);
+        });
+        assert_eq!((ring.take().len(), seen(TRAP_PERF)), (2, 2));
+        assert_eq!(event.read().lost, 1);
+    }
+
     /// The leader's sample reads the group and stops the leader, with the sibling's overflow still
     /// to be served.
     fn a_sample_may_stop_its_group_in_the_middle_of_an_nmi() {

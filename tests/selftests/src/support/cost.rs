@@ -18,12 +18,14 @@ pub struct Cost {
     pub bytes_per_cpu: u64,
 }
 
-pub fn of<T>(action: impl FnOnce() -> T) -> (T, Cost) {
-    require(
-        !std::fs::exists("/proc/lockdep").unwrap(),
-        "a kernel with KASLR",
-    );
+/// The model tells modules by their addresses, which the kernels with lockdep lay out otherwise.
+pub fn need() {
+    require(!os::has_lockdep(), "the stock kernel");
     model::need();
+}
+
+pub fn of<T>(action: impl FnOnce() -> T) -> (T, Cost) {
+    need();
     let set = |file: &str, text: &str| os::write(format!("{TRACING}/{file}"), text);
     let events = |state| {
         [

@@ -76,6 +76,13 @@ impl Options {
         }
     }
 
+    pub fn of_task(self, pid: u32) -> Self {
+        Self {
+            pid: pid as i32,
+            ..self
+        }
+    }
+
     /// Everything on one CPU.
     pub fn all_on(self, cpu: usize) -> Self {
         Self {

@@ -128,16 +128,25 @@ pub fn pose_as(family: u64, model: u64) {
     );
 }
 
-/// It works once in each boot.
-pub fn suspend_to_ram() {
+/// Asks `scripts/vm` for something, by a file that this returns the name of.
+pub fn tell_host(name: &str, text: &str) -> String {
     need();
+    require(std::fs::exists("/run/vm").unwrap(), "scripts/vm");
+    let path = format!("/run/vm/{name}");
+    os::write(&path, text);
+    path
+}
+
+/// It works once in each boot. The host wakes the guest: on a busy host, an alarm could go off
+/// before the guest is asleep.
+pub fn suspend_to_ram() {
     require(
         os::read("/sys/power/mem_sleep").contains("[deep]"),
         "suspend to RAM",
     );
-    os::write("/sys/class/rtc/rtc0/wakealarm", "0");
-    os::write("/sys/class/rtc/rtc0/wakealarm", "+3");
+    let wish = tell_host("wake", "");
     let resets = tally(Tally::PowerLosses);
     os::write("/sys/power/state", "mem");
+    std::fs::remove_file(wish).unwrap();
     assert!(tally(Tally::PowerLosses) > resets);
 }

@@ -75,6 +75,10 @@ pub fn set(path: impl Into<PathBuf>, value: &str) -> Undo {
     Undo::new(move || write(path, &old))
 }
 
+pub fn has_lockdep() -> bool {
+    std::fs::exists("/proc/lockdep").unwrap()
+}
+
 pub fn booted_with(argument: &str) -> bool {
     read("/proc/cmdline")
         .split(' ')

@@ -167,7 +167,7 @@ impl Pmu {
 pub fn load_c_driver() -> os::Undo {
     os::run(&["modprobe", "intel-uncore"]);
     os::Undo::new(|| {
-        if !std::fs::exists("/proc/lockdep").unwrap() {
+        if !os::has_lockdep() {
             os::run(&["rmmod", "intel-uncore"]);
         }
     })
