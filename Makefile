@@ -2,21 +2,37 @@
 
 KDIR ?= /lib/modules/$(shell uname -r)/build
 OUTPUT ?= $(CURDIR)/build/module/host
+RUSTC ?= rustc
+BINDGEN ?= bindgen
+export RUSTC BINDGEN
 
 # A module must be built with the compiler that built its kernel.
 ifneq ($(shell grep -sx CONFIG_CC_IS_CLANG=y "$(KDIR)/include/config/auto.conf"),)
 export LLVM ?= 1
 endif
 
-.PHONY: all module demo test stress mutants bench perf-tests lint format selftests html clean help
+.PHONY: all module tools install uninstall deb demo test stress mutants bench perf-tests \
+	install-test lint format selftests html clean help
 
 all: module
 	@cp $(OUTPUT)/rpmu.ko rpmu.ko
 
 module:
 	@scripts/check-kernel "$(KDIR)"
-	@mkdir -p $(OUTPUT)
-	$(MAKE) -C "$(KDIR)" M=$(CURDIR) MO=$(OUTPUT) modules
+	@tree=$$(scripts/metadata "$(KDIR)") && mkdir -p "$(OUTPUT)" && \
+		$(MAKE) -C "$$tree" M="$(CURDIR)" MO="$(OUTPUT)" RUSTC="$(RUSTC)" BINDGEN="$(BINDGEN)" modules
+
+tools:
+	@scripts/tools
+
+install:
+	@scripts/install
+
+uninstall:
+	@scripts/install --remove
+
+deb:
+	@scripts/buildroot --packages scripts/config/deb.packages scripts/deb
 
 demo:
 	@scripts/demo
@@ -36,6 +52,9 @@ bench:
 perf-tests:
 	@scripts/perf-tests
 
+install-test:
+	@scripts/install-test
+
 lint:
 	@scripts/buildroot scripts/lint
 
@@ -54,15 +73,20 @@ clean:
 	rm -rf build rpmu.ko
 
 help:
-	@echo 'make [KDIR=dir]  build rpmu.ko for that kernel tree (default: the running kernel)'
-	@echo 'make demo        count, profile and show the socket wiring in QEMU'
-	@echo 'make test        run the unit tests, KUnit suites and selftests in QEMU'
-	@echo 'make stress      NMIs at every instruction, random operations, KASAN; SEED=N replays'
-	@echo 'make mutants     check that make test notices each of some planted mistakes'
-	@echo 'make bench       compare instructions and register accesses with the C drivers'
-	@echo 'make perf-tests  compare all of "perf test" with the built-in driver'
-	@echo 'make lint        run rustfmt, Clippy, shellcheck and Sphinx'
-	@echo 'make format      reformat the Rust sources'
-	@echo 'make selftests   build the selftests, to run them on another host'
-	@echo 'make html        build the manual'
-	@echo 'make clean       remove build/ and rpmu.ko, but not the cache'
+	@echo 'make [KDIR=dir]    build rpmu.ko for that kernel tree (default: the running kernel)'
+	@echo 'make tools         build the rpmu command and the selftests, with cargo'
+	@echo 'make install       install what those two have built; takes DESTDIR and PREFIX'
+	@echo 'make uninstall     remove it again'
+	@echo 'make deb           build the Debian packages rpmu-dkms and rpmu into build/deb'
+	@echo 'make demo          count, profile and show the socket wiring in QEMU'
+	@echo 'make test          run the unit tests, KUnit suites and selftests in QEMU'
+	@echo 'make stress        NMIs at every instruction, random operations, KASAN; SEED=N replays'
+	@echo 'make mutants       check that make test notices each of some planted mistakes'
+	@echo 'make bench         compare instructions and register accesses with the C drivers'
+	@echo 'make perf-tests    compare all of "perf test" with the built-in driver'
+	@echo 'make install-test  install, boot, use and remove it in a clean Debian 13; needs root'
+	@echo 'make lint          run rustfmt, Clippy, shellcheck and Sphinx'
+	@echo 'make format        reformat the Rust sources'
+	@echo 'make selftests     build the selftests with run_kselftest.sh, into build/kselftest'
+	@echo 'make html          build the manual'
+	@echo 'make clean         remove build/ and rpmu.ko, but not the cache'

@@ -62,6 +62,8 @@ fn run_one(number: usize, &(name, test): &Test) -> i32 {
         let outcome = catch_unwind(|| {
             require(os::is_root(), "root");
             os::pin(0);
+            // To tell which test a warning belongs to, and how long each takes.
+            os::write("/dev/kmsg", &format!("selftest: {name}\n"));
             let before = damage();
             test();
             assert_eq!(
@@ -86,11 +88,20 @@ fn run_one(number: usize, &(name, test): &Test) -> i32 {
     status
 }
 
-pub fn run(tests: &[Test], filters: &[&str]) -> ExitCode {
+/// The tests whose names contain one of `words`, or all if there is none.
+pub fn select<'a>(tests: &'a [Test], words: &[&str]) -> Vec<&'a Test> {
+    let is_wanted = |name: &str| words.is_empty() || words.iter().any(|word| name.contains(word));
+    tests.iter().filter(|(name, _)| is_wanted(name)).collect()
+}
+
+pub fn run(tests: &[Test], words: &[&str]) -> ExitCode {
+    let is_in_a_name = |word: &&&str| tests.iter().any(|(name, _)| name.contains(*word));
+    if let Some(word) = words.iter().find(|word| !is_in_a_name(word)) {
+        eprintln!("no test has {word:?} in its name");
+        return ExitCode::FAILURE;
+    }
     set_hook(Box::new(|panic| note(panic)));
-    let selected =
-        |(name, _): &&Test| filters.is_empty() || filters.iter().any(|part| name.contains(part));
-    let tests: Vec<_> = tests.iter().filter(selected).collect();
+    let tests = select(tests, words);
     println!("KTAP version 1\n1..{}", tests.len());
     let statuses: Vec<_> = tests
         .iter()
@@ -98,11 +109,15 @@ pub fn run(tests: &[Test], filters: &[&str]) -> ExitCode {
         .map(|(test, number)| run_one(number, test))
         .collect();
 
-    if statuses.iter().any(|&status| status != 0 && status != SKIP) {
-        ExitCode::FAILURE
-    } else if statuses.contains(&0) {
-        ExitCode::SUCCESS
-    } else {
-        ExitCode::from(SKIP as u8)
+    let count = |wanted| statuses.iter().filter(|&&status| status == wanted).count();
+    let (passed, skipped) = (count(0), count(SKIP));
+    let failed = statuses.len() - passed - skipped;
+    note(format!(
+        "Totals: pass:{passed} fail:{failed} skip:{skipped}"
+    ));
+    match (passed, failed) {
+        (0, 0) => ExitCode::from(SKIP as u8),
+        (_, 0) => ExitCode::SUCCESS,
+        _ => ExitCode::FAILURE,
     }
 }

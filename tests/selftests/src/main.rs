@@ -2,8 +2,8 @@
 
 //! kselftests for rpmu. They need root, and the module loaded.
 //!
-//! One program holds every suite, and runs the one whose name it is called by. Arguments select
-//! tests by part of their name.
+//! One program holds every suite, and runs the one whose name it is called by, or all of them as
+//! `rpmu-selftests`. Arguments select tests by part of their name.
 
 #[macro_use]
 mod harness;
@@ -14,11 +14,35 @@ mod support;
 use std::path::Path;
 use std::process::ExitCode;
 
+fn run_all(words: &[&str]) -> ExitCode {
+    let tests = suites::ALL.iter().flat_map(|&(suite, tests)| {
+        let rename =
+            move |&(name, test): &harness::Test| (&*format!("{suite}/{name}").leak(), test);
+        tests.iter().map(rename)
+    });
+    let tests: Vec<_> = tests.collect();
+    match words {
+        ["--list", words @ ..] => {
+            let selected = harness::select(&tests, words);
+            selected.iter().for_each(|(name, _)| println!("{name}"));
+        }
+        ["-h" | "--help"] => println!(
+            "usage: rpmu-selftests [--list] [WORD...]\n\n\
+             Runs or lists the tests whose names contain a WORD. They need root and the module."
+        ),
+        _ => return harness::run(&tests, words),
+    }
+    ExitCode::SUCCESS
+}
+
 fn main() -> ExitCode {
     let arguments: Vec<String> = std::env::args().collect();
     let called = Path::new(&arguments[0]).file_name().unwrap_or_default();
     let words: Vec<&str> = arguments[1..].iter().map(String::as_str).collect();
 
+    if called == "rpmu-selftests" {
+        return run_all(&words);
+    }
     if let Some((_, tests)) = suites::ALL.iter().find(|(name, _)| called == *name) {
         return harness::run(tests, &words);
     }

@@ -8,6 +8,7 @@ use rpmu_control::{Health, Op};
 use std::collections::BTreeMap;
 use std::ffi::CString;
 use std::path::Path;
+use std::process::Command;
 use std::sync::OnceLock;
 
 pub const DEBUGFS: &str = "/sys/kernel/debug/rpmu";
@@ -20,16 +21,20 @@ pub fn is_loaded() -> bool {
 fn image() -> &'static [u8] {
     static IMAGE: OnceLock<Option<Vec<u8>>> = OnceLock::new();
     let image = IMAGE.get_or_init(|| {
-        let installed = || {
-            std::process::Command::new("modinfo")
-                .args(["-n", "rpmu"])
-                .output()
-                .ok()
+        let output = |program, arguments: [&str; 2]| {
+            let output = Command::new(program).args(arguments).output().ok()?;
+            output.status.success().then_some(output.stdout)
         };
         let path = std::env::var("RPMU_KO")
             .ok()
-            .or_else(|| String::from_utf8(installed()?.stdout).ok())?;
-        std::fs::read(path.trim_end()).ok()
+            .or_else(|| String::from_utf8(output("modinfo", ["-n", "rpmu"])?).ok())?;
+        let path = path.trim_end();
+        match path.rsplit('.').next() {
+            Some("gz") => output("gzip", ["-dc", path]),
+            Some("xz") => output("xz", ["-dc", path]),
+            Some("zst") => output("zstd", ["-dc", path]),
+            _ => std::fs::read(path).ok(),
+        }
     });
     require(image.is_some(), "rpmu.ko installed, or its path in RPMU_KO");
     image.as_ref().unwrap()
