@@ -41,9 +41,10 @@ ktap() {
 }
 
 guest() {
-	local machine=$1 kernel=$2 mode=$3 suites=$4 options=() kunit=0 status=0
+	local machine=$1 kernel=$2 mode=$3 suites=$4 options=() runner='' kunit=0 status=0
 	case $mode in
 	drop-in) options=(--append initcall_blacklist=init_hw_perf_events) ;;
+	runner) runner=--runner ;;
 	poll) options=(--append idle=poll) ;;
 	maxcpus) options=(--append maxcpus=7) ;;
 	kmemleak) options=(--append kmemleak=on) ;;
@@ -56,7 +57,7 @@ guest() {
 	# shellcheck disable=SC2086 # one argument for each suite
 	scripts/vm --machine "$machine" --kernel "$kernel" "${options[@]}" --timeout "$LIMIT" --log "$base.console" -- \
 		env ${RPMU_STRESS:+RPMU_STRESS=1} ${RPMU_SEED:+"RPMU_SEED=$RPMU_SEED"} \
-		/src/scripts/guest/selftests $suites >"$base.out" 2>&1 || status=$?
+		/src/scripts/guest/selftests $runner $suites >"$base.out" 2>&1 || status=$?
 	awk -v suites="$suites" -v kunit="$kunit" -f scripts/lib/results.awk \
 		part=output "$base.out" part=console "$base.console"
 	return "$status"
