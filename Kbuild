@@ -4,6 +4,12 @@ obj-m := rpmu.o
 rpmu-y := src/rpmu.o src/sys/helpers.o
 
 ccflags-y := -I$(src)/include
+ccflags-y += $(shell grep -qsw perf_allow_cpu $(objtree)/Module.symvers && echo -DRPMU_HAS_PERF_ALLOW_CPU)
+
+ifeq ($(VERSION).$(PATCHLEVEL),7.2)
+ccflags-y += -DRPMU_LINUX_7_2
+rustflags-y += --cfg RPMU_LINUX_7_2
+endif
 
 # The kernel crate binds neither perf nor NMIs, so run bindgen over include/.
 # libclang needs only the flags that decide what the headers mean; most of the
@@ -11,7 +17,7 @@ ccflags-y := -I$(src)/include
 bindgen_c_flags = -Wp,-MMD,$(depfile) $(NOSTDINC_FLAGS) $(LINUXINCLUDE) $(modname_flags) \
 	-include $(srctree)/include/linux/compiler_types.h \
 	$(filter -D% -std=% -m64 -funsigned-char -fshort-wchar -fms-% -fcf-protection%, \
-		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS)) \
+		$(KBUILD_CPPFLAGS) $(KBUILD_CFLAGS) $(ccflags-y)) \
 	-DMODULE -D__BINDGEN__ -fno-builtin -w --target=x86_64-linux-gnu
 
 quiet_cmd_bindgen = BINDGEN $@

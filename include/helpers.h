@@ -21,6 +21,12 @@ void rpmu_lvtpc_set_nmi(void);
 void rpmu_inc_perf_irq_stat(void);
 
 struct pt_regs *rpmu_current_pt_regs(void);
+int rpmu_perf_allow_cpu(void);
+
+#ifdef RPMU_LINUX_7_2
+unsigned long rpmu_local_irq_save(void);
+void rpmu_local_irq_restore(unsigned long flags);
+#endif
 
 void __percpu *rpmu_alloc_percpu(size_t size, size_t align);
 void *rpmu_per_cpu_ptr(void __percpu *ptr, unsigned int cpu);

@@ -9,27 +9,33 @@ mod sys;
 mod uncore;
 
 use kernel::prelude::*;
+use sys::compat;
 
-module! {
-    type: Rpmu,
-    name: "rpmu",
-    description: "x86 core and uncore PMU driver",
-    license: "GPL",
-    params: {
-        max_cpu_percent: u32 {
-            default: 25,
-            description: "Share of a CPU's time that sampling may take (1 to 50, default 25)",
-        },
-        max_sample_rate: u32 {
-            default: 100000,
-            description: "Overflows per second on a CPU (250 to 1000000, default 100000)",
-        },
-        unlisted_cpu: bool {
-            default: false,
-            description: "Count architectural events on a CPU model that the driver does not know",
-        },
-    },
+macro_rules! declare {
+    ($flag:tt, $off:tt) => {
+        module! {
+            type: Rpmu,
+            name: "rpmu",
+            description: "x86 core and uncore PMU driver",
+            license: "GPL",
+            params: {
+                max_cpu_percent: u32 {
+                    default: 25,
+                    description: "Share of a CPU's time that sampling may take (1 to 50, default 25)",
+                },
+                max_sample_rate: u32 {
+                    default: 100000,
+                    description: "Overflows per second on a CPU (250 to 1000000, default 100000)",
+                },
+                unlisted_cpu: $flag {
+                    default: $off,
+                    description: "Count architectural events on a model that the driver does not list",
+                },
+            },
+        }
+    };
 }
+compat::with_flag!(declare);
 
 /// Either half loads without the other.
 struct Rpmu {
@@ -49,10 +55,10 @@ impl kernel::Module for Rpmu {
     fn init(module: &'static ThisModule) -> Result<Self> {
         let options = cpu::Options {
             limits: cpu::Limits::new(
-                module_parameters::max_cpu_percent.value(),
-                module_parameters::max_sample_rate.value(),
+                compat::parameter(module_parameters::max_cpu_percent.value()),
+                compat::parameter(module_parameters::max_sample_rate.value()),
             )?,
-            unlisted_cpu: module_parameters::unlisted_cpu.value(),
+            unlisted_cpu: compat::is_on(module_parameters::unlisted_cpu.value()),
         };
         sys::x86::set_up_clock();
         let perf = sys::perf::Host::find(module)?;

@@ -30,8 +30,8 @@ headers_version() {
 	[ "$1" -ef "/usr/src/$package" ] && installed_version "$package"
 }
 
-# Unpacks the source tarball on standard input into DIR.
-untar_source() { tar -x -I 'xz -T0' --no-same-owner --strip-components=1 -C "$1"; }
+# untar_source DIR [TAR-OPTION...] <TARBALL
+untar_source() { tar -x -I 'xz -T0' --no-same-owner --strip-components=1 -C "$@"; }
 
 # source_tarball DEB
 source_tarball() { dpkg-deb --fsys-tarfile "$1" | tar -xO --wildcards './usr/src/linux-source-*.tar.xz'; }

@@ -12,14 +12,11 @@ use super::{
     schedule::Need,
 };
 use crate::sys::{
+    compat,
     msr::{Msr, MsrArray},
     perf::{Cache, Generic},
 };
-use kernel::{
-    bitfield,
-    error::{code::*, Result},
-    macros::kunit_tests,
-};
+use kernel::{bitfield, error::Result, macros::kunit_tests};
 
 type PerfCtl = MsrArray<0xc001_0200, 2, MAX_GENERAL>;
 type PerfCtr = MsrArray<0xc001_0201, 2, MAX_GENERAL>;
@@ -188,7 +185,7 @@ impl Hal for Amd {
         let known = self.generation.is_some() || BASIC.iter().any(|&(_, code)| code == raw);
         // A user's merge event would change the counter below it, which is another event's.
         if !known || raw & MERGE == MERGE {
-            return Err(EOPNOTSUPP);
+            return Err(compat::eopnotsupp());
         }
         let all = self.layout.counters;
         Ok(Demands::on(match needs_pair(config) {
@@ -259,6 +256,7 @@ impl Hal for Amd {
 mod tests {
     use super::*;
     use crate::cpu::script::Script;
+    use kernel::error::code::ENODEV;
 
     fn probe(family: u32, model: u32, unlisted_cpu: bool) -> Result<Amd, Unsupported> {
         let (regs, host) = Script::amd(family, model, 6);

@@ -8,6 +8,7 @@ use super::{
     schedule::Plan,
 };
 use crate::sys::{
+    compat,
     perf::{self, Request, Role, Selection},
     x86,
 };
@@ -39,7 +40,7 @@ pub(super) fn encode<H: Hal>(
     let config = Select::from_raw(config);
     let demands = hal.demands(config)?;
     if request.is_precise() || request.wants_branch_stack() {
-        return Err(EOPNOTSUPP);
+        return Err(compat::eopnotsupp());
     }
     // Only the built-in driver can tell KVM which counters to stop around a guest.
     // An inherited event is past asking: refusing it would fail the fork.

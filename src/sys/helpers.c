@@ -4,6 +4,7 @@
 #include <linux/irq_work.h>
 #include <linux/pci.h>
 #include <linux/percpu.h>
+#include <linux/perf_event.h>
 #include <linux/ptrace.h>
 #include <linux/sched/task_stack.h>
 #include <linux/topology.h>
@@ -63,6 +64,31 @@ struct pt_regs *rpmu_current_pt_regs(void)
 {
 	return current_pt_regs();
 }
+
+int rpmu_perf_allow_cpu(void)
+{
+#ifdef RPMU_HAS_PERF_ALLOW_CPU
+	return perf_allow_cpu();
+#else
+	/* This is stricter, since a module cannot read perf_event_paranoid. */
+	return perfmon_capable() ? perf_allow_kernel() : -EACCES;
+#endif
+}
+
+#ifdef RPMU_LINUX_7_2
+unsigned long rpmu_local_irq_save(void)
+{
+	unsigned long flags;
+
+	local_irq_save(flags);
+	return flags;
+}
+
+void rpmu_local_irq_restore(unsigned long flags)
+{
+	local_irq_restore(flags);
+}
+#endif
 
 void __percpu *rpmu_alloc_percpu(size_t size, size_t align)
 {

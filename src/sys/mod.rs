@@ -3,6 +3,7 @@
 //! Safe wrappers of what the kernel crate lacks. All of the module's `unsafe` code is here.
 
 mod bindings;
+pub(crate) mod compat;
 pub(crate) mod cpuhp;
 pub(crate) mod irq_work;
 pub(crate) mod local;

@@ -122,7 +122,7 @@ impl Switch {
         unsafe {
             bindings::rpmu_schedule_delayed_work(
                 self.work.get().cast(),
-                self.linger.as_millis_ceil() as c_uint,
+                self.linger.as_millis() as c_uint + 1,
             )
         };
     }

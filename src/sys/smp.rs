@@ -2,7 +2,7 @@
 
 //! Running code on other CPUs. Everything here may sleep.
 
-use super::{bindings, percpu::ThisCpu};
+use super::{bindings, compat, percpu::ThisCpu};
 use core::ptr;
 use kernel::{bindings as core_bindings, cpu::CpuId, error::to_result, prelude::*};
 
@@ -49,7 +49,7 @@ pub(crate) fn on_cpu<T: Send>(cpu: CpuId, action: impl Fn(&ThisCpu) -> T + Sync)
         let data = ptr::from_ref(&action).cast_mut().cast();
         // SAFETY: A cross call has interrupts off, and `action` outlives the wait.
         to_result(unsafe {
-            core_bindings::smp_call_function_single(cpu.into(), Some(call::<F>), data, true)
+            core_bindings::smp_call_function_single(cpu.into(), Some(call::<F>), data, compat::WAIT)
         })
     }
 
@@ -61,9 +61,8 @@ pub(crate) fn on_cpu<T: Send>(cpu: CpuId, action: impl Fn(&ThisCpu) -> T + Sync)
 
 /// Runs `action` here, with interrupts off.
 pub(crate) fn on_this_cpu<T>(action: impl FnOnce(&ThisCpu) -> T) -> T {
-    let _off = kernel::interrupt::local_interrupt_disable();
-    // SAFETY: Interrupts are off until `_off` is dropped.
-    action(&unsafe { ThisCpu::assume() })
+    // SAFETY: Interrupts are off.
+    compat::with_interrupts_off(|| action(&unsafe { ThisCpu::assume() }))
 }
 
 /// Makes every online CPU switch address spaces at least once. Does nothing for a caller that has

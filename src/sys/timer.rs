@@ -5,7 +5,7 @@
 //! The kernel crate's timer is stopped by dropping a handle. perf's callbacks have nowhere to keep
 //! one, since they can take no sleeping lock.
 
-use super::percpu::ThisCpu;
+use super::{compat, percpu::ThisCpu};
 use core::ops::Deref;
 use kernel::{bindings, prelude::*, time::Delta, types::Opaque};
 
@@ -68,7 +68,7 @@ impl<T: Periodic> Timer<T> {
             inner.tick(&ThisCpu::assume());
             bindings::hrtimer_forward(raw, bindings::ktime_get(), inner.period().as_nanos());
         }
-        bindings::hrtimer_restart::HRTIMER_RESTART
+        compat::HRTIMER_RESTART
     }
 }
 

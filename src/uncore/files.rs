@@ -8,6 +8,7 @@ use super::{
     pmu::{Connection, Kind, Uncore, FREE_RUNNING_EVENT},
 };
 use crate::sys::{
+    compat,
     perf::Pmu,
     smp,
     sysfs::{Group, Groups, Text},
@@ -93,7 +94,11 @@ impl Text for DieFile {
     fn show(&self, out: &mut Formatter<'_>) -> Result {
         let Self(pmu, die) = self;
         let is_up = pmu.unit(*die).is_some_and(|unit| unit.is_up());
-        match pmu.connection(*die).filter(|_| is_up).ok_or(ENOLINK)? {
+        match pmu
+            .connection(*die)
+            .filter(|_| is_up)
+            .ok_or_else(compat::enolink)?
+        {
             Connection::Link(peer) => write!(out, "upi_{},die_{}", peer.link.0, peer.die.0)?,
             Connection::Pci(root) => write!(out, "{:04x}:{:02x}", root.segment, root.bus)?,
         }

@@ -14,14 +14,12 @@ use super::{
     schedule::Need,
 };
 use crate::sys::{
+    compat,
     local::Local,
     msr::Msr,
     perf::{Cache, Generic},
 };
-use kernel::{
-    error::{code::*, Result},
-    prelude::Zeroable,
-};
+use kernel::{error::Result, prelude::Zeroable};
 use models::Model;
 use regs::*;
 
@@ -208,7 +206,7 @@ impl Hal for Intel {
                 .leak_to_sibling
                 .is_some_and(|events| events.contains(code));
         if allowed.is_empty() || leaks || model.extra_register.contains(&code) {
-            return Err(EOPNOTSUPP);
+            return Err(compat::eopnotsupp());
         }
         let demands = Demands::on(Need::one_of(allowed));
         Ok(

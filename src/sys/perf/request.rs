@@ -235,5 +235,5 @@ impl<'a, T: Driver> Request<'a, T> {
 /// Fails unless the caller may observe a whole CPU.
 pub(crate) fn allow_cpu() -> Result {
     // SAFETY: No preconditions.
-    to_result(unsafe { bindings::perf_allow_cpu() })
+    to_result(unsafe { bindings::rpmu_perf_allow_cpu() })
 }

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What Linux 7.2 lacks or spells differently.
+
+use super::bindings;
+use core::borrow::Borrow;
+use kernel::{bindings as core_bindings, prelude::*};
+
+pub(crate) use series::*;
+
+#[cfg(not(RPMU_LINUX_7_2))]
+mod series {
+    use super::*;
+
+    /// The type of a parameter that is on or off.
+    pub(crate) type Flag = bool;
+
+    pub(in crate::sys) const WAIT: bool = true;
+    pub(in crate::sys) const HRTIMER_RESTART: core_bindings::hrtimer_restart =
+        core_bindings::hrtimer_restart::HRTIMER_RESTART;
+
+    pub(in crate::sys) fn with_interrupts_off<T>(action: impl FnOnce() -> T) -> T {
+        let _off = kernel::interrupt::local_interrupt_disable();
+        action()
+    }
+
+    /// Declares the module, by calling `$declare!` with [`Flag`] and its default.
+    macro_rules! with_flag {
+        ($declare:ident) => {
+            $declare!(bool, false);
+        };
+    }
+    pub(crate) use with_flag;
+}
+
+#[cfg(RPMU_LINUX_7_2)]
+mod series {
+    use super::*;
+
+    pub(crate) type Flag = u8;
+
+    pub(in crate::sys) const WAIT: c_int = 1;
+    pub(in crate::sys) const HRTIMER_RESTART: core_bindings::hrtimer_restart =
+        core_bindings::hrtimer_restart_HRTIMER_RESTART;
+
+    pub(in crate::sys) fn with_interrupts_off<T>(action: impl FnOnce() -> T) -> T {
+        // SAFETY: No preconditions.
+        let flags = unsafe { bindings::rpmu_local_irq_save() };
+        let result = action();
+        // SAFETY: They were saved just now, on this CPU.
+        unsafe { bindings::rpmu_local_irq_restore(flags) };
+        result
+    }
+
+    macro_rules! with_flag {
+        ($declare:ident) => {
+            $declare!(u8, 0);
+        };
+    }
+    pub(crate) use with_flag;
+}
+
+/// A parameter's value, which 7.2 gives by reference.
+pub(crate) fn parameter<T: Copy>(value: impl Borrow<T>) -> T {
+    *value.borrow()
+}
+
+pub(crate) fn is_on(flag: impl Borrow<Flag>) -> bool {
+    parameter::<Flag>(flag) != Flag::default()
+}
+
+pub(crate) fn eopnotsupp() -> Error {
+    Error::from_errno(-(bindings::EOPNOTSUPP as c_int))
+}
+
+pub(crate) fn enolink() -> Error {
+    Error::from_errno(-(bindings::ENOLINK as c_int))
+}
