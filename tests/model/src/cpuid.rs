@@ -51,7 +51,15 @@ pub(crate) fn patches(machine: &Machine) -> Vec<Patch> {
     };
     for raw in &machine.overrides.cpuid {
         let values = [raw.eax, raw.ebx, raw.ecx, raw.edx].into_iter().enumerate();
-        patches.extend(values.filter_map(|(n, value)| Some(Patch::whole(raw.leaf, n, value?))));
+        patches.extend(values.filter_map(|(register, value)| {
+            let mask = raw.mask.map_or(u32::MAX, |masks| masks[register]);
+            Some(Patch {
+                leaf: raw.leaf,
+                register,
+                mask,
+                value: value? & mask,
+            })
+        }));
     }
     patches
 }

@@ -121,6 +121,10 @@ impl ConfigSpace {
         self.0.entry(at).or_default().dwords.insert(offset, value);
     }
 
+    pub fn retain(&mut self, keep: impl Fn(Location) -> bool) {
+        self.0.retain(|&at, _| keep(at));
+    }
+
     pub fn set_gone(&mut self, at: Location) -> Option<()> {
         self.0.get_mut(&at).map(|function| function.gone = true)
     }

@@ -135,10 +135,15 @@ mod tests {
     fn raw_overrides_win() {
         let text = shipped_text("skx-2s")
             + "[override]
-               cpuid = [{ leaf = 0xa, ebx = 4 }]
+               cpuid = [{ leaf = 0xa, ebx = 4 }, { leaf = 1, eax = 7, ecx = 6, mask = [0, 0, 3, 0] }]
                msr = [{ socket = 1, address = 0x345, value = 9 }]";
         let system = System::new(Machine::parse(&text).unwrap());
         assert_eq!(system.cpuid(0xa, 0)[1], (u32::MAX, 4));
+        let pdcm = 1 << 15;
+        assert_eq!(
+            system.cpuid(1, 0)[..3],
+            [(0, 0), (0, 0), (pdcm | 3, pdcm | 2)]
+        );
         assert_eq!(system.rdmsr(0, 0x345), Some(Ok(1 << 13)));
         assert_eq!(system.rdmsr(1, 0x345), Some(Ok(9)));
     }

@@ -4,6 +4,7 @@
 
 use super::{wiring, Generation, Machine, PmuSpec, Vendor};
 use crate::uncore::spr;
+use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
 
@@ -125,6 +126,23 @@ fn overrides(machine: &Machine) -> Verdict {
             spr::TABLE_SIZE
         );
     }
+    let mut places = HashSet::new();
+    for raw in machine.overrides.functions.iter().flatten() {
+        require!(
+            machine.cpu.uncore.is_some(),
+            "override.functions needs cpu.uncore"
+        );
+        within("override.functions: device", raw.device, 0..=31)?;
+        within("override.functions: function", raw.function, 0..=7)?;
+        within("override.functions: device_id", raw.device_id, 8..=0xfffe)?;
+        require!(
+            places.insert(raw.location()),
+            "override.functions: {:02x}:{:02x}.{} is there twice",
+            raw.bus,
+            raw.device,
+            raw.function
+        );
+    }
     for raw in &machine.overrides.pci {
         within("override.pci: device", raw.device, 0..=31)?;
         within("override.pci: function", raw.function, 0..=7)?;
@@ -213,6 +231,18 @@ mod tests {
                 "[[socket]]",
                 "[[socket]]\nubox_bus = 9",
                 "ubox_bus is not for",
+            ),
+            (
+                "icx-2s-gaps",
+                "[override]",
+                "[override]\nfunctions = [{ bus = 9, device = 32, function = 0, device_id = 9 }]",
+                "override.functions: device is 32",
+            ),
+            (
+                "spr-4s",
+                "{ id = 8, bus = 0x30 },",
+                "",
+                "stack 8 must exist",
             ),
             ("spr-4s", "id = 9", "id = 7", "there is no stack 7"),
             ("spr-4s", "ubox_bus = 0xfe", "ubox_bus = 0xff", "no room"),

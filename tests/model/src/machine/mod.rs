@@ -168,6 +168,8 @@ pub(crate) struct Peer {
 pub(crate) struct Overrides {
     pub cpuid: Vec<RawCpuid>,
     pub msr: Vec<RawMsr>,
+    /// Every function that the uncore has.
+    pub functions: Option<Vec<RawFunction>>,
     pub pci: Vec<RawPci>,
     pub discovery: Vec<RawDiscovery>,
 }
@@ -189,6 +191,8 @@ pub(crate) struct RawCpuid {
     pub ebx: Option<u32>,
     pub ecx: Option<u32>,
     pub edx: Option<u32>,
+    /// The bits of each register that take effect.
+    pub mask: Option<[u32; 4]>,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -198,6 +202,21 @@ pub(crate) struct RawMsr {
     pub address: u32,
     #[serde(deserialize_with = "wide")]
     pub value: u64,
+}
+
+#[derive(Clone, Debug, Deserialize)]
+#[serde(deny_unknown_fields)]
+pub(crate) struct RawFunction {
+    bus: u8,
+    device: u8,
+    function: u8,
+    pub device_id: u16,
+}
+
+impl RawFunction {
+    pub fn location(&self) -> Location {
+        Location::new(self.bus, self.device, self.function)
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -27,7 +27,7 @@ pub(super) fn check(machine: &Machine) -> Verdict {
                 );
                 return Ok(());
             };
-            stacks(socket, generation)?;
+            stacks(socket, generation, machine.overrides.functions.is_some())?;
             buses(socket, generation, &mut taken)?;
             links(machine, n, generation)
         };
@@ -36,16 +36,17 @@ pub(super) fn check(machine: &Machine) -> Verdict {
     Ok(())
 }
 
-fn stacks(socket: &Socket, generation: Generation) -> Verdict {
+/// Where the file `lists_functions`, it can do without those that a missing stack would have.
+fn stacks(socket: &Socket, generation: Generation, lists_functions: bool) -> Verdict {
     let has = |id| socket.stack(id).is_some();
     match generation {
         Generation::Skx => require!(
-            has(0) && has(3),
+            has(0) && (has(3) || lists_functions && socket.links.is_empty()),
             "stacks 0 and 3 must exist, since the UBOX and the links are on their buses"
         ),
         Generation::Icx => {}
         Generation::Spr => require!(
-            has(8),
+            has(8) || lists_functions,
             "stack 8 must exist, since the discovery table is on its bus"
         ),
     }

@@ -53,16 +53,24 @@ pub(super) struct Layout {
 impl Layout {
     pub fn new(machine: &Machine) -> Self {
         let mut layout = Self::default();
-        for (n, socket) in machine.sockets.iter().enumerate() {
+        for n in 0..machine.sockets.len() {
             match machine.cpu.uncore {
                 Some(Generation::Skx) => skx::populate(&mut layout, machine, n),
                 Some(Generation::Icx) => icx::populate(&mut layout, machine, n),
                 Some(Generation::Spr) => spr::populate(&mut layout, machine, n),
                 None => {}
             }
-            for stack in &socket.stacks {
-                layout.add_devices(stack);
+        }
+        if let Some(functions) = &machine.overrides.functions {
+            let is_listed = |at| functions.iter().any(|raw| raw.location() == at);
+            layout.pci.retain(is_listed);
+            layout.halves.retain(|&(at, _), _| is_listed(at));
+            for raw in functions {
+                layout.pci.add(raw.location(), raw.device_id);
             }
+        }
+        for stack in machine.sockets.iter().flat_map(|socket| &socket.stacks) {
+            layout.add_devices(stack);
         }
         for raw in &machine.overrides.pci {
             layout.pci.set(raw.location(), raw.offset, raw.value);

@@ -39,9 +39,10 @@ pub(super) fn populate(layout: &mut Layout, machine: &Machine, n: usize) {
     layout.pci.add(power_control, 0x325b);
     layout.pci.set(power_control, 0x94, 3 << 6);
 
-    let services = socket.stack(8).expect("it has been checked").bus;
-    add_bus_list(layout, socket, Location::new(services, 3, 0), bus);
-    add_table(layout, n, Location::new(services, 3, 1), bus);
+    if let Some(services) = socket.stack(8) {
+        add_bus_list(layout, socket, Location::new(services.bus, 3, 0), bus);
+        add_table(layout, n, Location::new(services.bus, 3, 1), bus);
+    }
 
     for block in 0..BLOCKS {
         let (step, stack) = (0x10 * block, STACKS.get(block as usize).copied());

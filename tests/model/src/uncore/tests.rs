@@ -100,3 +100,21 @@ fn raw_overrides_win() {
     assert_eq!(uncore.read_config(at(0xb3e0_9094)), Some(7));
     assert_eq!(uncore.memory().last(), Some(&(0xff00_2028, 5)));
 }
+
+#[test]
+fn a_list_of_functions_adds_some_and_takes_the_others_away() {
+    let text = shipped_text("skx-2s")
+        + "[override]
+           functions = [
+               { bus = 0x5d, device = 0x0e, function = 0, device_id = 0x2058 },
+               { bus = 0x5d, device = 0x0e, function = 4, device_id = 0x2058 },
+           ]";
+    let mut uncore = still(&Machine::parse(&text).unwrap());
+    assert_eq!(uncore.read_config(at(0xb5d7_0120)), Some(0x10));
+    assert_eq!(uncore.read_config(at(0xb5d7_4000)), Some(0x2058_8086));
+    for link_1 in [0xb5d7_8000, 0xb5d7_8318] {
+        assert_eq!(uncore.read_config(at(link_1)), None);
+    }
+    // A card is no part of the uncore.
+    assert_eq!(uncore.read_config(at(0xb180_0000)), Some(0x0a54_8086));
+}
