@@ -8,14 +8,15 @@ use clap_mangen::{roff::Roff, Man};
 use std::ffi::OsString;
 use std::io;
 
-/// Shows how a Xeon's sockets and PCI ports are wired, and what flows through them.
+/// Checks a host for the rpmu driver, and shows a Xeon's wiring and traffic.
 ///
-/// It needs the uncore PMUs of the rpmu module or of the kernel's intel_uncore.
+/// iostat and topology need the uncore PMUs of the rpmu module or of the kernel's intel_uncore.
 #[derive(Parser)]
 #[command(
     version,
     after_help = "\
 Examples:
+  rpmu doctor
   rpmu topology
   rpmu iostat list
   rpmu iostat upi -- ./program
@@ -28,6 +29,27 @@ pub struct Cli {
 
 #[derive(Subcommand)]
 pub enum Command {
+    /// Tell whether this host can run the driver, and what stands in the way
+    ///
+    /// It changes nothing. The exit status is 0 if the driver can run, 3 if something blocks it, and
+    /// 4 if that cannot be told.
+    #[command(after_help = "\
+Examples:
+  rpmu doctor
+  rpmu doctor --json
+  sudo rpmu doctor --dump >host.toml")]
+    Doctor {
+        /// Print JSON
+        #[arg(long)]
+        json: bool,
+        /// Print this host as a machine file for the hardware model
+        ///
+        /// It only reads, loads no module and holds no serial number. On Intel it needs root and the
+        /// msr module. The exit status is 4 if some register could not be read.
+        #[arg(long, conflicts_with = "json")]
+        dump: bool,
+    },
+
     /// List the links and root ports, or measure their traffic
     #[command(
         subcommand,
@@ -173,7 +195,7 @@ pub fn man_page() -> io::Result<Vec<u8>> {
     let mut roff = Roff::new();
     add(roff.control("SH", ["COMMANDS"]), &mut command);
     for (title, text) in [
-        ("EXIT STATUS", "With a CMD, its status, or 126 or 127 if it cannot be run. Otherwise 0, 1 after an error, or 2 after a mistake on the command line."),
+        ("EXIT STATUS", "With a CMD, its status, or 126 or 127 if it cannot be run. Otherwise 0, 1 after an error, or 2 after a mistake on the command line. doctor also gives 3 if the driver is blocked, and 4 if it could not read what it needed."),
         ("ENVIRONMENT", "SYSFS_PATH names a directory to read in place of /sys."),
         ("SEE ALSO", "perf-iostat(1), perf-stat(1)"),
     ] {

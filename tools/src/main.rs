@@ -3,6 +3,8 @@
 //! The `rpmu` command.
 
 mod cli;
+mod doctor;
+mod dump;
 mod host;
 mod iostat;
 mod table;
@@ -11,7 +13,7 @@ mod topology;
 use anyhow::Result;
 use clap::{CommandFactory, Parser};
 use cli::{Cli, Command};
-use host::Sysfs;
+use host::{system::System, Sysfs};
 use std::io::{self, ErrorKind, Write};
 use std::process::ExitCode;
 
@@ -33,9 +35,19 @@ fn is_broken_pipe(error: &anyhow::Error) -> bool {
     kind == Some(ErrorKind::BrokenPipe)
 }
 
+/// The status holds whether or not anybody reads the text.
+fn print_and_exit_with(text: String, status: u8) -> Result<ExitCode> {
+    match print(text) {
+        Err(error) if !is_broken_pipe(&error) => Err(error),
+        _ => Ok(status.into()),
+    }
+}
+
 fn run(command: Command) -> Result<ExitCode> {
     let sysfs = Sysfs::from_environment();
     match command {
+        Command::Doctor { dump: true, .. } => return dump::run(&System::this(sysfs)),
+        Command::Doctor { json, .. } => return doctor::run(&System::this(sysfs), json),
         Command::Iostat(iostat) => return iostat::run(&sysfs, iostat),
         Command::Topology(options) => print(topology::render(&sysfs, &options)?)?,
         Command::Completions { shell } => {

@@ -41,3 +41,12 @@ pub fn json(value: &impl serde::Serialize) -> Result<String> {
 pub fn cell(value: Option<impl ToString>) -> String {
     value.map(|value| value.to_string()).unwrap_or_default()
 }
+
+/// With control characters escaped, so that it stays on its line and cannot steer a terminal.
+pub fn printable(text: &str) -> String {
+    let escape = |c: char| match c.is_control() {
+        true => c.escape_default().to_string(),
+        false => c.to_string(),
+    };
+    text.chars().map(escape).collect()
+}

@@ -390,10 +390,45 @@ fn a_reader_that_has_seen_enough_is_no_error() {
 }
 
 #[test]
+fn the_doctor_exits_with_its_verdict_even_if_nobody_reads_it() {
+    // Whatever the CPU and the kernel are, nothing says that they work.
+    let host = Host::empty();
+    let outcome = host.run("doctor --json");
+    let report: Value = serde_json::from_str(&outcome.out).unwrap();
+    let verdict = (report["verdict"].as_str().unwrap(), outcome.status);
+    assert!(
+        matches!(verdict, ("blocked", 3) | ("unknown", 4)),
+        "{verdict:?}"
+    );
+    assert_eq!(host.run("doctor").status, outcome.status);
+
+    let mut child = host
+        .command(&["doctor"])
+        .stdout(Stdio::piped())
+        .spawn()
+        .unwrap();
+    drop(child.stdout.take());
+    assert_eq!(child.wait().unwrap().code(), Some(outcome.status));
+}
+
+#[test]
+fn a_dump_that_cannot_be_made_prints_only_why() {
+    let host = Host::empty();
+    host.assert_fails("doctor --dump", 1, "devices/system/cpu/online");
+    host.assert_fails("doctor --dump --json", 2, "cannot be used with");
+}
+
+#[test]
 fn the_help_the_man_page_and_the_completions_know_every_command() {
     let host = Host::empty();
     let page = host.out("man");
-    for command in ["topology", "iostat list", "iostat upi", "iostat iio"] {
+    for command in [
+        "doctor",
+        "topology",
+        "iostat list",
+        "iostat upi",
+        "iostat iio",
+    ] {
         assert!(host
             .out(&format!("{command} --help"))
             .contains(&format!("Examples:\n  rpmu {command}")));

@@ -1,10 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What sysfs says about this machine.
+//! What sysfs, the kernel and CPUID say about this machine.
 
+pub mod cpuid;
 pub mod cpus;
+#[cfg(test)]
+pub mod fake;
 pub mod pci;
 pub mod pmu;
+pub mod support;
+pub mod system;
 pub mod wiring;
 
 use anyhow::{anyhow, Context, Result};

@@ -9,7 +9,7 @@ use std::fmt;
 use std::path::Path;
 use std::str::FromStr;
 
-fn hex<T: TryFrom<u32>>(text: &str) -> Option<T> {
+pub fn hex<T: TryFrom<u32>>(text: &str) -> Option<T> {
     let digits = text
         .strip_prefix("0x")
         .or(text.strip_prefix("0X"))
@@ -22,7 +22,7 @@ fn hex<T: TryFrom<u32>>(text: &str) -> Option<T> {
         .ok()
 }
 
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord)]
 pub struct Bus {
     pub segment: u32,
     pub number: u8,

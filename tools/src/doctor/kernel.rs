@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Whether the kernel takes the module.
+
+use super::finding::{Finding, Status};
+use crate::host::read;
+use crate::host::support::{KERNEL_OPTIONS, KERNEL_SERIES};
+use crate::host::system::{Lockdown, System};
+use anyhow::{ensure, Result};
+
+const SECURE_BOOT: &str = "see \"Secure Boot\" under Installing in the manual";
+
+fn is_in_series(release: &str, series: &str) -> bool {
+    let rest = release.strip_prefix(series);
+    rest.is_some_and(|rest| !rest.starts_with(|next: char| next.is_ascii_digit()))
+}
+
+pub fn build(system: &System) -> Result<Finding> {
+    let (release, loaded) = (system.release()?, system.sysfs.has_module("rpmu"));
+    if !KERNEL_SERIES
+        .iter()
+        .any(|series| is_in_series(&release, series))
+    {
+        let status = if loaded {
+            Status::Warning
+        } else {
+            Status::Blocked
+        };
+        return Ok(status
+            .because(format!("{release} is not of a supported series"))
+            .cure(format!("boot Linux {}", KERNEL_SERIES.join(" or "))));
+    }
+    if loaded || system.is_module_installed()? {
+        return Ok(Status::Ok.because(format!("{release} is supported, and rpmu is built for it")));
+    }
+    let config = system.config()?;
+    let needed = KERNEL_OPTIONS.iter().chain(&["MODULES"]);
+    let missing = needed.filter(|option| !config.has(option));
+    let missing: Vec<_> = missing.map(|option| format!("CONFIG_{option}")).collect();
+    Ok(match missing.is_empty() {
+        true => Status::Note
+            .because(format!(
+                "{release} is supported, but rpmu is not installed for it"
+            ))
+            .cure("make && sudo make install, or install the package rpmu-dkms"),
+        false => Status::Blocked
+            .because(format!("{release} lacks {}", missing.join(", ")))
+            .cure("boot a kernel that is built with that, such as Debian's"),
+    })
+}
+
+fn unmounted(detail: &str) -> Finding {
+    Status::Unknown
+        .because(detail)
+        .cure("mount -t securityfs none /sys/kernel/security")
+}
+
+/// `module.sig_enforce`, or `None` if the kernel knows nothing of signatures.
+fn sig_enforce(system: &System) -> Result<Option<bool>> {
+    let modules = system.sysfs.path("module");
+    ensure!(modules.exists(), "there is no {}", modules.display());
+    let path = modules.join("module/parameters/sig_enforce");
+    if matches!(path.try_exists(), Ok(false)) {
+        return Ok(None);
+    }
+    read(&path, "Y or N", |text| {
+        matches!(text, "Y" | "N").then_some(text == "Y")
+    })
+    .map(Some)
+}
+
+pub fn signature(system: &System) -> Result<Finding> {
+    if system.sysfs.has_module("rpmu") {
+        return Ok(Status::Ok.because("the kernel has accepted the module"));
+    }
+    if system.sysctl("modules_disabled")? == Some(1) {
+        return Ok(Status::Blocked
+            .because("kernel.modules_disabled is 1, so no module loads")
+            .cure("reboot, and load rpmu before that is set"));
+    }
+    let needless = Status::Ok.because("a module needs none");
+    let cause = match sig_enforce(system)? {
+        None => return Ok(needless),
+        Some(true) => "module.sig_enforce",
+        Some(false) => match system.lockdown()? {
+            None => {
+                return Ok(unmounted(
+                    "lockdown would need one, and only securityfs tells of that",
+                ))
+            }
+            Some(Lockdown::None) => return Ok(needless),
+            Some(_) => "lockdown",
+        },
+    };
+    let cause = if system.has_secure_boot() {
+        "Secure Boot"
+    } else {
+        cause
+    };
+    Ok(match (system.is_module_signed)() {
+        true => Status::Unknown
+            .because(format!(
+                "{cause} needs one; rpmu has one, but its key may not be enrolled"
+            ))
+            .cure(format!("modprobe rpmu; if refused, {SECURE_BOOT}")),
+        false => Status::Blocked
+            .because(format!(
+                "{cause} needs one, and modinfo finds no signed rpmu"
+            ))
+            .cure(format!("sign it and enrol the key: {SECURE_BOOT}")),
+    })
+}
+
+pub fn lockdown(system: &System) -> Result<Finding> {
+    let Some(mode) = system.lockdown()? else {
+        return Ok(unmounted("securityfs would tell, but is not mounted"));
+    };
+    Ok(match mode {
+        Lockdown::None => Status::Ok.because("off"),
+        Lockdown::Integrity => Status::Note
+            .because("integrity: only signed modules load, and --dump reads no discovery table"),
+        Lockdown::Confidentiality => Status::Warning
+            .because("confidentiality: as integrity, and a sample cannot hold kernel registers")
+            .cure("boot without lockdown=confidentiality"),
+    })
+}

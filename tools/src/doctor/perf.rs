@@ -1,0 +1,124 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Who else wants the counters, and who may use them.
+
+use super::finding::{Finding, Status};
+use crate::host::cpuid::HYPERVISOR;
+use crate::host::{names, support, system::System};
+use anyhow::{Context, Result};
+
+pub const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
+
+pub fn is_drop_in_boot(system: &System) -> Result<bool> {
+    system.booted_with("initcall_blacklist", "init_hw_perf_events")
+}
+
+pub fn watchdog(system: &System) -> Result<Finding> {
+    let uses_no_counter = || {
+        let config = system.config();
+        config.is_ok_and(|config| !config.has("HARDLOCKUP_DETECTOR_PERF"))
+    };
+    Ok(match system.sysctl("nmi_watchdog")? {
+        None => Status::Ok.because("this kernel has no NMI watchdog"),
+        Some(0) => Status::Ok.because("the NMI watchdog is off"),
+        Some(_) if uses_no_counter() => {
+            Status::Ok.because("this kernel's watchdog uses no counter")
+        }
+        Some(_) => Status::Blocked
+            .because("the NMI watchdog holds the counters, so every event gets EBUSY")
+            .cure("sysctl kernel.nmi_watchdog=0"),
+    })
+}
+
+pub fn uncore(system: &System) -> Result<Finding> {
+    if support::uncore(system.cpuid.identity()).is_none() {
+        return Ok(Status::Note.because("rpmu has no UPI or IIO PMUs for this CPU"));
+    }
+    if system.cpuid.has(HYPERVISOR) {
+        return Ok(Status::Note.because("a virtual machine has no UPI or IIO counters"));
+    }
+    let pmus = names(&system.sysfs.path("bus/event_source/devices"))?;
+    let any = |prefix| pmus.iter().any(|name| name.starts_with(prefix));
+    let (has_pmus, loaded) = (
+        any("uncore_upi") || any("uncore_iio"),
+        system.sysfs.has_module("rpmu"),
+    );
+    let is_built_in = || {
+        let config = system.config();
+        config.is_ok_and(|config| config.has("PERF_EVENTS_INTEL_UNCORE"))
+    };
+    let rival =
+        Status::Warning.because("intel_uncore is there, and only one driver can have UPI and IIO");
+    Ok(
+        if system.sysfs.path("module/intel_uncore/initstate").exists() {
+            rival
+                .cure("rmmod intel_uncore, then load rpmu afresh; /etc/modprobe.d can blacklist it")
+        } else if has_pmus
+            && (!loaded
+                || is_built_in()
+                    && !system.booted_with("initcall_blacklist", "intel_uncore_init")?)
+        {
+            rival.cure("it is built in: boot with initcall_blacklist=intel_uncore_init")
+        } else if has_pmus {
+            Status::Ok.because("rpmu has the UPI and IIO PMUs")
+        } else if loaded {
+            Status::Warning
+                .because("rpmu is loaded, but has no UPI or IIO PMUs")
+                .cure("dmesg | grep rpmu tells why; if intel_uncore had them, load rpmu afresh")
+        } else {
+            Status::Ok.because("intel_uncore is not in the way")
+        },
+    )
+}
+
+pub fn mode(system: &System) -> Result<Finding> {
+    Ok(if system.has_built_in_pmu() {
+        Status::Note
+            .because("beside the built-in driver, an event must name its PMU: rpmu/cycles/")
+            .cure(format!("for drop-in mode, boot with {DROP_IN}"))
+    } else if is_drop_in_boot(system)? {
+        Status::Note
+            .because("drop-in: rpmu is the PMU \"cpu\", and serves plain events such as cycles")
+            .cure(format!("to go back, boot without {DROP_IN}"))
+    } else {
+        Status::Note.because("drop-in, since the built-in driver has not come up")
+    })
+}
+
+pub fn drop_in(system: &System) -> Result<Finding> {
+    let verb = if system.has_built_in_pmu() {
+        "would give"
+    } else {
+        "gives"
+    };
+    Ok(Status::Note.because(format!(
+        "{verb} up the NMI watchdog, Intel PT and BTS, KVM guests' PMU and user rdpmc"
+    )))
+}
+
+pub fn paranoid(system: &System) -> Result<Finding> {
+    let level = system
+        .sysctl("perf_event_paranoid")?
+        .context("this kernel has no perf")?;
+    let (status, users) = match level {
+        ..=0 => (
+            Status::Ok,
+            "any user may count whole CPUs and run rpmu iostat",
+        ),
+        1 => (Status::Note, "users may count only their own tasks"),
+        2 => (
+            Status::Note,
+            "users may count only their own tasks, in user mode",
+        ),
+        // Other kernels take it for 2.
+        3.. => (
+            Status::Warning,
+            "on Debian and Ubuntu, users may count nothing",
+        ),
+    };
+    let finding = status.because(format!("perf_event_paranoid is {level}: {users}"));
+    Ok(match status {
+        Status::Ok => finding,
+        _ => finding.cure("run as root, or sysctl kernel.perf_event_paranoid=0"),
+    })
+}

@@ -1,0 +1,210 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The hardware model's machines, as a kernel would show them.
+
+use crate::host::cpuid::{ECX, LEAVES, X2APIC};
+use crate::host::fake::Fake;
+use rpmu_model::{machine::Machine, pci::Address, system::System};
+use std::collections::BTreeMap;
+use std::fs::File;
+use std::os::unix::fs::FileExt;
+
+pub const MACHINES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/machines");
+pub const DEVICES: &str = "sys/bus/pci/devices";
+
+const ECAM: u64 = 0xb000_0000;
+const PAGE: u64 = 0x1000;
+const SYSTEM_PERIPHERAL: u32 = 0x08_80_00;
+/// Skylake's bus numbers, and the core PMU's capabilities.
+pub const MSRS: [u32; 2] = [0x300, 0x345];
+
+pub fn shipped(name: &str) -> String {
+    std::fs::read_to_string(format!("{MACHINES}/{name}.toml")).unwrap()
+}
+
+pub struct Modelled {
+    system: System,
+    qemu: Vec<String>,
+}
+
+/// All that a driver can find out of a machine's uncore and counters, whatever is plugged into it.
+#[derive(PartialEq)]
+pub struct Hardware {
+    functions: BTreeMap<String, Vec<u32>>,
+    memory: BTreeMap<u64, u64>,
+    /// For each socket.
+    msrs: Vec<[Option<u64>; 2]>,
+    perfmon: [[u32; 4]; 2],
+    cpu: String,
+    nodes: usize,
+}
+
+impl Modelled {
+    #[track_caller]
+    pub fn new(text: &str) -> Self {
+        let file = tempfile::NamedTempFile::new().unwrap();
+        std::fs::write(&file, text).unwrap();
+        let machine = Machine::load(file.path()).unwrap_or_else(|error| panic!("{error}\n{text}"));
+        Self {
+            qemu: machine.qemu_arguments(),
+            system: System::new(machine),
+        }
+    }
+
+    /// The value of `key` in QEMU's arguments.
+    fn option(&self, key: &str) -> &str {
+        let mut parts = self.qemu.iter().flat_map(|argument| argument.split(','));
+        parts
+            .find_map(|part| part.strip_prefix(key)?.strip_prefix('='))
+            .unwrap()
+    }
+
+    fn number(&self, key: &str) -> u32 {
+        self.option(key).parse().unwrap()
+    }
+
+    fn nodes(&self) -> usize {
+        self.qemu
+            .iter()
+            .filter(|argument| argument.starts_with("node,"))
+            .count()
+    }
+
+    fn cpus_per_socket(&self) -> usize {
+        (self.number("cores") * self.number("threads")) as usize
+    }
+
+    /// The configuration space of each function, by its address.
+    fn functions(&self) -> BTreeMap<String, Vec<u32>> {
+        let function = |n: u64| {
+            let read = |offset| {
+                self.system
+                    .read_config(Address::from_physical(ECAM + n * PAGE + offset)?)
+            };
+            let dwords = (0..PAGE).step_by(4).map(read).collect::<Option<_>>()?;
+            Some((
+                format!("0000:{:02x}:{:02x}.{}", n >> 8, (n >> 3) & 31, n & 7),
+                dwords,
+            ))
+        };
+        (0..1 << 16).filter_map(function).collect()
+    }
+
+    fn msrs(&self, cpu: usize) -> [Option<u64>; 2] {
+        MSRS.map(|address| self.system.rdmsr(cpu, address)?.ok())
+    }
+
+    pub fn hardware(&self) -> Hardware {
+        let mut functions = self.functions();
+        functions.retain(|_, dwords| dwords[2] >> 8 == SYSTEM_PERIPHERAL);
+        let firsts = (0..self.system.cpu_count()).step_by(self.cpus_per_socket());
+        Hardware {
+            functions,
+            memory: self.system.memory().into_iter().collect(),
+            msrs: firsts.map(|cpu| self.msrs(cpu)).collect(),
+            perfmon: [0xa, 0x8000_0022]
+                .map(|leaf| self.system.cpuid(leaf, 0).map(|(_, value)| value)),
+            cpu: self.qemu[1].clone(),
+            nodes: self.nodes(),
+        }
+    }
+
+    pub fn host(&self) -> Fake {
+        let mut host = Fake::empty();
+        self.add_cpuid(&mut host);
+        self.add_cpus(&host);
+        let memory: BTreeMap<_, _> = self.system.memory().into_iter().collect();
+        for (address, dwords) in self.functions() {
+            host.add_function(&address, &dwords);
+            let bar = u64::from(dwords[4]);
+            if bar != 0 {
+                let words = (bar..bar + PAGE)
+                    .step_by(8)
+                    .map(|at| memory.get(&at).unwrap_or(&0));
+                let bytes: Vec<_> = words.flat_map(|word| word.to_le_bytes()).collect();
+                host.write(&format!("{DEVICES}/{address}/resource0"), bytes);
+            }
+        }
+        host
+    }
+
+    fn add_cpuid(&self, host: &mut Fake) {
+        let [family, model, stepping] = ["family", "model", "stepping"].map(|key| self.number(key));
+        host.set_cpu(self.option("vendor"), family, model, stepping);
+        host.set_name(self.option("model-id"));
+        *host.register(1, ECX) = if self.option("x2apic") == "on" {
+            X2APIC.mask
+        } else {
+            0
+        };
+        for leaf in LEAVES {
+            for (n, (mask, value)) in self.system.cpuid(leaf, 0).into_iter().enumerate() {
+                let register = host.register(leaf, n);
+                *register = (*register & !mask) | value;
+            }
+        }
+    }
+
+    fn add_cpus(&self, host: &Fake) {
+        let (count, each) = (self.system.cpu_count(), self.cpus_per_socket());
+        host.write(
+            "sys/devices/system/cpu/online",
+            format!("0-{}\n", count - 1),
+        );
+        host.write(
+            "sys/devices/system/node/has_cpu",
+            format!("0-{}\n", self.nodes() - 1),
+        );
+        host.write("sys/class/msr/msr0/dev", "202:0\n");
+        for cpu in 0..count {
+            let core = cpu % each / self.number("threads") as usize;
+            for (name, id) in [
+                ("physical_package_id", cpu / each),
+                ("die_id", cpu / each),
+                ("core_id", core),
+            ] {
+                host.set_topology(cpu, name, id);
+            }
+            let file = format!("dev/cpu/{cpu}/msr");
+            host.write(&file, "");
+            for (address, value) in MSRS.into_iter().zip(self.msrs(cpu)) {
+                if let Some(value) = value {
+                    host.patch(&file, address.into(), &value.to_le_bytes());
+                }
+            }
+        }
+    }
+}
+
+impl Fake {
+    pub fn add_function(&self, address: &str, dwords: &[u32]) {
+        let file = |name| format!("{DEVICES}/{address}/{name}");
+        let bytes: Vec<_> = dwords
+            .iter()
+            .flat_map(|dword| dword.to_le_bytes())
+            .collect();
+        self.write(&file("config"), bytes);
+        self.write(&file("vendor"), format!("{:#06x}\n", dwords[0] & 0xffff));
+        self.write(&file("device"), format!("{:#06x}\n", dwords[0] >> 16));
+    }
+
+    pub fn set_topology(&self, cpu: usize, name: &str, id: usize) {
+        self.write(
+            &format!("sys/devices/system/cpu/cpu{cpu}/topology/{name}"),
+            format!("{id}\n"),
+        );
+    }
+
+    pub fn patch(&self, file: &str, offset: u64, bytes: &[u8]) {
+        let file = File::options().write(true).open(self.path(file)).unwrap();
+        file.write_all_at(bytes, offset).unwrap();
+    }
+
+    pub fn set_config(&self, address: &str, offset: u64, value: u32) {
+        self.patch(
+            &format!("{DEVICES}/{address}/config"),
+            offset,
+            &value.to_le_bytes(),
+        );
+    }
+}

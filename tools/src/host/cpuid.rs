@@ -1,0 +1,188 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What CPUID says about the CPU and its counters.
+
+use std::collections::BTreeMap;
+use std::fmt;
+
+pub const EAX: usize = 0;
+pub const EBX: usize = 1;
+pub const ECX: usize = 2;
+pub const EDX: usize = 3;
+
+const EXTENDED: u32 = 0x8000_0000;
+pub const NAME_LEAVES: [u32; 3] = [0x8000_0002, 0x8000_0003, 0x8000_0004];
+
+/// Besides the name, all that is ever asked. Leaf 3, the serial number, is not among them.
+pub const LEAVES: [u32; 14] = [
+    0x0,
+    0x1,
+    0x6,
+    0x7,
+    0xa,
+    0x15,
+    0x16,
+    0x1c,
+    0x23,
+    0x8000_0000,
+    0x8000_0001,
+    0x8000_0007,
+    0x8000_001b,
+    0x8000_0022,
+];
+
+/// Adjacent bits of a register.
+#[derive(Clone, Copy)]
+pub struct Field {
+    pub leaf: u32,
+    pub register: usize,
+    pub mask: u32,
+}
+
+const fn field(leaf: u32, register: usize, high: u32, low: u32) -> Field {
+    Field {
+        leaf,
+        register,
+        mask: (u32::MAX >> (31 - high)) & (u32::MAX << low),
+    }
+}
+
+const STEPPING: Field = field(1, EAX, 3, 0);
+const MODEL: Field = field(1, EAX, 7, 4);
+const FAMILY: Field = field(1, EAX, 11, 8);
+const EXTENDED_MODEL: Field = field(1, EAX, 19, 16);
+const EXTENDED_FAMILY: Field = field(1, EAX, 27, 20);
+pub const PDCM: Field = field(1, ECX, 15, 15);
+pub const X2APIC: Field = field(1, ECX, 21, 21);
+pub const HYPERVISOR: Field = field(1, ECX, 31, 31);
+pub const RTM_ALWAYS_ABORT: Field = field(7, EDX, 11, 11);
+pub const TSX_FORCE_ABORT: Field = field(7, EDX, 13, 13);
+pub const HYBRID: Field = field(7, EDX, 15, 15);
+const PERFMON_VERSION: Field = field(0xa, EAX, 7, 0);
+const PERFMON_COUNTERS: Field = field(0xa, EAX, 15, 8);
+const PERFMON_WIDTH: Field = field(0xa, EAX, 23, 16);
+const PERFMON_FIXED_COUNTERS: Field = field(0xa, EDX, 4, 0);
+pub const PERF_CTR_EXT_CORE: Field = field(0x8000_0001, ECX, 23, 23);
+pub const PERF_MON_V2: Field = field(0x8000_0022, EAX, 0, 0);
+pub const NUM_PERF_CTR_CORE: Field = field(0x8000_0022, EBX, 3, 0);
+
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Vendor {
+    Amd,
+    Intel,
+    Other,
+}
+
+#[derive(Clone, Copy, Debug)]
+pub struct Identity {
+    pub vendor: Vendor,
+    pub family: u32,
+    pub model: u32,
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let vendor = match self.vendor {
+            Vendor::Amd => "AMD",
+            Vendor::Intel => "Intel",
+            Vendor::Other => "CPU",
+        };
+        write!(
+            f,
+            "{vendor} family {:#x} model {:#x}",
+            self.family, self.model
+        )
+    }
+}
+
+/// The core PMU.
+#[derive(Clone, Copy)]
+pub struct Counters {
+    /// On AMD, 2 with PerfMonV2 and otherwise 1.
+    pub version: u32,
+    pub general: u32,
+    pub fixed: u32,
+}
+
+/// Subleaf 0 of each leaf that the CPU has.
+pub struct Cpuid(pub BTreeMap<u32, [u32; 4]>);
+
+impl Cpuid {
+    pub fn read() -> Self {
+        // Newer compilers know that this is safe.
+        #[allow(unused_unsafe)]
+        // SAFETY: Every x86-64 CPU has the instruction.
+        let ask = |leaf| unsafe { std::arch::x86_64::__cpuid_count(leaf, 0) };
+        let leaves = LEAVES.into_iter().chain(NAME_LEAVES);
+        // Beyond its last leaf, an Intel CPU repeats that one.
+        let present = leaves.filter(|&leaf| leaf <= ask(leaf & EXTENDED).eax);
+        let answers = present.map(|leaf| (leaf, ask(leaf)));
+        Self(
+            answers
+                .map(|(leaf, r)| (leaf, [r.eax, r.ebx, r.ecx, r.edx]))
+                .collect(),
+        )
+    }
+
+    fn leaf(&self, leaf: u32) -> [u32; 4] {
+        self.0.get(&leaf).copied().unwrap_or_default()
+    }
+
+    fn get(&self, field: Field) -> u32 {
+        (self.leaf(field.leaf)[field.register] & field.mask) >> field.mask.trailing_zeros()
+    }
+
+    pub fn has(&self, flag: Field) -> bool {
+        self.get(flag) != 0
+    }
+
+    pub fn identity(&self) -> Identity {
+        let [_, ebx, ecx, edx] = self.leaf(0);
+        Identity {
+            vendor: match [ebx, edx, ecx].map(u32::to_le_bytes).as_flattened() {
+                b"AuthenticAMD" => Vendor::Amd,
+                b"GenuineIntel" => Vendor::Intel,
+                _ => Vendor::Other,
+            },
+            family: match self.get(FAMILY) {
+                0xf => 0xf + self.get(EXTENDED_FAMILY),
+                family => family,
+            },
+            model: (self.get(EXTENDED_MODEL) << 4) | self.get(MODEL),
+        }
+    }
+
+    pub fn stepping(&self) -> u32 {
+        self.get(STEPPING)
+    }
+
+    /// At most 47 characters of printable ASCII, whatever a hypervisor has put there.
+    pub fn name(&self) -> String {
+        let words = NAME_LEAVES.into_iter().flat_map(|leaf| self.leaf(leaf));
+        let bytes = words.flat_map(u32::to_le_bytes).take(47);
+        let printable = bytes.take_while(|&byte| byte != 0).map(|byte| match byte {
+            b' '..=b'~' => char::from(byte),
+            _ => '?',
+        });
+        printable.collect::<String>().trim().to_owned()
+    }
+
+    pub fn counters(&self) -> Option<Counters> {
+        let (version, general, fixed) = match self.identity().vendor {
+            Vendor::Amd if !self.has(PERF_CTR_EXT_CORE) => return None,
+            Vendor::Amd if self.has(PERF_MON_V2) => (2, self.get(NUM_PERF_CTR_CORE), 0),
+            Vendor::Amd => (1, 6, 0),
+            Vendor::Intel if (32..64).contains(&self.get(PERFMON_WIDTH)) => (
+                self.get(PERFMON_VERSION),
+                self.get(PERFMON_COUNTERS),
+                self.get(PERFMON_FIXED_COUNTERS),
+            ),
+            _ => return None,
+        };
+        (version != 0 && general != 0).then_some(Counters {
+            version,
+            general,
+            fixed,
+        })
+    }
+}
