@@ -66,8 +66,13 @@ impl Address {
 const INTEL: u16 = 0x8086;
 const SYSTEM_PERIPHERAL: u32 = 0x08_80_00;
 const BRIDGE: u32 = 0x06_04_00;
+const COMMAND_AND_STATUS: u16 = 0x04;
+const HAS_CAPABILITIES: u32 = 1 << 20;
 const HEADER_TYPE: u16 = 0x0c;
 const BAR0: u16 = 0x10;
+const CAPABILITIES: u16 = 0x34;
+/// The PCI Express capability of a function inside the root complex, as the last in its list.
+const INTEGRATED_ENDPOINT: u32 = 0x0092_0010;
 
 #[derive(Default)]
 struct Function {
@@ -92,6 +97,10 @@ impl ConfigSpace {
     /// Adds an Intel system peripheral. Only a function 0 that says so leads to the others.
     pub fn add(&mut self, at: Location, device_id: u16) {
         self.add_function(at, [INTEL, device_id], SYSTEM_PERIPHERAL);
+        // Only a PCI Express function has registers from 0x100 on, and sysfs shows no others'.
+        let dwords = &mut self.0.entry(at).or_default().dwords;
+        *dwords.entry(COMMAND_AND_STATUS).or_default() |= HAS_CAPABILITIES;
+        dwords.extend([(CAPABILITIES, 0x40), (0x40, INTEGRATED_ENDPOINT)]);
         if at.function != 0 {
             let first = Location { function: 0, ..at };
             if !self.0.contains_key(&first) {

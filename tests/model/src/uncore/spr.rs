@@ -79,10 +79,8 @@ fn add_table(layout: &mut Layout, n: usize, at: Location, ubox_bus: u8) {
     layout.pci.add(at, 0x09a7);
     layout.pci.add_memory(at, address as u32, TABLE_SIZE);
     for (offset, value) in [
-        // It has capabilities and decodes memory; the capability is PCI Express.
+        // It has capabilities and decodes memory.
         (0x04, 0x0010_0002),
-        (0x34, 0x40),
-        (0x40, 0x0092_0010),
         // Two vendor capabilities: telemetry, and then the table in BAR 0.
         (0x100, 0x1101_0023),
         (0x104, 0x0101_8086),

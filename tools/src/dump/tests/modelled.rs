@@ -115,7 +115,9 @@ impl Modelled {
         self.add_cpus(&host);
         let memory: BTreeMap<_, _> = self.system.memory().into_iter().collect();
         for (address, dwords) in self.functions() {
-            host.add_function(&address, &dwords);
+            let is_express =
+                (dwords[1] >> 20) & 1 == 1 && dwords[dwords[13] as usize / 4] as u8 == 0x10;
+            host.add_function(&address, &dwords[..if is_express { 0x400 } else { 0x40 }]);
             let bar = u64::from(dwords[4]);
             if bar != 0 {
                 let words = (bar..bar + PAGE)
