@@ -5,6 +5,7 @@
 mod bad_input;
 mod counting;
 mod cycles;
+mod doctor;
 mod drop_in;
 mod every_instruction;
 mod generic;
@@ -44,6 +45,7 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("uncore", uncore::TESTS),
     ("meddling", meddling::TESTS),
     ("iostat", iostat::TESTS),
+    ("doctor", doctor::TESTS),
     ("perf_tool", perf_tool::TESTS),
     ("drop_in", drop_in::TESTS),
     ("random", random::TESTS),
