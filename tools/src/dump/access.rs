@@ -118,8 +118,8 @@ pub struct Memory(MmapRaw);
 impl Memory {
     /// The quadword with this index, in one access.
     pub fn word(&self, index: usize) -> Option<u64> {
+        let start = self.0.as_ptr().cast::<u64>();
         // SAFETY: The quadword is inside the mapping, which is readable and starts on a page.
-        (index < self.0.len() / 8)
-            .then(|| unsafe { self.0.as_ptr().cast::<u64>().add(index).read_volatile() })
+        (index < self.0.len() / 8).then(|| unsafe { start.add(index).read_volatile() })
     }
 }

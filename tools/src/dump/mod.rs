@@ -28,7 +28,7 @@ const INCOMPLETE: u8 = 4;
 fn array(key: &str, items: impl IntoIterator<Item = String>) -> String {
     let lines: String = items
         .into_iter()
-        .map(|item| format!("    {{ {item} }},\n"))
+        .map(|item| ["    { ", &item, " },\n"].concat())
         .collect();
     match lines.is_empty() {
         true => lines,
@@ -60,13 +60,16 @@ fn machine_file(system: &System) -> Result<(String, Notes)> {
     let tables = [
         cpu::cpu_table(system, &layout, generation, &mut notes)?,
         cpu::pmu_table(system, &layout, &mut notes),
-        sockets.iter().map(|socket| format!("\n{socket}")).collect(),
+        sockets.iter().map(ToString::to_string).collect(),
         "\n[override]\n".to_owned(),
         overrides::cpuid(&system.cpuid),
         uncore.as_ref().map(overrides::uncore).unwrap_or_default(),
         left_out,
     ];
-    let comments: String = notes.lines().map(|line| format!("# {line}\n")).collect();
+    let comments: String = notes
+        .lines()
+        .map(|line| ["# ", &line, "\n"].concat())
+        .collect();
     let version = env!("CARGO_PKG_VERSION");
     let head =
         format!("# From rpmu doctor --dump {version}. scripts/vm --machine FILE boots it.\n");

@@ -29,7 +29,7 @@ pub struct Socket {
 
 impl fmt::Display for Socket {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "[[socket]]")?;
+        writeln!(f, "\n[[socket]]")?;
         if let Some(id) = self.node_id {
             writeln!(f, "node_id = {id}")?;
         }
