@@ -39,9 +39,10 @@ pub(super) fn populate(layout: &mut Layout, machine: &Machine, n: usize) {
     layout.pci.add(power_control, 0x325b);
     layout.pci.set(power_control, 0x94, 3 << 6);
 
-    let services = socket.stack(8).expect("it has been checked").bus;
-    add_bus_list(layout, socket, Location::new(services, 3, 0), bus);
-    add_table(layout, n, Location::new(services, 3, 1), bus);
+    if let Some(services) = socket.stack(8) {
+        add_bus_list(layout, socket, Location::new(services.bus, 3, 0), bus);
+        add_table(layout, n, Location::new(services.bus, 3, 1), bus);
+    }
 
     for block in 0..BLOCKS {
         let (step, stack) = (0x10 * block, STACKS.get(block as usize).copied());
@@ -78,10 +79,8 @@ fn add_table(layout: &mut Layout, n: usize, at: Location, ubox_bus: u8) {
     layout.pci.add(at, 0x09a7);
     layout.pci.add_memory(at, address as u32, TABLE_SIZE);
     for (offset, value) in [
-        // It has capabilities and decodes memory; the capability is PCI Express.
+        // It has capabilities and decodes memory.
         (0x04, 0x0010_0002),
-        (0x34, 0x40),
-        (0x40, 0x0092_0010),
         // Two vendor capabilities: telemetry, and then the table in BAR 0.
         (0x100, 0x1101_0023),
         (0x104, 0x0101_8086),
