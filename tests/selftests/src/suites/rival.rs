@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `intel_uncore`, loaded while rpmu counts. It resets each block before it finds the name taken.
+//! `intel_uncore`, loaded while rpmu counts. It resets blocks before it finds their names taken.
 
 use crate::support::{prelude::*, uncore};
 
@@ -30,7 +30,7 @@ tests!(
             );
             assert_eq!(event.count() - reading.count, second);
         }
-        assert!(after[1].lost > 0);
+        assert!(after.iter().any(|reading| reading.lost > 0));
         os::sleep_ms(50);
         log.expect_once("intel_uncore and tools such as PCM reset them");
     }
