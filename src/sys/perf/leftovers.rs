@@ -58,10 +58,8 @@ unsafe fn has_stray(software: *mut bindings::pmu, pmu: *mut bindings::pmu) -> bo
 /// has been closed, but holds no reference to the module.
 pub(super) fn wait_for_strays(host: &Host, pmu: *mut bindings::pmu) {
     // SAFETY: `Host::software` gives registered PMUs.
-    let search = |_| {
-        host.software()
-            .any(|software| unsafe { has_stray(software, pmu) })
-    };
+    let has_one = |software| unsafe { has_stray(software, pmu) };
+    let search = |_| host.software().any(has_one);
     let mut announced = false;
     while (0..SEARCHES).any(search) {
         if !core::mem::replace(&mut announced, true) {
