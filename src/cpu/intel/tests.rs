@@ -8,6 +8,7 @@ use kernel::prelude::*;
 mod suite {
     use super::super::*;
     use crate::cpu::script::Script;
+    use kernel::error::code::ENODEV;
 
     const HASWELL: u32 = 0x3f;
     const BROADWELL: u32 = 0x4f;
