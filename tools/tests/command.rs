@@ -75,7 +75,9 @@ impl Host {
     }
 
     fn command(&self, arguments: &[&str]) -> Command {
-        let mut command = Command::new(env!("CARGO_BIN_EXE_rpmu"));
+        // A shell's background job ignores SIGINT, and so would the command.
+        let mut command = Command::new("env");
+        command.args(["--default-signal=INT", env!("CARGO_BIN_EXE_rpmu")]);
         command.env("SYSFS_PATH", self.0.path()).args(arguments);
         command
     }

@@ -33,13 +33,16 @@ impl System {
                         .fold(0, u64::wrapping_add),
                 );
             }
-            Op::Retire | Op::DelayInterrupt if a > MAX_STEP => return None,
+            Op::Retire | Op::DelayInterrupt if a.max(b) > MAX_STEP => return None,
             Op::Retire => {
                 let activity = Activity {
                     instructions: a,
                     ..Activity::default()
                 };
-                self.cpu(this).retire(Mode::User, activity);
+                let mut cpu = self.cpu(this);
+                cpu.interrupt_delay += b;
+                cpu.retire(Mode::User, activity);
+                cpu.interrupt_delay -= b;
             }
             Op::Tally => return Some(self.ledger.lock().unwrap().get(Tally::from_number(a)?)),
             Op::MsrTally => return Some(self.ledger.lock().unwrap().get_msr(a as u32, b != 0)),

@@ -83,8 +83,7 @@ pub fn retire(instructions: u64) {
 
 /// Counts user-mode instructions, and has an overflow's NMI trail by `delay` more.
 pub fn retire_with_late_nmi(instructions: u64, delay: u64) {
-    let _delay = with(Op::DelayInterrupt, delay);
-    ask(Op::Retire, &[instructions]);
+    ask(Op::Retire, &[instructions, delay]);
 }
 
 /// The counters that have their status bit set on CPU 0.
