@@ -42,32 +42,35 @@ pub(super) fn encode<H: Hal>(
     if request.is_precise() || request.wants_branch_stack() {
         return Err(compat::eopnotsupp());
     }
-    // Only the built-in driver can tell KVM which counters to stop around a guest.
-    // An inherited event is past asking: refusing it would fail the fork.
-    let has_guests = || !request.is_inherited() && x86::virtualization_enabled();
-    let filters_guests = !request.counts_host() || (!request.counts_guests() && has_guests());
-    if filters_guests || request.has_extra_config() {
-        return Err(EINVAL);
+    // Refusing an inherited event would fail the fork. Since its parent was admitted, KVM may have
+    // started, the task may have dropped its rights, or more of the group may have been enabled.
+    if !request.is_inherited() {
+        admit(request, config, &demands)?;
     }
-    if let Some(period) = request.fixed_period() {
-        check_period(&demands, period)?;
-    }
-    if config.any() {
-        perf::allow_cpu()?;
-    }
-    Plan::new(
-        request
-            .group()
-            .map(|event| event.data().demands.need)
-            .chain([demands.need]),
-    )
-    .ok_or(EINVAL)?;
 
     let select = config
         .with_usr(request.counts_user())
         .with_os(request.counts_kernel());
     // An event that only counts needs the interrupt too, before its counter can wrap twice.
     Ok((select.with_int(true).with_en(true), demands))
+}
+
+fn admit<H: Hal>(request: &Request<'_, Core<H>>, config: Select, demands: &Demands) -> Result {
+    // Only the built-in driver can tell KVM which counters to stop around a guest.
+    let filters_guests =
+        !request.counts_host() || (!request.counts_guests() && x86::virtualization_enabled());
+    if filters_guests || request.has_extra_config() {
+        return Err(EINVAL);
+    }
+    if let Some(period) = request.fixed_period() {
+        check_period(demands, period)?;
+    }
+    if config.any() {
+        perf::allow_cpu()?;
+    }
+    let group = request.group().map(|event| event.data().demands.need);
+    Plan::new(group.chain([demands.need])).ok_or(EINVAL)?;
+    Ok(())
 }
 
 /// Refuses a period that an erratum forbids. Period 1 is as good as 2 wherever 2 is allowed.

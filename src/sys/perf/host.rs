@@ -104,19 +104,20 @@ impl Host {
     }
 
     /// Nothing keeps the result alive.
-    fn find_pmu(&self, matches: impl Fn(&[u8]) -> bool) -> Option<*mut bindings::pmu> {
-        type Search<'a> = (&'a dyn Fn(&[u8]) -> bool, Option<*mut bindings::pmu>);
+    fn find_pmu<F: Fn(&[u8]) -> bool>(&self, matches: F) -> Option<*mut bindings::pmu> {
+        // Not `dyn Fn`: with rustc 1.85, kCFI traps a call through that to a plain function.
+        type Search<F> = (F, Option<*mut bindings::pmu>);
 
         /// # Safety
         ///
         /// `device` must be alive, and `search` must point to a [`Search`] that nothing else uses.
-        unsafe extern "C" fn visit(
+        unsafe extern "C" fn visit<F: Fn(&[u8]) -> bool>(
             device: *mut core_bindings::device,
             search: *mut c_void,
         ) -> c_int {
             // SAFETY: By the contract. The data of a device on this bus is its PMU.
             unsafe {
-                let (matches, found) = &mut *search.cast::<Search<'_>>();
+                let (matches, found) = &mut *search.cast::<Search<F>>();
                 if matches(<Device>::from_raw(device).name().to_bytes()) {
                     *found = Some((*device).driver_data.cast());
                 }
@@ -124,14 +125,14 @@ impl Host {
             }
         }
 
-        let mut search: Search<'_> = (&matches, None);
+        let mut search: Search<F> = (matches, None);
         // SAFETY: By the invariant the bus is static. The iteration keeps each device alive.
         unsafe {
             core_bindings::bus_for_each_dev(
                 self.bus,
                 ptr::null_mut(),
                 (&raw mut search).cast(),
-                Some(visit),
+                Some(visit::<F>),
             )
         };
         search.1

@@ -115,6 +115,25 @@ tests!(
         });
     }
 
+    /// The built-in driver checks an inherited event again, and so fails the fork.
+    fn a_fork_is_never_refused() {
+        let pmu = Pmu::ours();
+        let inherited = |options: Options| options.with(|attr| attr.set_inherit(1));
+        let leader = inherited(pmu.branches()).open();
+        // A member that is disabled takes no room, until it is enabled.
+        let member = inherited(pmu.branches())
+            .beside(&leader)
+            .with(|attr| attr.set_disabled(1));
+        let members = [(); 12].map(|()| member.open());
+        members.iter().for_each(Event::enable);
+        os::spawn(|| ()).join();
+
+        if pmu.path("format/any").exists() {
+            let _other_thread = inherited(pmu.raw(0x20_003c)).open();
+            os::as_nobody(|| os::spawn(|| ()).join());
+        }
+    }
+
     fn a_parameter_out_of_range_is_named() {
         let _restore = (Pmu::ours(), driver::unloaded());
         for (name, value) in [
