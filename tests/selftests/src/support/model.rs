@@ -143,6 +143,10 @@ pub fn suspend_to_ram() {
         os::read("/sys/power/mem_sleep").contains("[deep]"),
         "suspend to RAM",
     );
+    require(
+        os::read("/sys/power/suspend_stats/success") == "0",
+        "a guest that has not been suspended yet",
+    );
     let wish = tell_host("wake", "");
     let resets = tally(Tally::PowerLosses);
     os::write("/sys/power/state", "mem");
