@@ -29,6 +29,11 @@ host_path() {
 # A short name for standard input.
 digest() { sha256sum | cut -c1-12; }
 
+# untar TAR-OPTION... <ARCHIVE
+#
+# Plain tar stops at the end marker, which breaks the pipe of a writer that has padding left.
+untar() { tar --extract --ignore-zeros "$@"; }
+
 # logged TITLE LOG COMMAND...
 #
 # Runs COMMAND with its output in LOG. Shows the log's last line twice a minute,

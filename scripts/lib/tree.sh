@@ -31,10 +31,10 @@ headers_version() {
 }
 
 # untar_source DIR [TAR-OPTION...] <TARBALL
-untar_source() { tar -x -I 'xz -T0' --no-same-owner --strip-components=1 -C "$@"; }
+untar_source() { untar -I 'xz -T0' --no-same-owner --strip-components=1 -C "$@"; }
 
 # source_tarball DEB
-source_tarball() { dpkg-deb --fsys-tarfile "$1" | tar -xO --wildcards './usr/src/linux-source-*.tar.xz'; }
+source_tarball() { dpkg-deb --fsys-tarfile "$1" | untar -O --wildcards './usr/src/linux-source-*.tar.xz'; }
 
 # prepare_tree SOURCE HEADERS RELEASE DIR
 #
