@@ -16,8 +16,9 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 const PAGE_OFFSET: u64 = 0xfff;
 const CR4_PCE: u64 = 1 << 8;
 
-/// An MSR on which QEMU itself always faults: a reserved one in the x2APIC's range.
-const FAULTING_MSR: u64 = 0x8ff;
+/// An MSR on which QEMU itself always faults: the APIC's destination format, which x2APIC lacks.
+/// Any other hole in that range also sets an APIC error for good, and then no CPU can be started.
+const FAULTING_MSR: u64 = 0x80e;
 
 /// Linux maps libraries and the vDSO above this, and programs below.
 const LIBRARIES: u64 = 0x7000_0000_0000;

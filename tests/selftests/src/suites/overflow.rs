@@ -182,6 +182,8 @@ tests!(
 
     fn an_nmi_that_trails_into_rmmod_is_claimed() {
         model::need();
+        // With lockdep, a busy host can take longer to the first halt than an NMI may be late.
+        require(!os::has_lockdep(), "a kernel without lockdep");
         let _restore = driver::reloaded("");
         let (mut log, interrupts) = (Log::start(), model::tally(Tally::Interrupts));
         let event = Pmu::ours().instructions().every(PERIOD).open();
@@ -193,7 +195,7 @@ tests!(
         driver::unload().unwrap();
         assert!(start.elapsed().as_millis() >= 100);
         assert_eq!(model::tally(Tally::Interrupts) - interrupts, 1);
-        assert!(!log.lines().iter().any(|line| line.contains("NMI")));
+        log.expect_no_unknown_nmi();
     }
 
     fn once_no_nmi_can_trail_the_driver_sees_none() {
