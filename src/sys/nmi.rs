@@ -193,8 +193,8 @@ impl<T: Handler> Registration<T> {
     /// Only the kernel's NMI code may call this, while a `Self` lives.
     unsafe extern "C" fn handle(_kind: c_uint, regs: *mut bindings::pt_regs) -> c_int {
         // SAFETY: By the invariant `HANDLER` is a live `T`, and has been since before the action
-        // was registered. An NMI has interrupts off and valid
-        // registers, over which `Regs` is transparent.
+        // was registered. An NMI has interrupts off and valid registers, over which `Regs` is
+        // transparent.
         let (handler, cpu, regs) = unsafe {
             (
                 &*HANDLER.as_ptr().read_volatile().cast::<T>(),
