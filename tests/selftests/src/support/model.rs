@@ -5,6 +5,7 @@
 use super::{chip::Chip, event::Event, os, workload};
 use crate::harness::require;
 use rpmu_control::{request, Later, Op, Tally, Trace};
+use std::{fs::File, os::unix::fs::FileExt};
 
 pub fn is_present() -> bool {
     request(Op::Hello, [0; 3]).is_some()
@@ -136,6 +137,16 @@ pub fn tell_host(name: &str, text: &str) -> String {
     path
 }
 
+/// SeaBIOS counts the other CPUs in a variable that it has write-protected by the time it wakes. So
+/// it does not wait for them, and takes their start-up code away. One that is late then runs junk.
+fn unprotect_firmware() {
+    const HOST_BRIDGE: &str = "/sys/bus/pci/devices/0000:00:00.0/config";
+    const PAM0: u64 = 0x90;
+    const READ_AND_WRITE: u8 = 0x30;
+    let config = File::options().write(true).open(HOST_BRIDGE).unwrap();
+    config.write_all_at(&[READ_AND_WRITE], PAM0).unwrap();
+}
+
 /// It works once in each boot. The host wakes the guest: on a busy host, an alarm could go off
 /// before the guest is asleep.
 pub fn suspend_to_ram() {
@@ -148,6 +159,7 @@ pub fn suspend_to_ram() {
         "a guest that has not been suspended yet",
     );
     let wish = tell_host("wake", "");
+    unprotect_firmware();
     let resets = tally(Tally::PowerLosses);
     os::write("/sys/power/state", "mem");
     std::fs::remove_file(wish).unwrap();
