@@ -32,7 +32,8 @@ part == "console" && suite ~ /^rpmu_/ && /^    (not )?ok [0-9]+ / {
 	result(verdict, suite "/" name)
 	kunit_ran++
 }
-part == "console" && /^selftest: the next unknown NMI is intended/ { intended = 1 }
+# An announcement ends with its test.
+part == "console" && /^selftest: / { intended = /the next unknown NMI is intended/ }
 part == "console" && /NMI received for unknown reason/ {
 	if (!intended)
 		result("fail", "log: " $0)

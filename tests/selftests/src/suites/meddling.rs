@@ -126,10 +126,6 @@ tests!(
 
     fn a_count_goes_on_after_suspend_to_ram() {
         let (_still, link) = (uncore::still(), uncore::first("upi_"));
-        require(
-            Chip::this().model != SKX,
-            "a guest that the suite power does not suspend",
-        );
         let event = link.data_on(0);
         uncore::flow(1.0);
         model::suspend_to_ram();

@@ -3,12 +3,16 @@
 //! The NMI handler, under what hardware does to it.
 
 use crate::support::{cost, event::group, log::announce_unknown_nmi, prelude::*};
+use std::time::{Duration, Instant};
 
 /// Only [`model::retire`] gets this far.
 const PERIOD: u64 = 1 << 30;
 
 /// General counter 2. One event never gets it.
 const IDLE_COUNTER: u64 = 1 << 2;
+
+/// How late an NMI may be.
+const LATEST_NMI: Duration = Duration::from_millis(100);
 
 /// Long enough for the driver's credits to lapse.
 const QUIET_MS: u64 = 150;
@@ -83,6 +87,30 @@ fn idle_counter_overflows(count: u64) {
         "reads of the clear register"
     );
     assert!(model::ask(Op::MsrTally, &[chip.clear_msr(), 1]) >= count);
+}
+
+/// Loads the driver, and unloads it with an NMI on its way. The model delivers that when the CPU next
+/// halts, which on a busy host can be too late to be claimed.
+fn claims_nmi_in_rmmod() -> bool {
+    driver::load("").unwrap();
+    // A CPU's event, since a context switch would set a task's to overflow again.
+    let event = Pmu::ours().instructions().every(PERIOD).all_on(0).open();
+    event.enable();
+    os::sleep_ms(QUIET_MS);
+    let (mut log, interrupts) = (Log::start(), model::tally(Tally::Interrupts));
+    announce_unknown_nmi();
+    model::retire_with_late_nmi(PERIOD, 1 << 40);
+    let start = Instant::now();
+    drop(event);
+    driver::unload().unwrap();
+    assert!(start.elapsed() >= LATEST_NMI);
+    assert_eq!(model::tally(Tally::Interrupts) - interrupts, 1);
+    let Some(delay) = log.unknown_nmi_delay() else {
+        return true;
+    };
+    note(format!("an NMI came after {delay:?}, and was not claimed"));
+    assert!(delay > LATEST_NMI);
+    false
 }
 
 tests!(
@@ -182,20 +210,8 @@ tests!(
 
     fn an_nmi_that_trails_into_rmmod_is_claimed() {
         model::need();
-        // With lockdep, a busy host can take longer to the first halt than an NMI may be late.
-        require(!os::has_lockdep(), "a kernel without lockdep");
-        let _restore = driver::reloaded("");
-        let (mut log, interrupts) = (Log::start(), model::tally(Tally::Interrupts));
-        let event = Pmu::ours().instructions().every(PERIOD).open();
-        event.enable();
-        model::retire_with_late_nmi(PERIOD, 1 << 40);
-        let start = std::time::Instant::now();
-        drop(event);
-        // The model delivers it when the CPU next halts, but the driver must allow for longer.
-        driver::unload().unwrap();
-        assert!(start.elapsed().as_millis() >= 100);
-        assert_eq!(model::tally(Tally::Interrupts) - interrupts, 1);
-        log.expect_no_unknown_nmi();
+        let _restore = (Pmu::ours(), driver::unloaded());
+        assert!((0..5).any(|_| claims_nmi_in_rmmod()));
     }
 
     fn once_no_nmi_can_trail_the_driver_sees_none() {
@@ -204,7 +220,7 @@ tests!(
         event.during(|| model::retire(PERIOD));
         drop(event);
         os::sleep_ms(4 * QUIET_MS);
-        crate::support::log::announce_unknown_nmi();
+        announce_unknown_nmi();
         let before = model::tally(Tally::ModuleInstructions);
         model::ask(Op::ForeignNmi, &[]);
         spin(1000);

@@ -4,7 +4,7 @@
 //!
 //! Each open event has a code of its own, so the model's total for that code is its true count.
 
-use crate::support::{prelude::*, stress};
+use crate::support::{prelude::*, stress, uncore::ICX};
 use fastrand::Rng;
 
 const MOST_EVENTS: usize = 12;
@@ -44,11 +44,11 @@ struct Run {
 impl Run {
     /// Codes for fixed counters, for one counter only and for a pair, and others for any counter.
     fn free_code(&mut self) -> u64 {
-        let special: &[u64] = match self.chip.fixed_counters {
-            0 => &[0xc0, 0x76, 0xff03],
-            1..=3 => &[0xc0, 0x3c, 0x01c0],
-            // Ice Lake puts 0x01c0 on a fixed counter, where the model cannot tell it from 0xc0.
-            _ => &[0xc0, 0x3c],
+        let special: &[u64] = match (self.chip.intel, self.chip.model) {
+            (false, _) => &[0xc0, 0x76, 0xff03],
+            // It puts 0x01c0 on a fixed counter, where the model cannot tell it from 0xc0.
+            (true, ICX) => &[0xc0, 0x3c],
+            (true, _) => &[0xc0, 0x3c, 0x01c0],
         };
         let plain = (1..MOST_EVENTS as u64).map(|mask| (mask << 24) | 0xc0);
         let codes = special.iter().copied().chain(plain);

@@ -6,6 +6,10 @@ use super::os;
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
+use std::time::Duration;
+
+const UNKNOWN_NMI: &str = "NMI received";
+const ANNOUNCEMENT: &str = "selftest: the next unknown NMI is intended";
 
 /// Reads what is logged from now on.
 pub struct Log(File);
@@ -21,17 +25,31 @@ impl Log {
         Self(file)
     }
 
-    /// The new lines, less the kernel's remark that an NMI was slow, as any can be when emulated.
-    pub fn lines(&mut self) -> Vec<String> {
+    /// The new lines and their times, less the kernel's remark that an NMI was slow, as any can be
+    /// when emulated.
+    fn records(&mut self) -> Vec<(Duration, String)> {
         let mut record = [0; 8192];
         let next = || {
             let length = self.0.read(&mut record).ok()?;
             let record = String::from_utf8_lossy(&record[..length]);
-            Some(record.split_once(';')?.1.lines().next()?.to_owned())
+            let (header, text) = record.split_once(';')?;
+            let time = Duration::from_micros(header.split(',').nth(2)?.parse().ok()?);
+            Some((time, text.lines().next()?.to_owned()))
         };
         std::iter::from_fn(next)
-            .filter(|line| !line.contains("took too long"))
+            .filter(|(_, line)| !line.contains("took too long"))
             .collect()
+    }
+
+    pub fn lines(&mut self) -> Vec<String> {
+        self.records().into_iter().map(|(_, line)| line).collect()
+    }
+
+    /// If an NMI has gone unclaimed since the last look, how long after [`announce_unknown_nmi`].
+    pub fn unknown_nmi_delay(&mut self) -> Option<Duration> {
+        let records = self.records();
+        let time = |text| Some(records.iter().find(|(_, line)| line.contains(text))?.0);
+        Some(time(UNKNOWN_NMI)? - time(ANNOUNCEMENT).unwrap())
     }
 
     /// Asserts that every NMI since the last look has been claimed.
@@ -39,7 +57,7 @@ impl Log {
         assert_eq!(
             self.lines()
                 .iter()
-                .find(|line| line.contains("NMI received")),
+                .find(|line| line.contains(UNKNOWN_NMI)),
             None
         );
     }
@@ -65,5 +83,5 @@ impl Log {
 
 /// Tells whoever reads the console that the next unknown NMI is the test's doing.
 pub fn announce_unknown_nmi() {
-    os::write("/dev/kmsg", "selftest: the next unknown NMI is intended\n");
+    os::write("/dev/kmsg", &format!("{ANNOUNCEMENT}\n"));
 }
