@@ -55,9 +55,7 @@ impl Log {
     /// Asserts that every NMI since the last look has been claimed.
     pub fn expect_no_unknown_nmi(&mut self) {
         assert_eq!(
-            self.lines()
-                .iter()
-                .find(|line| line.contains(UNKNOWN_NMI)),
+            self.lines().iter().find(|line| line.contains(UNKNOWN_NMI)),
             None
         );
     }
