@@ -25,6 +25,8 @@ pub enum Hook {
     Rdtsc,
     /// `hlt`
     Halt,
+    /// `int3` in kernel mode.
+    Breakpoint,
     /// A store to `displacement` plus general register `base`, in the range where Linux maps the
     /// local APIC.
     Apic {
@@ -138,6 +140,7 @@ fn hook(insn: &Instruction, mode: Mode) -> Option<Hook> {
         (Mnemonic::Rdmsr, _) => Some(Hook::Rdmsr),
         (Mnemonic::Wrmsr, _) => Some(Hook::Wrmsr),
         (Mnemonic::Hlt, _) => Some(Hook::Halt),
+        (Mnemonic::Int3, _) => Some(Hook::Breakpoint),
         (Mnemonic::In, _) if is_dx(1) => accumulator(0, false).map(Hook::Port),
         (Mnemonic::Out, _) if is_dx(0) => accumulator(1, true).map(Hook::Port),
         (Mnemonic::Mov, _)
@@ -204,6 +207,12 @@ mod tests {
             Some(Hook::Wrmsr)
         );
         assert_eq!(decode(&[0x0f, 0x30], Mode::User).hook, None);
+    }
+
+    #[test]
+    fn sees_the_kernels_breakpoints_but_not_a_debuggers() {
+        assert_eq!(decode(&[0xcc], Mode::Kernel).hook, Some(Hook::Breakpoint));
+        assert_eq!(decode(&[0xcc], Mode::User).hook, None);
     }
 
     #[test]

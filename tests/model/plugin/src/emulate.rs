@@ -15,6 +15,7 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 
 const PAGE_OFFSET: u64 = 0xfff;
 const CR4_PCE: u64 = 1 << 8;
+const INT3: u8 = 0xcc;
 
 /// An MSR on which QEMU itself always faults: the APIC's destination format, which x2APIC lacks.
 /// Any other hole in that range also sets an APIC error for good, and then no CPU can be started.
@@ -38,6 +39,21 @@ pub struct Site {
 impl Site {
     fn next(&self, vcpu: &Vcpu) -> u64 {
         (vcpu.get(RIP) & !PAGE_OFFSET).wrapping_add(self.end)
+    }
+}
+
+/// If the `int3` that is about to run is no longer in memory, has the CPU run what is there.
+///
+/// Linux keeps an `int3` on an instruction while it patches it. QEMU discards the translations of a
+/// byte before it stores the byte, so another CPU can translate the `int3` again in between, and it
+/// then stays for good. Storing the byte once more from here discards that translation too.
+fn retry_if_stale(vcpu: &Vcpu, address: u64) {
+    let Some(physical) = vcpu.physical(address) else {
+        return;
+    };
+    if let Some([byte]) = vcpu.peek(address).filter(|&bytes| bytes != [INT3]) {
+        vcpu.write_bytes(physical, &[byte]);
+        outcome::cancel_exception(vcpu, address);
     }
 }
 
@@ -117,6 +133,10 @@ impl Emulator {
             }
             Hook::Halt => {
                 self.synced(vcpu, index, || system.cpu(index).halt());
+                None
+            }
+            Hook::Breakpoint => {
+                retry_if_stale(vcpu, site.next(vcpu).wrapping_sub(1));
                 None
             }
             Hook::Apic { base, displacement } => {

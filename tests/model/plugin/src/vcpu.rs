@@ -138,9 +138,14 @@ impl Vcpu {
     }
 
     fn write_physical(&self, address: u64, value: u32) {
+        self.write_bytes(address, &value.to_le_bytes());
+    }
+
+    /// Writes up to eight bytes of physical memory.
+    pub fn write_bytes(&self, physical: u64, bytes: &[u8]) {
         // SAFETY: There is a current CPU, and the buffer is valid.
-        exchange(&value.to_le_bytes(), |buffer| unsafe {
-            ffi::qemu_plugin_write_memory_hwaddr(address, buffer) == ffi::HWADDR_OK
+        exchange(bytes, |buffer| unsafe {
+            ffi::qemu_plugin_write_memory_hwaddr(physical, buffer) == ffi::HWADDR_OK
         })
         .expect("a device of the model is not mapped");
     }
