@@ -5,6 +5,7 @@
 use crate::support::pmu::DEVICES;
 use crate::support::{prelude::*, stress, uncore};
 use std::path::Path;
+use std::time::Instant;
 
 const WORK: u64 = 200_000;
 const RUNNING: &str = "/tmp/rpmu-selftest-running";
@@ -42,6 +43,18 @@ fn take_turn(pmu: &str) -> bool {
     counted.is_some()
 }
 
+/// Takes the CPUs of the last die away, the first one first, and brings them back.
+///
+/// It then rests for as long as that took. Each PMU that comes or goes waits for the hotplug lock,
+/// so without a rest one load and unload would last for dozens of hotplugs, of seconds each.
+fn unplug_and_plug(last: usize) -> bool {
+    let start = Instant::now();
+    let away: Vec<_> = (last.div_ceil(2)..=last).map(os::offline).collect();
+    drop(away);
+    std::thread::sleep(start.elapsed());
+    true
+}
+
 fn read_files() -> bool {
     let files = [
         "rpmu/format/event",
@@ -73,13 +86,7 @@ tests!(
             racer(|| take_turn("rpmu")),
             racer(|| take_turn("cpu")),
             racer(read_files),
-            racer(|| {
-                // The first CPU of the last die, and then the other if there is one.
-                let away: Vec<_> = (last.div_ceil(2)..=last).map(os::offline).collect();
-                drop(away);
-                os::sleep_ms(100);
-                true
-            }),
+            racer(|| unplug_and_plug(last)),
             racer(|| {
                 let event = try_open("uncore_iio_0", 1, |options| {
                     options.and_kernel().all_on(last)
@@ -89,7 +96,9 @@ tests!(
                 counted.is_some() || !has_uncore
             }),
         ];
-        for _ in 0..stress::size(4, 50) {
+        // A hotplug stops every CPU, which is slow once a guest has more of them than its host.
+        let loads = if last > 1 { 4 } else { stress::size(4, 50) };
+        for _ in 0..loads {
             driver::load("").unwrap();
             os::sleep_ms(rng.u64(..500));
             while let Err(errno) = driver::unload() {

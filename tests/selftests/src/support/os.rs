@@ -138,7 +138,7 @@ pub struct Child(pub i32);
 
 /// Runs `action` in a copy of this process, which is killed if it hangs.
 pub fn spawn(action: impl FnOnce()) -> Child {
-    let seconds = super::stress::size(120, 2400);
+    let seconds = super::stress::size(120, 5400);
     // SAFETY: The tests have one thread.
     match check(unsafe { libc::fork() }).unwrap() {
         0 => {
