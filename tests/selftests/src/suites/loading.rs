@@ -96,8 +96,13 @@ tests!(
                 counted.is_some() || !has_uncore
             }),
         ];
-        // A hotplug stops every CPU, which is slow once a guest has more of them than its host.
-        let loads = if last > 1 { 4 } else { stress::size(4, 50) };
+        let loads = match (last, has_uncore) {
+            // A hotplug stops every CPU, which is slow once a guest has more of them than its host.
+            (2.., _) => 4,
+            // An uncore has dozens of PMUs, and each waits for the hotplug lock.
+            (_, true) => stress::size(4, 15),
+            (_, false) => stress::size(4, 50),
+        };
         for _ in 0..loads {
             driver::load("").unwrap();
             os::sleep_ms(rng.u64(..500));
