@@ -7,6 +7,7 @@
 #include <linux/pci.h>
 #include <linux/perf_event.h>
 #include <linux/sched/clock.h>
+#include <linux/sort.h>
 #include <linux/syscore_ops.h>
 #include <linux/trace_events.h>
 #include <linux/uaccess.h>

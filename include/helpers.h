@@ -3,13 +3,18 @@
 #ifndef RPMU_HELPERS_H
 #define RPMU_HELPERS_H
 
+#include <linux/mutex.h>
+#include <linux/spinlock_types.h>
 #include <linux/types.h>
 
 struct delayed_work;
 struct irq_work;
+struct module;
 struct pci_dev;
 struct pt_regs;
 struct work_struct;
+
+extern struct mutex rpmu_strays_lock;
 
 u64 rpmu_rdmsrq(u32 msr);
 void rpmu_wrmsrq(u32 msr, u64 value);
@@ -18,9 +23,13 @@ int rpmu_wrmsrq_safe(u32 msr, u64 value);
 bool rpmu_cr4_pce(void);
 bool rpmu_virtualization_enabled(void);
 void rpmu_lvtpc_set_nmi(void);
+bool rpmu_lvtpc_is_masked(void);
 void rpmu_inc_perf_irq_stat(void);
 
 struct pt_regs *rpmu_current_pt_regs(void);
+void *rpmu_current_stack(void);
+bool rpmu_module_is_coming(struct module *module);
+void rpmu_spin_lock_nest_lock(spinlock_t *lock, struct mutex *outer);
 int rpmu_perf_allow_cpu(void);
 
 #ifdef RPMU_LINUX_7_2

@@ -2,9 +2,27 @@
 
 //! A perf driver for the core counters of AMD and Intel CPUs, and for the uncore of Intel's Xeons.
 
+// Each of these uses only those above it, and the last two never use each other.
+#[deny(unsafe_code)]
+mod supported;
+
+mod sys;
+
+#[deny(unsafe_code)]
+mod counter;
+
+#[deny(unsafe_code)]
+mod assign;
+
+#[deny(unsafe_code)]
+mod format;
+
+#[deny(unsafe_code)]
+mod notice;
+
 #[deny(unsafe_code)]
 mod cpu;
-mod sys;
+
 #[deny(unsafe_code)]
 mod uncore;
 
@@ -61,7 +79,7 @@ impl kernel::Module for Rpmu {
             unlisted_cpu: compat::is_on(module_parameters::unlisted_cpu.value()),
         };
         sys::x86::set_up_clock();
-        let perf = sys::perf::Host::find(module)?;
+        let perf = sys::perf::Subsystem::find(module)?;
         let cpu = optional(cpu::Driver::new(&perf, options))?;
         let uncore = optional(uncore::Driver::new(&perf))?;
         if cpu.is_none() && uncore.is_none() {

@@ -2,40 +2,42 @@
 
 //! The core PMU.
 //!
-//! [`pmu`] and [`overflow`] are what perf and the NMI call. They drive each CPU's counters through
-//! a [`bank::Bank`], and that reaches the registers through one vendor's [`hal::Hal`].
+//! perf calls [`pmu`], and NMIs reach [`overflow`] through the [`owner`]. Both work on one CPU's
+//! [`state`], which reaches the registers through [`hw`].
 
-mod amd;
-mod bank;
-mod counter;
-mod credits;
-mod events;
-mod hal;
-mod intel;
-mod overflow;
-mod owner;
-mod period;
-mod pmu;
-mod probe;
-mod request;
-mod schedule;
-#[cfg(CONFIG_KUNIT = "y")]
-mod script;
+// Each of these uses only those above it.
+mod hw;
+
+mod event;
+
 mod stats;
-mod throttle;
 
-pub(crate) use throttle::Limits;
+mod owner;
+
+mod defer;
+
+mod state;
+
+mod overflow;
+
+mod pmu;
+
+pub(crate) use event::throttle::Limits;
 
 use crate::sys::{
-    cpuhp, nmi,
-    perf::{self, Pmu, Role},
+    cpuhp,
+    perf::{self, Role, Subsystem},
     smp, syscore,
-    x86::{self, Identity, Vendor},
+    x86::{self, Identity, VendorId},
 };
-use hal::Hal;
-use kernel::{debugfs, prelude::*, str::CString, sync::Arc};
-use pmu::Core;
-use probe::Unsupported;
+use hw::{
+    probe::{self, Environment, Unsupported},
+    Amd, Intel, Vendor,
+};
+use kernel::{debugfs, fmt, prelude::*, str::CString, sync::Arc};
+use owner::Owner;
+use pmu::CorePmu;
+use state::Cpus;
 
 /// The module's parameters.
 pub(crate) struct Options {
@@ -45,8 +47,8 @@ pub(crate) struct Options {
 
 #[expect(dead_code, reason = "held only to be dropped")]
 enum Either {
-    Amd(Pin<KBox<Running<amd::Amd>>>),
-    Intel(Pin<KBox<Running<intel::Intel>>>),
+    Amd(Pin<KBox<Running<Amd>>>),
+    Intel(Pin<KBox<Running<Intel>>>),
 }
 
 /// The core PMU, for as long as this lives.
@@ -56,88 +58,112 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Fails with `ENODEV`, and logs why, if this CPU's counters cannot be driven.
-    pub(crate) fn new(perf: &perf::Host, options: Options) -> Result<Self> {
-        let identity = Identity::read(x86::cpuid);
-        let refuse = |why: Unsupported| why.report(&identity);
-        // A hybrid CPU's built-in PMU is the only one with another name.
-        let built_in = perf.has_pmu(|name| matches!(name, b"cpu" | b"cpu_core"));
-        let role = if built_in {
-            Role::OtherCore
-        } else {
-            Role::MainCore
-        };
-        let host = probe::Host {
-            identity,
-            built_in,
+    pub(crate) fn new(perf: &Subsystem, options: Options) -> Result<Self> {
+        let environment = Environment {
+            identity: Identity::read(x86::cpuid),
+            // A hybrid CPU's built-in PMU is the only one with another name.
+            built_in: perf.has_pmu(|name| matches!(name, b"cpu" | b"cpu_core")),
             smt: x86::smt_possible(),
             unlisted_cpu: options.unlisted_cpu,
         };
-
-        let running = match identity.vendor {
-            Vendor::Amd => {
-                let hal = smp::on_this_cpu(|cpu| amd::Amd::probe(cpu, &host)).map_err(refuse)?;
-                Either::Amd(Self::start(perf, hal, role, options.limits, refuse)?)
+        let refuse = |why: Unsupported| why.report(&environment.identity);
+        let running = match environment.identity.vendor {
+            VendorId::Amd => {
+                let hw = smp::on_this_cpu(|cpu| Amd::probe(cpu, &environment)).map_err(refuse)?;
+                Either::Amd(Running::new(perf, hw, &environment, options.limits)?)
             }
-            Vendor::Intel => {
-                let hal =
-                    smp::on_this_cpu(|cpu| intel::Intel::probe(cpu, &host)).map_err(refuse)?;
-                Either::Intel(Self::start(perf, hal, role, options.limits, refuse)?)
+            VendorId::Intel => {
+                let hw = smp::on_this_cpu(|cpu| Intel::probe(cpu, &environment)).map_err(refuse)?;
+                Either::Intel(Running::new(perf, hw, &environment, options.limits)?)
             }
-            Vendor::Other => return Err(refuse(Unsupported::Vendor)),
+            VendorId::Other => return Err(refuse(Unsupported::Vendor)),
         };
         Ok(Self { _running: running })
     }
+}
 
-    fn start<H: Hal>(
-        perf: &perf::Host,
-        hal: H,
-        role: Role,
-        limits: Limits,
-        refuse: impl Fn(Unsupported) -> Error,
-    ) -> Result<Pin<KBox<Running<H>>>> {
-        match owner::reserve(&hal) {
-            Ok(_reserved) => {
-                let found = smp::on_this_cpu(|cpu| probe::test_registers(&hal, cpu));
-                if let Some((msr, value)) = found.map_err(refuse)? {
-                    pr_warn!(
-                        "firmware left a counter running (MSR {:#x} is {:#x}); the first event \
-                         will stop it\n",
-                        msr.address(),
-                        value
-                    );
-                }
-            }
-            // Whoever has the counters has found that they work.
-            Err(error) if error == EBUSY => owner::explain_busy(),
-            Err(error) => return Err(error),
+/// Fails with `ENODEV` if the registers that CPUID has promised do not work.
+fn test_registers(hw: &impl Vendor, identity: &Identity) -> Result {
+    let _reserved = match owner::reserve(hw.general_registers()) {
+        // Whoever has the counters has found that they work.
+        Err(error) if error == EBUSY => {
+            owner::print_reserved();
+            return Ok(());
         }
+        other => other?,
+    };
+    let found = smp::on_this_cpu(|cpu| probe::test_registers(hw, cpu));
+    if let Some((msr, value)) = found.map_err(|why| why.report(identity))? {
+        pr_warn!(
+            "firmware left a counter running (MSR {:#x} is {:#x}); the first event will stop it\n",
+            msr.address(),
+            value
+        );
+    }
+    Ok(())
+}
 
-        let name = if role == Role::MainCore {
-            c"cpu"
+/// Intel's two tracing PMUs come up without the built-in driver, which alone serves their interrupt.
+fn warn_of_unserved_tracing(perf: &Subsystem) {
+    if perf.has_pmu(|name| matches!(name, b"intel_pt" | b"intel_bts")) {
+        pr_warn!(
+            "without the built-in driver nothing serves the interrupt of Intel PT and BTS; add \
+             pt_init,bts_init to initcall_blacklist\n"
+        );
+    }
+}
+
+type SharedOwner<V> = Arc<Owner<Cpus<V>>>;
+
+/// Everything that is registered, in the order in which it goes.
+#[pin_data]
+struct Running<V: Vendor> {
+    pmu: perf::Registration<CorePmu<V>>,
+    #[pin]
+    stats: debugfs::File<SharedOwner<V>>,
+    #[pin]
+    sleep: syscore::Registration<Owner<Cpus<V>>>,
+    #[pin]
+    hotplug: cpuhp::Registration<Owner<Cpus<V>>>,
+}
+
+impl<V: Vendor> Running<V> {
+    fn new(
+        perf: &Subsystem,
+        hw: V,
+        environment: &Environment,
+        limits: Limits,
+    ) -> Result<Pin<KBox<Self>>> {
+        test_registers(&hw, &environment.identity)?;
+        let (role, name, processor_trace) = if environment.built_in {
+            (Role::OtherCore, c"rpmu", perf.software_pmu(b"intel_pt"))
         } else {
-            c"rpmu"
+            warn_of_unserved_tracing(perf);
+            (Role::MainCore, c"cpu", None)
         };
-        let (model, layout) = (hal.name(), *hal.layout());
-        let groups = events::describe(&hal, role)?;
-        // The handler outlasts the last event for as long as an NMI can be on its way.
-        let switch = nmi::Switch::new(credits::LIFETIME)?;
-        let pmu = perf::Unregistered::new(Core::new(hal, role, limits, switch.clone()))?;
-        let shared = pmu.share();
+        let (kind, layout) = (hw.name(), *hw.layout());
+        let groups = event::names::describe(&hw, role)?;
+        let owner = Arc::pin_init(
+            Owner::new(Cpus::new(hw, limits)?, processor_trace),
+            GFP_KERNEL,
+        )?;
+        let pmu = perf::Unregistered::new(CorePmu {
+            owner: owner.clone(),
+        })?;
         let directory = debugfs::Dir::new(c"rpmu");
 
         let running = KBox::pin_init(
-            try_pin_init!(Running {
-                nmi: nmi::Registration::new(switch, shared.clone())?,
-                hotplug <- cpuhp::Registration::new(c"perf/rpmu:online", shared.clone()),
-                sleep <- syscore::Registration::new(shared.clone()),
-                stats <- directory.read_callback_file(c"stats", shared.clone(), &stats::show::<H>),
+            try_pin_init!(Self {
+                hotplug <- cpuhp::Registration::new(c"perf/rpmu:online", owner.clone()),
+                sleep <- syscore::Registration::new(owner.clone()),
+                stats <- directory.read_callback_file(c"stats", owner.clone(), &Self::show_stats),
                 pmu: perf::Registration::new(pmu, perf, CString::try_from(name)?, role, groups)?,
             }),
             GFP_KERNEL,
         )?;
         pr_info!(
             "{} PMU \"{}\": {} general and {} fixed counters of {} bits\n",
-            model,
+            kind,
             name,
             layout.counters.general().len(),
             layout.counters.fixed().len(),
@@ -145,17 +171,8 @@ impl Driver {
         );
         Ok(running)
     }
-}
 
-/// Everything that is registered, in the order in which it goes.
-#[pin_data]
-struct Running<H: Hal> {
-    pmu: perf::Registration<Core<H>>,
-    #[pin]
-    stats: debugfs::File<Arc<Pmu<Core<H>>>>,
-    #[pin]
-    sleep: syscore::Registration<Pmu<Core<H>>>,
-    #[pin]
-    hotplug: cpuhp::Registration<Pmu<Core<H>>>,
-    nmi: nmi::Registration<Pmu<Core<H>>>,
+    fn show_stats(owner: &SharedOwner<V>, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        stats::show(owner.counters().stats(), out)
+    }
 }

@@ -1,174 +1,186 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The NMI handler. Nothing here locks, allocates, prints or can panic.
+//! The path of an overflow, from the NMI to the sample. Nothing here locks, allocates, prints or can
+//! panic.
 
 use super::{
-    counter::{Counter, CounterSet},
-    hal::{Hal, Registers},
-    pmu::{Core, Cpu, Event},
+    event::{throttle::Spent, Data, Event},
+    hw::{Registers, Vendor},
+    state::Cpu,
     stats::Stat,
-    throttle::Spent,
 };
-use crate::sys::{
-    irq_work::IrqWork,
-    local::Local,
-    nmi::{self, Regs},
-    percpu::ThisCpu,
-    perf::Pmu,
-    x86,
-};
-use kernel::prelude::*;
+use crate::counter::{Counter, CounterMask};
+use crate::sys::{nmi::Nmi, perf::Scheduled, regs::Regs, x86};
 
-/// A line for the log, which is printed once and outside the NMI.
-#[pin_data]
-struct Notice {
-    given: Local<bool>,
-    #[pin]
-    print: IrqWork,
-}
-
-impl Notice {
-    fn new(print: fn()) -> impl PinInit<Self> {
-        pin_init!(Self { given: Local::new(false), print <- IrqWork::new(print) })
-    }
-
-    fn give(&self) {
-        if !self.given.get() {
-            self.given.set(true);
-            self.print.queue();
-        }
-    }
-}
-
-#[pin_data]
-pub(super) struct Notices {
-    #[pin]
-    stuck: Notice,
-    #[pin]
-    throttled: Notice,
-}
-
-impl Notices {
-    pub(super) fn new() -> impl PinInit<Self> {
-        fn stuck() {
-            pr_warn!(
-                "an overflow status bit does not clear; the hardware or hypervisor is at fault\n"
-            );
-        }
-        fn throttled() {
-            pr_notice!(
-                "sampling has reached max_cpu_percent or max_sample_rate; periods are stretched \
-                 while it does\n"
-            );
-        }
-        pin_init!(Self { stuck <- Notice::new(stuck), throttled <- Notice::new(throttled) })
-    }
-}
-
-/// What the counters that overflow in one NMI have in common.
-struct Nmi<'a> {
-    regs: &'a Regs,
+/// What the throttle knows at the start of an interrupt.
+struct Moment {
     now: u64,
     spent: Option<Spent>,
 }
 
-impl<H: Hal> nmi::Handler for Pmu<Core<H>> {
-    /// Every hardware overflow counts as handled, whether or not it leads to a sample.
-    fn handle(&self, cpu: &ThisCpu, regs: &Regs) -> u32 {
-        let cpu = self.context(cpu);
-        let data = cpu.data();
-        // Without an event, any overflow is the built-in driver's.
-        let mut handled = if self.owner.has_counters() {
-            cpu.handle_overflows(regs)
-        } else {
-            0
-        };
-        if handled == 0 {
-            let credits = &data.bank.credits;
-            if !credits.any() || !credits.spend(cpu.cpu.now()) {
-                return 0;
-            }
-            data.stats.add(Stat::Late, 1);
-            handled = 1;
-        }
-        data.stats.add(Stat::Nmis, 1);
-        x86::count_pmi(cpu.cpu);
-        handled
-    }
-}
-
-impl<H: Hal> Cpu<'_, H> {
-    fn handle_overflows(&self, regs: &Regs) -> u32 {
-        let (bank, data) = (self.bank(), self.data());
-        let collect = || {
-            let now = self.cpu.now();
-            let nmi = Nmi {
-                regs,
-                now,
-                spent: data.budget.spent(&self.pmu.limits, now),
-            };
-            let found = bank.collect(data.deferred.get(), now, |counters| {
-                self.serve(counters, &nmi)
+impl<'a, V: Vendor> Cpu<'a, V> {
+    /// Serves every overflow, and returns how many causes the NMI had. Each hardware overflow is one,
+    /// whether or not it leads to a sample.
+    #[inline(always)]
+    pub(super) fn handle_overflows(&self, nmi: &Nmi) -> u32 {
+        let (bank, state) = (self.bank(), self.state());
+        // An operation that has been interrupted may be half way through enabling the counters.
+        let found = bank.frozen(!state.deferral.is_busy(), || {
+            let moment = self.moment();
+            let found = bank.collect(state.deferral.waiting(), moment.now, |counters| {
+                self.serve(counters, nmi, &moment)
             });
             if found.overflows != 0 {
-                data.stats.add(Stat::Overflows, found.overflows);
-                data.budget
-                    .charge(self.cpu.now().wrapping_sub(now), found.overflows);
+                state.stats.add_in_nmi(Stat::Overflows, found.overflows);
+                self.charge(&moment, found.overflows);
             }
-            if found.stuck {
-                self.pmu.notices.stuck.give();
-            }
-            found.overflows
-        };
-        // The interrupted operation may be in the middle of moving the gate.
-        bank.frozen(!data.busy.get(), collect)
+            found
+        });
+        if found.stuck {
+            self.all.stuck.give();
+        }
+        self.count_nmi(found.overflows, found.late)
     }
 
-    fn serve(&self, overflowed: CounterSet, nmi: &Nmi<'_>) {
-        let (bank, data) = (self.bank(), self.data());
-        let active = overflowed & bank.running();
-        if active != overflowed {
-            data.stats.add(Stat::Spurious, (overflowed - active).len());
+    /// Returns 1 for an NMI that trails the last event, and otherwise 0.
+    pub(super) fn handle_late_nmi(&self) -> u32 {
+        self.count_nmi(0, self.bank().claim_late_nmi())
+    }
+
+    #[inline(always)]
+    fn count_nmi(&self, mut causes: u32, late: bool) -> u32 {
+        let stats = &self.state().stats;
+        if late {
+            stats.add_in_nmi(Stat::Late, 1);
+            causes = causes.wrapping_add(1);
         }
-        if data.busy.get() || bank.is_paused() {
-            return self.defer(active);
+        if causes != 0 {
+            stats.add_in_nmi(Stat::Nmis, 1);
+            x86::count_pmi(self.regs);
+        }
+        causes
+    }
+
+    /// Takes the samples for which an NMI found the task's registers not saved yet.
+    pub(super) fn follow_up(&self, entry: &Regs) {
+        let moment = self.moment();
+        for (counter, event) in self.events(self.bank().running()) {
+            let Data {
+                encoding, period, ..
+            } = event.data();
+            if !encoding.counts_kernel && event.is_running() && period.is_due() {
+                self.serve_event(counter, event, entry, &moment);
+            }
+        }
+        self.make_up();
+        self.charge(&moment, 0);
+    }
+
+    #[inline(always)]
+    fn moment(&self) -> Moment {
+        let now = self.regs.now();
+        Moment {
+            now,
+            spent: self.state().budget.spent(&self.all.limits, now),
+        }
+    }
+
+    #[inline(always)]
+    fn charge(&self, since: &Moment, overflows: u32) {
+        let time = self.regs.now().wrapping_sub(since.now);
+        self.state().budget.charge(time, overflows);
+    }
+
+    /// Serves each counter, or puts its sample off for one of the reasons in [`super::defer`].
+    #[inline(always)]
+    fn serve(&self, overflowed: CounterMask, nmi: &Nmi, moment: &Moment) {
+        let state = self.state();
+        let active = overflowed & self.bank().running();
+        if active != overflowed {
+            state
+                .stats
+                .add_in_nmi(Stat::Spurious, (overflowed - active).len());
+        }
+        if state.deferral.is_busy() {
+            return self.put_off(active);
         }
         for (counter, event) in self.events(active) {
-            if self.is_disabled(event) {
-                self.defer(counter.into());
+            if event.is_pmu_disabled(self.regs) {
+                self.put_off(counter.into());
             // An earlier sample may have stopped it, which has brought it up to date.
             } else if event.is_running() {
-                self.serve_event(counter, event, nmi);
+                match self.registers_for(&event, nmi) {
+                    Some(regs) => self.serve_event(counter, event, regs, moment),
+                    None => self.leave_to_follow_up(counter, &event, nmi),
+                }
             }
         }
     }
 
-    fn defer(&self, counters: CounterSet) {
-        self.data().deferred.insert(counters);
-        self.data().stats.add(Stat::Deferred, counters.len());
+    /// The registers that an event's sample is to show, if they can be had yet.
+    #[inline(always)]
+    fn registers_for<'r>(&self, event: &Event<V::Config>, nmi: &'r Nmi) -> Option<&'r Regs>
+    where
+        'a: 'r,
+    {
+        if nmi.is_user() || event.data().encoding.counts_kernel {
+            return Some(nmi);
+        }
+        // The NMI has skidded into the kernel. The overflow was where the task left user mode.
+        nmi.at_kernel_entry(self.regs)
+    }
+
+    fn put_off(&self, counters: CounterMask) {
+        self.state().deferral.put_off(counters);
+        self.state()
+            .stats
+            .add_in_nmi(Stat::Deferred, counters.len());
+    }
+
+    /// Reloads an overflowed counter with its sample still due. The counter would make that up only
+    /// in user mode, and could skid into the next entry again, so the follow-up comes first.
+    #[inline(always)]
+    fn leave_to_follow_up(&self, counter: Counter, event: &Event<V::Config>, nmi: &Nmi) {
+        let state = self.state();
+        state.deferral.begin();
+        self.update(event, self.bank().read(counter));
+        self.reload(counter, event, 0);
+        state.deferral.end();
+        if event.sample_period() != 0 && event.data().period.is_due() {
+            state.stats.add_in_nmi(Stat::Deferred, 1);
+            nmi.request_follow_up(self.regs);
+        }
     }
 
     /// Reloads an overflowed counter, and takes a sample if one is due.
-    fn serve_event(&self, counter: Counter, event: &Event<H>, nmi: &Nmi<'_>) {
-        let data = self.data();
+    #[inline(always)]
+    fn serve_event(
+        &self,
+        counter: Counter,
+        event: Scheduled<'_, Data<V::Config>>,
+        regs: &Regs,
+        moment: &Moment,
+    ) {
+        let state = self.state();
         // A probe on the register accesses must not read an event that is half reloaded.
-        data.busy.set(true);
-        self.update(event, self.bank().read(counter));
-        let ended = self.end_period(event, nmi);
-        self.reload(counter, event, 0);
-        data.busy.set(false);
+        state.deferral.begin();
+        self.update(&event, self.bank().read(counter));
+        let ended = self.end_period(&event, moment);
+        self.reload(counter, &event, 0);
+        state.deferral.end();
 
         let Some(period) = ended else { return };
-        if self.overflow(counter.slot(), period, nmi.regs) {
-            data.stats.add(Stat::Samples, 1);
+        if event.overflow(period, regs) {
+            state.stats.count(Stat::Samples);
         } else {
-            data.stats.add(Stat::Dropped, 1);
+            state.stats.count(Stat::Dropped);
             event.add_lost_samples(1);
         }
     }
 
     /// If the event's period has ended, begins the next and returns the length of the old one.
-    fn end_period(&self, event: &Event<H>, nmi: &Nmi<'_>) -> Option<u64> {
+    #[inline(always)]
+    fn end_period(&self, event: &Event<V::Config>, moment: &Moment) -> Option<u64> {
         let (period, wanted) = (&event.data().period, event.sample_period());
         if wanted == 0 || !period.is_due() {
             return None;
@@ -177,10 +189,10 @@ impl<H: Hal> Cpu<'_, H> {
         // With a frequency, perf varies the period anyway and expects no number of samples.
         if let Some(lost) = period.passed_over(ended).filter(|_| !event.has_frequency()) {
             event.add_lost_samples(lost);
-            self.pmu.notices.throttled.give();
+            self.all.throttled.give();
         }
-        if period.floor.adjust(wanted, nmi.spent, nmi.now) {
-            self.data().stats.add(Stat::Throttles, 1);
+        if period.floor.adjust(wanted, moment.spent, moment.now) {
+            self.state().stats.count(Stat::Throttles);
         }
         event.last_period().set(period.begin(wanted));
         Some(ended)

@@ -1,112 +1,205 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Taking the counters from the rest of the kernel, and keeping them usable while they are ours.
+//! Taking the counters from the rest of the kernel, and handling their NMIs while they are ours.
 //!
 //! They are taken all together at the first event and given back after the last. The built-in
-//! driver does the same, so whichever comes second gets `EBUSY`.
+//! driver does the same, so whichever comes second gets `EBUSY`. A machine has one [`Owner`], which
+//! all of its core PMUs share.
 
-use super::{hal::Hal, pmu::Core};
+use super::hw::{late, GeneralRegisters};
+use crate::notice::Notice;
 use crate::sys::{
-    cpuhp, local::Local, msr::Reservation, nmi, percpu::ThisCpu, perf::Pmu, smp, syscore, x86,
+    cpuhp,
+    local::Local,
+    msr::Reservation,
+    nmi::{self, Nmi},
+    percpu::ThisCpu,
+    perf::SoftwarePmu,
+    regs::Regs,
+    smp, syscore, x86,
 };
-use kernel::{
-    cpu::CpuId,
-    new_mutex,
-    prelude::*,
-    sync::{Arc, Mutex},
-    time::{Instant, Monotonic},
-};
+use kernel::{cpu::CpuId, new_mutex, prelude::*, sync::Mutex};
 
-/// Seconds for which a reason that has been logged is not logged again.
-const QUIET_TIME: i64 = 10;
+/// The counters of all CPUs, as far as their owner is concerned. A method acts on one CPU's.
+pub(super) trait Counters: Send + Sync + 'static {
+    /// The registers to reserve. They stand for the fixed counters and the global registers too.
+    fn registers(&self) -> impl Iterator<Item = GeneralRegisters>;
 
-/// Reserves every general counter. That stands for the fixed ones and the global registers too.
-pub(super) fn reserve(hal: &impl Hal) -> Result<KVec<Reservation>> {
+    /// Resets the hardware, whatever has happened to it, and has any running event go on.
+    fn take_over(&self, cpu: &ThisCpu);
+
+    /// Brings every running event up to date, and stops counting until [`Self::take_over`].
+    fn suspend(&self, cpu: &ThisCpu);
+
+    /// Leaves the hardware fit for its next owner. No event is left.
+    fn hand_back(&self, cpu: &ThisCpu);
+
+    /// As [`nmi::Handler::handle`], while the counters are ours.
+    fn handle_overflows(&self, cpu: &ThisCpu, nmi: &Nmi) -> u32;
+
+    /// The same when they no longer are. Any overflow is then the built-in driver's.
+    fn handle_late_nmi(&self, cpu: &ThisCpu) -> u32;
+
+    /// As [`nmi::Handler::follow_up`].
+    fn follow_up(&self, cpu: &ThisCpu, entry: &Regs);
+}
+
+pub(super) fn reserve(
+    registers: impl Iterator<Item = GeneralRegisters>,
+) -> Result<KVec<Reservation>> {
     let mut reserved = KVec::new();
-    for number in 0..hal.layout().counters.general().len() {
-        let (counter, select) = hal.reserved_as(number);
+    for GeneralRegisters { counter, select } in registers {
         reserved.push(Reservation::new(counter, select)?, GFP_KERNEL)?;
     }
     Ok(reserved)
 }
 
-pub(super) fn explain_busy() {
+pub(super) fn print_reserved() {
     pr_notice!(
         "the counters are in use by the NMI watchdog (sysctl kernel.nmi_watchdog=0 frees them), \
          another perf session or a KVM guest\n"
     );
 }
 
+fn print_traced() {
+    pr_notice!(
+        "Intel PT is in use, and the built-in driver serves it by taking over the counters' \
+         interrupt; end that session first\n"
+    );
+}
+
+fn print_disturbed() {
+    pr_warn!(
+        "Intel PT was started while rpmu has events; the built-in driver now handles the counters' \
+         interrupts too, so samples can be lost and counts be too high\n"
+    );
+}
+
+#[pin_data]
+struct Handler<C> {
+    #[pin]
+    counters: C,
+    /// Changes under the lock of the lease, but is read without.
+    owned: Local<bool>,
+    /// Intel PT, beside the built-in driver. It reserves no counter, but while it has events that
+    /// driver's NMI handler acknowledges every overflow and rewrites the global control register.
+    processor_trace: Option<SoftwarePmu>,
+    #[pin]
+    disturbed: Notice,
+}
+
+impl<C> Handler<C> {
+    fn is_traced(&self) -> bool {
+        self.processor_trace.is_some_and(SoftwarePmu::has_events)
+    }
+}
+
+impl<C: Counters> nmi::Handler for Handler<C> {
+    #[inline(always)]
+    fn handle(&self, cpu: &ThisCpu, nmi: &Nmi) -> u32 {
+        if !self.owned.get() {
+            return self.counters.handle_late_nmi(cpu);
+        }
+        if self.is_traced() {
+            self.disturbed.give();
+        }
+        self.counters.handle_overflows(cpu, nmi)
+    }
+
+    fn follow_up(&self, cpu: &ThisCpu, entry: &Regs) {
+        self.counters.follow_up(cpu, entry);
+    }
+}
+
 #[derive(Default)]
 struct Lease {
     events: usize,
     reserved: KVec<Reservation>,
-    last_refusal: Option<Instant<Monotonic>>,
 }
 
 #[pin_data]
-pub(super) struct Owner {
+pub(super) struct Owner<C: Counters> {
+    #[pin]
+    nmi: nmi::Registration<Handler<C>>,
     #[pin]
     lease: Mutex<Lease>,
-    /// Changes under the lock, but the NMI handler reads it without.
-    owned: Local<bool>,
-    nmi: Arc<nmi::Switch>,
+    #[pin]
+    reserved: Notice,
+    #[pin]
+    traced: Notice,
 }
 
-impl Owner {
-    pub(super) fn new(nmi: Arc<nmi::Switch>) -> impl PinInit<Self> {
-        pin_init!(Self { lease <- new_mutex!(Lease::default()), owned: Local::new(false), nmi })
+impl<C: Counters> Owner<C> {
+    pub(super) fn new(
+        counters: impl PinInit<C>,
+        processor_trace: Option<SoftwarePmu>,
+    ) -> impl PinInit<Self, Error> {
+        let handler = pin_init!(Handler::<C> {
+            counters <- counters,
+            owned: Local::new(false),
+            processor_trace,
+            disturbed <- Notice::recurring(print_disturbed),
+        });
+        try_pin_init!(Self {
+            // The handler outlasts the last event for as long as an NMI can be on its way.
+            nmi <- nmi::Registration::new(handler, late::LIFETIME),
+            lease <- new_mutex!(Lease::default()),
+            reserved <- Notice::recurring(print_reserved),
+            traced <- Notice::recurring(print_traced),
+        })
     }
 
-    pub(super) fn has_counters(&self) -> bool {
-        self.owned.get()
+    pub(super) fn counters(&self) -> &C {
+        &self.nmi.counters
     }
-}
 
-/// Makes sure that the counters are ours, for one more event.
-///
-/// perf may hold locks here that nest inside the hotplug lock, so this cannot take that. A CPU that
-/// it misses is reset by [`cpuhp::Handler::online`].
-pub(super) fn acquire<H: Hal>(pmu: &Pmu<Core<H>>) -> Result {
-    let mut lease = pmu.owner.lease.lock();
-    if lease.events == 0 {
-        let reserved = reserve(&pmu.hal).inspect_err(|&error| {
-            let recent = |when: Instant<_>| when.elapsed().as_millis() < QUIET_TIME * 1000;
-            if error == EBUSY && !lease.last_refusal.is_some_and(recent) {
-                lease.last_refusal = Some(Instant::now());
-                explain_busy();
+    /// Makes sure that the counters are ours, for one more event.
+    ///
+    /// perf may hold locks here that nest inside the hotplug lock, so this cannot take that. A CPU
+    /// that it misses is taken over by [`cpuhp::Handler::online`].
+    pub(super) fn acquire(&self) -> Result {
+        let mut lease = self.lease.lock();
+        if lease.events == 0 {
+            if self.nmi.is_traced() {
+                self.traced.give();
+                return Err(EBUSY);
             }
-        })?;
-        pmu.owner.nmi.turn_on()?;
-        lease.reserved = reserved;
-        // While every task may use `rdpmc`, a CPU zeroes the counters that the built-in driver has
-        // used at its next change of address space. Get that over with before they are counting.
-        if x86::user_rdpmc_enabled() {
-            smp::switch_address_spaces();
+            let reserved = reserve(self.counters().registers()).inspect_err(|&error| {
+                if error == EBUSY {
+                    self.reserved.give();
+                }
+            })?;
+            self.nmi.turn_on()?;
+            lease.reserved = reserved;
+            // While every task may use `rdpmc`, a CPU zeroes the counters that the built-in driver
+            // has used at its next change of address space. Get that over with before they count.
+            if x86::user_rdpmc_enabled() {
+                smp::switch_address_spaces();
+            }
+            self.nmi.owned.set(true);
+            smp::on_each_cpu(|cpu| self.counters().take_over(cpu));
         }
-        pmu.owner.owned.set(true);
-        smp::on_each_cpu(|cpu| pmu.context(cpu).bank().reset());
+        lease.events += 1;
+        Ok(())
     }
-    lease.events += 1;
-    Ok(())
-}
 
-/// Undoes [`acquire`].
-pub(super) fn release<H: Hal>(pmu: &Pmu<Core<H>>) {
-    let mut lease = pmu.owner.lease.lock();
-    lease.events -= 1;
-    if lease.events == 0 {
-        pmu.owner.owned.set(false);
-        // This also waits for every NMI handler that still thinks the counters are ours.
-        smp::on_each_cpu(|cpu| pmu.context(cpu).bank().discard_overflows());
-        lease.reserved = KVec::new();
-        pmu.owner.nmi.let_go();
+    /// Undoes [`Self::acquire`].
+    pub(super) fn release(&self) {
+        let mut lease = self.lease.lock();
+        lease.events -= 1;
+        if lease.events == 0 {
+            self.nmi.owned.set(false);
+            // This also waits for every NMI handler that still thinks the counters are ours.
+            smp::on_each_cpu(|cpu| self.counters().hand_back(cpu));
+            lease.reserved = KVec::new();
+            self.nmi.turn_off_later();
+        }
     }
 }
 
-impl<H: Hal> cpuhp::Handler for Pmu<Core<H>> {
+impl<C: Counters> cpuhp::Handler for Owner<C> {
     fn online(&self, _cpu: CpuId) {
-        let _lease = self.owner.lease.lock();
+        let _lease = self.lease.lock();
         // Threads that are bound to this CPU may have started events on it already.
         smp::on_this_cpu(|cpu| {
             syscore::Handler::suspend(self, cpu);
@@ -115,16 +208,16 @@ impl<H: Hal> cpuhp::Handler for Pmu<Core<H>> {
     }
 }
 
-impl<H: Hal> syscore::Handler for Pmu<Core<H>> {
+impl<C: Counters> syscore::Handler for Owner<C> {
     fn suspend(&self, cpu: &ThisCpu) {
-        self.context(cpu).park();
+        if self.nmi.owned.get() {
+            self.counters().suspend(cpu);
+        }
     }
 
     fn resume(&self, cpu: &ThisCpu) {
-        if self.owner.has_counters() {
-            let context = self.context(cpu);
-            context.bank().reset();
-            context.unpark();
+        if self.nmi.owned.get() {
+            self.counters().take_over(cpu);
         }
     }
 }

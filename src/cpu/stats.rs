@@ -2,9 +2,8 @@
 
 //! The driver's count of its own work. Documentation/ABI/testing/debugfs-rpmu defines each figure.
 
-use super::{hal::Hal, pmu::Core};
-use crate::sys::{local::Local, perf::Pmu};
-use kernel::{fmt, prelude::*, sync::Arc};
+use crate::sys::local::Local;
+use kernel::{fmt, prelude::*};
 
 #[derive(Clone, Copy)]
 pub(super) enum Stat {
@@ -37,22 +36,29 @@ const NAMES: [&str; Stat::Events as usize + 1] = [
 pub(super) struct Stats([Local<u64>; NAMES.len()]);
 
 impl Stats {
-    /// For the NMI handler.
-    pub(super) fn add(&self, stat: Stat, count: u32) {
+    /// For the figures that only the NMI handler changes.
+    pub(super) fn add_in_nmi(&self, stat: Stat, count: u32) {
         self.0[stat as usize].add_alone(count.into());
     }
 
-    /// For code that the NMI handler can interrupt.
+    /// For the figures that change outside it too.
     pub(super) fn count(&self, stat: Stat) {
         self.0[stat as usize].add(1);
     }
 }
 
-pub(super) fn show<H: Hal>(pmu: &Arc<Pmu<Core<H>>>, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-    for (index, name) in NAMES.iter().enumerate() {
-        let total = pmu
-            .cpu_data()
-            .fold(0u64, |sum, cpu| sum.wrapping_add(cpu.stats.0[index].get()));
+/// Prints the sum of every CPU's figures.
+pub(super) fn show<'a>(
+    cpus: impl Iterator<Item = &'a Stats>,
+    out: &mut fmt::Formatter<'_>,
+) -> fmt::Result {
+    let mut totals = [0u64; NAMES.len()];
+    for cpu in cpus {
+        for (total, figure) in totals.iter_mut().zip(&cpu.0) {
+            *total = total.wrapping_add(figure.get());
+        }
+    }
+    for (name, total) in NAMES.iter().zip(totals) {
         out.write_fmt(fmt!("{name} {total}\n"))?;
     }
     Ok(())

@@ -22,3 +22,12 @@
 )]
 
 include!(env!("RPMU_BINDINGS"));
+
+// bindgen could give every type a `Default`, but the module would carry them all.
+
+// SAFETY: It has only integers, in fields and unions.
+unsafe impl pin_init::Zeroable for perf_event_attr {}
+// SAFETY: It has only integers, pointers, optional functions and structs of those.
+unsafe impl pin_init::Zeroable for pmu {}
+// SAFETY: It has only pointers.
+unsafe impl pin_init::Zeroable for syscore {}

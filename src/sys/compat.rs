@@ -37,6 +37,7 @@ mod series {
 mod series {
     use super::*;
 
+    /// The type of a parameter that is on or off.
     pub(crate) type Flag = u8;
 
     pub(in crate::sys) const WAIT: c_int = 1;
@@ -52,6 +53,7 @@ mod series {
         result
     }
 
+    /// Declares the module, by calling `$declare!` with [`Flag`] and its default.
     macro_rules! with_flag {
         ($declare:ident) => {
             $declare!(u8, 0);
@@ -65,14 +67,17 @@ pub(crate) fn parameter<T: Copy>(value: impl Borrow<T>) -> T {
     *value.borrow()
 }
 
+/// Whether a parameter that is a [`Flag`] is on.
 pub(crate) fn is_on(flag: impl Borrow<Flag>) -> bool {
     parameter::<Flag>(flag) != Flag::default()
 }
 
+/// `EOPNOTSUPP`, for which the kernel crate has no constant.
 pub(crate) fn eopnotsupp() -> Error {
     Error::from_errno(-(bindings::EOPNOTSUPP as c_int))
 }
 
+/// `ENOLINK`, for which the kernel crate has no constant.
 pub(crate) fn enolink() -> Error {
     Error::from_errno(-(bindings::ENOLINK as c_int))
 }

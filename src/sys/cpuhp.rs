@@ -8,8 +8,9 @@ use kernel::{bindings, cpu::CpuId, error::to_result, prelude::*, sync::Arc, type
 /// Is told of CPUs that come and go, one at a time, in a thread that is bound to that CPU and may
 /// sleep.
 pub(crate) trait Handler: Send + Sync + 'static {
+    /// The CPU has come online.
     fn online(&self, cpu: CpuId);
-    /// The CPU still counts as online.
+    /// The CPU is going offline, but still counts as online.
     fn offline(&self, _cpu: CpuId) {}
 }
 

@@ -2,6 +2,7 @@
 
 #include <linux/cpu.h>
 #include <linux/irq_work.h>
+#include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/percpu.h>
 #include <linux/perf_event.h>
@@ -15,6 +16,8 @@
 #include <asm/special_insns.h>
 
 #include "helpers.h"
+
+DEFINE_MUTEX(rpmu_strays_lock);
 
 u64 rpmu_rdmsrq(u32 msr)
 {
@@ -55,6 +58,11 @@ void rpmu_lvtpc_set_nmi(void)
 	apic->write(APIC_LVTPC, APIC_DM_NMI);
 }
 
+bool rpmu_lvtpc_is_masked(void)
+{
+	return apic->read(APIC_LVTPC) & APIC_LVT_MASKED;
+}
+
 void rpmu_inc_perf_irq_stat(void)
 {
 	inc_perf_irq_stat();
@@ -63,6 +71,21 @@ void rpmu_inc_perf_irq_stat(void)
 struct pt_regs *rpmu_current_pt_regs(void)
 {
 	return current_pt_regs();
+}
+
+void *rpmu_current_stack(void)
+{
+	return task_stack_page(current);
+}
+
+bool rpmu_module_is_coming(struct module *module)
+{
+	return module && module_is_coming(module);
+}
+
+void rpmu_spin_lock_nest_lock(spinlock_t *lock, struct mutex *outer)
+{
+	spin_lock_nest_lock(lock, outer);
 }
 
 int rpmu_perf_allow_cpu(void)
@@ -132,7 +155,7 @@ void rpmu_schedule_delayed_work(struct delayed_work *work, unsigned int ms)
 
 void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *))
 {
-	init_irq_work(work, fn);
+	*work = IRQ_WORK_INIT_HARD(fn);
 }
 
 unsigned int rpmu_topology_logical_die_id(unsigned int cpu)

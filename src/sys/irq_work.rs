@@ -23,6 +23,7 @@ unsafe impl Send for IrqWork {}
 unsafe impl Sync for IrqWork {}
 
 impl IrqWork {
+    /// Work that calls `action`.
     pub(crate) fn new(action: fn()) -> impl PinInit<Self> {
         pin_init!(Self {
             action,
@@ -33,7 +34,7 @@ impl IrqWork {
         })
     }
 
-    /// May be called in an NMI handler.
+    /// Has the function called, unless that is pending already. May be called in an NMI handler.
     pub(crate) fn queue(&self) {
         // SAFETY: By the invariant the work is initialised. It is pinned, and `drop` waits for it.
         unsafe { bindings::irq_work_queue(self.work.get()) };

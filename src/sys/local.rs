@@ -16,6 +16,8 @@ pub(crate) unsafe trait Word: Copy {}
 
 // SAFETY: A naturally aligned scalar of 1 byte.
 unsafe impl Word for bool {}
+// SAFETY: A naturally aligned scalar of 1 byte.
+unsafe impl Word for u8 {}
 // SAFETY: A naturally aligned scalar of 8 bytes.
 unsafe impl Word for u64 {}
 // SAFETY: A naturally aligned scalar of 8 bytes.
@@ -36,6 +38,7 @@ pub(crate) struct Local<T: Word>(UnsafeCell<T>);
 unsafe impl<T: Word + Send> Sync for Local<T> {}
 
 impl<T: Word> Local<T> {
+    /// A word that holds `value`.
     pub(crate) const fn new(value: T) -> Self {
         Self(UnsafeCell::new(value))
     }
@@ -50,12 +53,37 @@ impl<T: Word> Local<T> {
         unsafe { &*word.cast() }
     }
 
+    /// Loads the word.
     pub(crate) fn get(&self) -> T {
         // SAFETY: The pointer comes from a reference.
         unsafe { self.0.get().read_volatile() }
     }
 
+    /// Stores the word.
     pub(crate) fn set(&self, value: T) {
+        // SAFETY: The pointer comes from a reference to a cell.
+        unsafe { self.0.get().write_volatile(value) }
+    }
+}
+
+/// As [`Local`], for any type of one byte, such as a state.
+#[derive(Default)]
+pub(crate) struct LocalByte<T: Copy>(UnsafeCell<T>);
+
+// SAFETY: As for `Local`. Both accessors check that `T` is one byte, which cannot be torn.
+unsafe impl<T: Copy + Send> Sync for LocalByte<T> {}
+
+impl<T: Copy> LocalByte<T> {
+    /// Loads the byte.
+    pub(crate) fn get(&self) -> T {
+        const { assert!(size_of::<T>() == 1) };
+        // SAFETY: The pointer comes from a reference.
+        unsafe { self.0.get().read_volatile() }
+    }
+
+    /// Stores the byte.
+    pub(crate) fn set(&self, value: T) {
+        const { assert!(size_of::<T>() == 1) };
         // SAFETY: The pointer comes from a reference to a cell.
         unsafe { self.0.get().write_volatile(value) }
     }

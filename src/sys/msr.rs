@@ -3,44 +3,21 @@
 //! Model-specific registers.
 
 use super::{bindings, percpu::ThisCpu};
+use crate::supported::monitoring::is_msr;
 use kernel::{error::to_result, prelude::*};
-
-/// Whether `address` is a register that no value written to it can turn against memory safety.
-/// That rules out, among others, those that point the PMU at a buffer.
-const fn is_harmless(address: u32) -> bool {
-    matches!(
-        address,
-        0xc1..=0xc8
-            | 0x10f
-            | 0x186..=0x18d
-            | 0x300
-            | 0x309..=0x30c
-            | 0x345
-            | 0x38d..=0x390
-            | 0x4c1..=0x4c8
-            | 0x700
-            | 0xa40..=0xb5f
-            | 0x2ff0
-            | 0x3000..=0x30ff
-            | 0x3400..=0x34ff
-            | 0x3800..=0x38ff
-            | 0xc000_0300..=0xc000_0302
-            | 0xc001_0200..=0xc001_021f
-    )
-}
 
 /// The address of a monitoring register.
 ///
 /// # Invariants
 ///
-/// [`is_harmless`] holds for it.
+/// [`is_msr`] holds for it, so no value written to it can turn against memory safety.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Msr(u32);
 
 impl Msr {
     /// The register at `ADDRESS`. Any but a monitoring register fails the build.
     pub(crate) const fn at<const ADDRESS: u32>() -> Self {
-        const_assert!(is_harmless(ADDRESS));
+        const_assert!(is_msr(ADDRESS));
         // INVARIANT: Just checked.
         Self(ADDRESS)
     }
@@ -48,9 +25,10 @@ impl Msr {
     /// The register at `address`, if that is a monitoring register.
     pub(crate) fn new(address: u32) -> Option<Self> {
         // INVARIANT: Checked here.
-        is_harmless(address).then_some(Self(address))
+        is_msr(address).then_some(Self(address))
     }
 
+    /// The operand of `rdmsr` and `wrmsr`.
     pub(crate) const fn address(self) -> u32 {
         self.0
     }
@@ -93,7 +71,7 @@ impl<const FIRST: u32, const STRIDE: u32, const LEN: u32> MsrArray<FIRST, STRIDE
         const {
             let mut index = 0;
             while index < LEN {
-                assert!(is_harmless(FIRST + index * STRIDE));
+                assert!(is_msr(FIRST + index * STRIDE));
                 index += 1;
             }
         }

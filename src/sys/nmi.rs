@@ -2,60 +2,133 @@
 
 //! NMI handlers.
 
-use super::{bindings, percpu::ThisCpu};
-use core::ptr;
+use super::{
+    bindings,
+    percpu::{PerCpu, ThisCpu},
+    regs::Regs,
+};
+use core::{ops::Deref, ptr};
 use kernel::{
     error::to_result,
     new_mutex,
     prelude::*,
     sync::{
-        atomic::{Atomic, Full, Release},
-        Arc, Mutex,
+        atomic::{Atomic, Full},
+        Mutex,
     },
     time::{delay::fsleep, Delta, Instant, Monotonic},
     types::Opaque,
 };
 
-/// The registers of interrupted code.
-#[repr(transparent)]
-pub(crate) struct Regs(Opaque<bindings::pt_regs>);
-
-impl Regs {
-    pub(super) fn as_raw(&self) -> *mut bindings::pt_regs {
-        self.0.get()
-    }
-}
-
 /// Handles NMIs. It must not lock, allocate, print or panic.
 pub(crate) trait Handler: Send + Sync + 'static {
     /// Returns how many causes it has found. The kernel reports an NMI for which nobody finds one.
-    fn handle(&self, cpu: &ThisCpu, regs: &Regs) -> u32;
+    fn handle(&self, cpu: &ThisCpu, nmi: &Nmi) -> u32;
+
+    /// Runs in an ordinary interrupt, after [`Nmi::request_follow_up`]. By then the current task's
+    /// registers have been saved, and `entry` are those with which it entered the kernel.
+    fn follow_up(&self, cpu: &ThisCpu, entry: &Regs);
+}
+
+/// The registers that an NMI has interrupted. Only [`Handler::handle`] is given one.
+#[repr(transparent)]
+pub(crate) struct Nmi(Regs);
+
+impl Nmi {
+    /// Has [`Handler::follow_up`] called on this CPU as soon as interrupts are on.
+    pub(crate) fn request_follow_up(&self, cpu: &ThisCpu) {
+        // SAFETY: The handler is running, so its registration is alive. That waits for the work
+        // before it is freed.
+        unsafe { bindings::irq_work_queue((*registered()).follow_ups.get(cpu).0.get()) };
+    }
+}
+
+impl Deref for Nmi {
+    type Target = Regs;
+
+    fn deref(&self) -> &Regs {
+        &self.0
+    }
 }
 
 /// The kernel removes a handler by its name, so this must differ from every other.
 const NAME: &CStr = c"rpmu";
 
-/// The registered handler, since the kernel passes it no data.
-static HANDLER: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
+/// The [`Head`] of the one [`Registration`], since the kernel passes a handler no data.
+static REGISTERED: Atomic<*mut c_void> = Atomic::new(ptr::null_mut());
 
-type Callback = unsafe extern "C" fn(c_uint, *mut bindings::pt_regs) -> c_int;
+fn registered() -> *const Head {
+    // SAFETY: The pointer is to a static. `Atomic::load` would cost a call.
+    unsafe { REGISTERED.as_ptr().read_volatile() }.cast()
+}
+
+/// The part of a [`Registration`] that is the same for every handler.
+struct Head {
+    /// Each takes the address of the registration.
+    handle: unsafe fn(*const Head, &Nmi) -> u32,
+    follow_up: unsafe fn(*const Head),
+    follow_ups: PerCpu<FollowUp>,
+}
+
+/// An `irq_work` that is set up to call [`follow_up`].
+struct FollowUp(Opaque<bindings::irq_work>);
+
+// SAFETY: Any CPU may queue an `irq_work`, or wait for it.
+unsafe impl Sync for FollowUp {}
+
+impl Default for FollowUp {
+    fn default() -> Self {
+        let work = Opaque::zeroed();
+        // SAFETY: The work is writable, and may move until it is queued.
+        unsafe { bindings::rpmu_init_irq_work(work.get(), Some(follow_up)) };
+        Self(work)
+    }
+}
+
+/// What the kernel calls. It prints this function's name when an NMI has taken long, so the
+/// function is not generic, and its name is not mangled.
+///
+/// # Safety
+///
+/// Only the kernel's NMI code may call this, while a [`Registration`] lives.
+#[no_mangle]
+unsafe extern "C" fn rpmu_nmi_handler(_kind: c_uint, regs: *mut bindings::pt_regs) -> c_int {
+    let head = registered();
+    // SAFETY: By the contract `head` is alive and this is an NMI. `Nmi` is transparent.
+    unsafe { ((*head).handle)(head, &*regs.cast()) as c_int }
+}
+
+/// # Safety
+///
+/// Only the `irq_work` of a live [`Registration`] may call this.
+unsafe extern "C" fn follow_up(_work: *mut bindings::irq_work) {
+    let head = registered();
+    // SAFETY: By the contract `head` is alive, and this is a hard interrupt.
+    unsafe { ((*head).follow_up)(head) }
+}
 
 #[derive(Default)]
 struct State {
-    /// `Some` while there is a [`Registration`].
-    callback: Option<Callback>,
     is_on: bool,
-    /// Since when it has not been needed.
+    /// Since when the handler has not been needed.
     idle_since: Option<Instant<Monotonic>>,
 }
 
-/// Puts a handler in front of the kernel's own for as long as it is needed, and a little longer.
+/// A handler that is in front of the kernel's own for as long as it is needed, and a little longer.
+/// A module can have one.
 ///
 /// # Invariants
 ///
-/// `action` is registered just while `state.is_on`, and `work` is set up to call [`Self::expire`].
+/// - `action` is registered just while `state.is_on`.
+/// - [`REGISTERED`] points to `self` from before that first happens until it is dropped.
+/// - `work` is set up to call [`Self::expire`].
 #[pin_data(PinnedDrop)]
-pub(crate) struct Switch {
+#[repr(C)]
+pub(crate) struct Registration<T: Handler> {
+    /// First, so that a pointer to it is a pointer to the whole.
+    head: Head,
+    #[pin]
+    handler: T,
     linger: Delta,
     #[pin]
     state: Mutex<State>,
@@ -65,14 +138,22 @@ pub(crate) struct Switch {
     work: Opaque<kernel::bindings::delayed_work>,
 }
 
-// SAFETY: Any thread may unregister the action and cancel the work.
-unsafe impl Send for Switch {}
-// SAFETY: `action` is changed only under the lock, and the workqueue code locks `work`.
-unsafe impl Sync for Switch {}
+// SAFETY: Any thread may unregister the action and cancel the work, and `T` is `Send`.
+unsafe impl<T: Handler> Send for Registration<T> {}
+// SAFETY: `action` is changed only under the lock, the workqueue code locks `work`, and `T` is
+// `Sync`.
+unsafe impl<T: Handler> Sync for Registration<T> {}
 
-impl Switch {
-    pub(crate) fn new(linger: Delta) -> Result<Arc<Self>> {
-        let switch = pin_init!(Self {
+impl<T: Handler> Registration<T> {
+    /// The handler is off to begin with. Once it is no longer needed, it stays on for `linger`.
+    pub(crate) fn new(handler: impl PinInit<T>, linger: Delta) -> impl PinInit<Self, Error> {
+        try_pin_init!(Self {
+            head: Head {
+                handle: Self::handle,
+                follow_up: Self::follow_up,
+                follow_ups: PerCpu::new()?,
+            },
+            handler <- handler,
             linger,
             state <- new_mutex!(State::default()),
             action: Opaque::zeroed(),
@@ -80,17 +161,24 @@ impl Switch {
             work <- Opaque::ffi_init(|work: *mut kernel::bindings::delayed_work| unsafe {
                 bindings::rpmu_init_delayed_work(work.cast(), Some(Self::expire))
             }),
-        });
-        Arc::pin_init(switch, GFP_KERNEL)
+        })
     }
 
-    /// Fails with `ENODEV` if there is no handler.
+    fn address(&self) -> *mut c_void {
+        ptr::from_ref(self).cast_mut().cast()
+    }
+
+    /// Has the kernel call the handler. Fails with `EBUSY` if the module has another.
     pub(crate) fn turn_on(&self) -> Result {
         let mut state = self.state.lock();
         if !state.is_on {
-            let (action, handler) = (self.action.get(), Some(state.callback.ok_or(ENODEV)?));
-            // SAFETY: By the invariant `action` is not registered. It is pinned, and the
-            // registration that has set the callback unregisters it before it lets go of `self`.
+            let taken = REGISTERED.cmpxchg(ptr::null_mut(), self.address(), Full);
+            if taken.is_err_and(|other| other != self.address()) {
+                return Err(EBUSY);
+            }
+            let action = self.action.get();
+            // SAFETY: By the invariant `action` is not registered. It is pinned, and `drop`
+            // unregisters it.
             to_result(unsafe {
                 let list = &raw mut (*action).list;
                 action.write(bindings::nmiaction {
@@ -98,7 +186,7 @@ impl Switch {
                         next: list,
                         prev: list,
                     },
-                    handler,
+                    handler: Some(rpmu_nmi_handler),
                     flags: bindings::NMI_FLAG_FIRST as c_ulong,
                     name: NAME.as_char_ptr(),
                     max_duration: 0,
@@ -112,7 +200,7 @@ impl Switch {
     }
 
     /// Turns the handler off once it has lingered, unless it is turned on again.
-    pub(crate) fn let_go(&self) {
+    pub(crate) fn turn_off_later(&self) {
         self.state.lock().idle_since = Some(Instant::now());
         self.look_again();
     }
@@ -154,66 +242,49 @@ impl Switch {
             this.look_again();
         }
     }
-}
 
-#[pinned_drop]
-impl PinnedDrop for Switch {
-    fn drop(self: Pin<&mut Self>) {
-        // SAFETY: By the invariant the work is set up. This copes with one that queues itself.
-        unsafe { kernel::bindings::cancel_delayed_work_sync(self.work.get()) };
-    }
-}
-
-/// The handler that a [`Switch`] turns on. A module can have one. Dropping it lets it linger first.
-///
-/// # Invariants
-///
-/// [`HANDLER`] points to the `T` in `_handler`.
-pub(crate) struct Registration<T: Handler> {
-    switch: Arc<Switch>,
-    _handler: Arc<T>,
-}
-
-impl<T: Handler> Registration<T> {
-    pub(crate) fn new(switch: Arc<Switch>, handler: Arc<T>) -> Result<Self> {
-        let data = Arc::as_ptr(&handler).cast_mut().cast();
-        HANDLER
-            .cmpxchg(ptr::null_mut(), data, Full)
-            .map_err(|_| EBUSY)?;
-        switch.state.lock().callback = Some(Self::handle);
-        // INVARIANT: Just set.
-        Ok(Self {
-            switch,
-            _handler: handler,
-        })
+    /// # Safety
+    ///
+    /// `this` must point to a live `Self`, and interrupts must be off.
+    unsafe fn handle(this: *const Head, nmi: &Nmi) -> u32 {
+        // SAFETY: By the contract.
+        let (this, cpu) = unsafe { (&*this.cast::<Self>(), ThisCpu::assume()) };
+        this.handler.handle(&cpu, nmi)
     }
 
     /// # Safety
     ///
-    /// Only the kernel's NMI code may call this, while a `Self` lives.
-    unsafe extern "C" fn handle(_kind: c_uint, regs: *mut bindings::pt_regs) -> c_int {
-        // SAFETY: By the invariant `HANDLER` is a live `T`, and has been since before the action
-        // was registered. An NMI has interrupts off and valid registers, over which `Regs` is
-        // transparent.
-        let (handler, cpu, regs) = unsafe {
-            (
-                &*HANDLER.as_ptr().read_volatile().cast::<T>(),
-                ThisCpu::assume(),
-                &*regs.cast(),
-            )
-        };
-        handler.handle(&cpu, regs) as c_int
+    /// As for [`Self::handle`].
+    unsafe fn follow_up(this: *const Head) {
+        // SAFETY: By the contract.
+        let (this, cpu) = unsafe { (&*this.cast::<Self>(), ThisCpu::assume()) };
+        this.handler.follow_up(&cpu, Regs::of_current_task(&cpu));
     }
 }
 
-impl<T: Handler> Drop for Registration<T> {
-    fn drop(&mut self) {
-        let mut state = self.switch.state.lock();
-        state.callback = None;
+impl<T: Handler> Deref for Registration<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.handler
+    }
+}
+
+#[pinned_drop]
+impl<T: Handler> PinnedDrop for Registration<T> {
+    fn drop(self: Pin<&mut Self>) {
+        // SAFETY: By the invariant the work is set up. This copes with one that queues itself.
+        unsafe { kernel::bindings::cancel_delayed_work_sync(self.work.get()) };
+        let mut state = self.state.lock();
         state.idle_since.get_or_insert_with(Instant::now);
-        while self.switch.settle(&mut state) {
-            fsleep(self.switch.linger);
+        while self.settle(&mut state) {
+            fsleep(self.linger);
         }
-        HANDLER.store(ptr::null_mut(), Release);
+        for work in self.head.follow_ups.iter() {
+            // SAFETY: The work is set up.
+            unsafe { bindings::irq_work_sync(work.0.get()) };
+        }
+        // This fails if the handler has never been on.
+        let _ = REGISTERED.cmpxchg(self.address(), ptr::null_mut(), Full);
     }
 }

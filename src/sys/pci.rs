@@ -6,28 +6,28 @@ use super::{
     bindings::{rpmu_pci_domain_nr, rpmu_pci_map_memory, rpmu_pci_node},
     topology::NumaNode,
 };
+use crate::supported::monitoring;
 use core::{
     ops::{Deref, Range},
     ptr::{self, NonNull},
 };
 use kernel::{bindings, ffi::c_void};
 
-pub(crate) const INTEL: u16 = 0x8086;
-
-/// The device IDs of Intel's functions that have nothing but monitoring registers in
-/// [`MONITOR_OFFSETS`], so that no value written there can turn against memory safety.
-const MONITORS: [u16; 3] = [0x2058, 0x3241, 0x3441];
-const MONITOR_OFFSETS: Range<u16> = 0x318..0x380;
-
 /// Where a function is.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Location {
+    /// What Linux calls its domain.
     pub(crate) segment: u32,
+    /// The bus in that segment.
     pub(crate) bus: u8,
+    /// From 0 to 31.
     pub(crate) device: u8,
+    /// From 0 to 7.
     pub(crate) function: u8,
 }
 
+/// A PCI function.
+///
 /// # Invariants
 ///
 /// This holds a reference to the `pci_dev`.
@@ -39,6 +39,7 @@ unsafe impl Send for Function {}
 unsafe impl Sync for Function {}
 
 impl Function {
+    /// The function at `location`, if there is one.
     pub(crate) fn at(location: Location) -> Option<Self> {
         let Location {
             segment,
@@ -148,23 +149,34 @@ impl Drop for Function {
 ///
 /// # Invariants
 ///
-/// It is one of [`MONITORS`].
-pub(crate) struct Monitor(Function);
+/// `registers` are the function's [`monitoring::config_registers`], so no value written to them can
+/// turn against memory safety.
+pub(crate) struct Monitor {
+    function: Function,
+    registers: Range<u16>,
+}
 
 impl Monitor {
+    /// `None` unless the function has monitoring registers.
     pub(crate) fn new(function: Function) -> Option<Self> {
         let raw = function.0.as_ptr();
         // SAFETY: By its invariant the function is alive, and its IDs do not change.
         let (vendor, device) = unsafe { ((*raw).vendor, (*raw).device) };
-        // INVARIANT: Checked here.
-        (vendor == INTEL && MONITORS.contains(&device)).then_some(Self(function))
+        // INVARIANT: Looked up here.
+        let registers = monitoring::config_registers(vendor, device)?;
+        Some(Self {
+            function,
+            registers,
+        })
     }
 
     /// Writes a dword of configuration space, if that is a monitoring register.
     pub(crate) fn write(&self, offset: u16, value: u32) {
-        if MONITOR_OFFSETS.contains(&offset) {
+        if self.registers.contains(&offset) {
             // SAFETY: The function is alive, and by the invariant the register is harmless.
-            unsafe { bindings::pci_write_config_dword(self.0 .0.as_ptr(), offset.into(), value) };
+            unsafe {
+                bindings::pci_write_config_dword(self.function.0.as_ptr(), offset.into(), value)
+            };
         }
     }
 }
@@ -173,7 +185,7 @@ impl Deref for Monitor {
     type Target = Function;
 
     fn deref(&self) -> &Function {
-        &self.0
+        &self.function
     }
 }
 

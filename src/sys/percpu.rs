@@ -59,6 +59,7 @@ unsafe impl<T: Send> Send for PerCpu<T> {}
 unsafe impl<T: Sync> Sync for PerCpu<T> {}
 
 impl<T: Default> PerCpu<T> {
+    /// Gives each CPU a default value.
     pub(crate) fn new() -> Result<Self> {
         // SAFETY: No preconditions.
         let base = unsafe { bindings::rpmu_alloc_percpu(size_of::<T>().max(1), align_of::<T>()) };

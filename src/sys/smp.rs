@@ -6,6 +6,7 @@ use super::{bindings, compat, percpu::ThisCpu};
 use core::ptr;
 use kernel::{bindings as core_bindings, cpu::CpuId, error::to_result, prelude::*};
 
+/// Whether `cpu` is online at about this time.
 pub(crate) fn is_online(cpu: CpuId) -> bool {
     // SAFETY: A `CpuId` is in range.
     unsafe { bindings::rpmu_cpu_online(cpu.into()) }

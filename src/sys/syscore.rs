@@ -7,10 +7,14 @@ use kernel::{prelude::*, sync::Arc, types::Opaque};
 
 /// Saves and restores the state of the one CPU that stays online.
 pub(crate) trait Handler: Send + Sync + 'static {
+    /// The CPU is about to lose its registers. Interrupts stay off until [`Self::resume`].
     fn suspend(&self, cpu: &ThisCpu);
+    /// The CPU has woken, or has not gone to sleep after all.
     fn resume(&self, cpu: &ThisCpu);
 }
 
+/// A [`Handler`] that the kernel calls.
+///
 /// # Invariants
 ///
 /// `syscore` is registered, with the `T` in `handler` as its data.
@@ -33,6 +37,7 @@ impl<T: Handler> Registration<T> {
         shutdown: None,
     };
 
+    /// Registers `handler`.
     pub(crate) fn new(handler: Arc<T>) -> impl PinInit<Self> {
         let data = Arc::as_ptr(&handler).cast_mut().cast();
         pin_init!(Self {
@@ -40,7 +45,7 @@ impl<T: Handler> Registration<T> {
             syscore <- Opaque::ffi_init(|syscore: *mut bindings::syscore| {
                 // SAFETY: `syscore` is writable and pinned, and is unregistered before it is freed.
                 unsafe {
-                    syscore.write(bindings::syscore { ops: Self::OPS, data, ..Default::default() });
+                    syscore.write(bindings::syscore { ops: Self::OPS, data, ..Zeroable::zeroed() });
                     bindings::register_syscore(syscore);
                 }
             }),

@@ -31,6 +31,23 @@ impl Text for CString {
     }
 }
 
+/// Writes ascending numbers as the kernel does, such as "0-3,8".
+pub(crate) fn write_list(out: &mut Formatter<'_>, numbers: impl Iterator<Item = u32>) -> Result {
+    let (mut numbers, mut separator) = (numbers.peekable(), "");
+    while let Some(first) = numbers.next() {
+        let mut last = first;
+        while let Some(next) = numbers.next_if_eq(&(last + 1)) {
+            last = next;
+        }
+        write!(out, "{separator}{first}")?;
+        if last != first {
+            write!(out, "-{last}")?;
+        }
+        separator = ",";
+    }
+    Ok(())
+}
+
 #[repr(C)]
 struct File {
     /// First, so that a pointer to it, or to its own first field, is a pointer to the file.
@@ -103,6 +120,7 @@ impl Group {
         self.add_live(name, CString::try_from_fmt(text)?)
     }
 
+    /// Adds a file whose text is made anew for each read.
     pub(crate) fn add_live(&mut self, name: fmt::Arguments<'_>, text: impl Text) -> Result {
         let (name, text) = (CString::try_from_fmt(name)?, KBox::new(text, GFP_KERNEL)?);
         let mut attribute = bindings::device_attribute::default();
@@ -150,6 +168,7 @@ unsafe impl Send for Groups {}
 unsafe impl Sync for Groups {}
 
 impl Groups {
+    /// Takes the groups over.
     pub(crate) fn new(mut groups: KVec<Group>) -> Result<Self> {
         let mut raw = KVec::new();
         for group in &mut groups {

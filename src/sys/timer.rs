@@ -12,7 +12,9 @@ use kernel::{bindings, prelude::*, time::Delta, types::Opaque};
 const CLOCK: bindings::clockid_t = bindings::CLOCK_MONOTONIC as bindings::clockid_t;
 const MODE: bindings::hrtimer_mode = bindings::hrtimer_mode_HRTIMER_MODE_REL_PINNED_HARD;
 
-pub(crate) trait Periodic: Send + Sync {
+/// What a [`Timer`] calls. It cannot borrow, since a timer that is leaked goes on running.
+pub(crate) trait Periodic: Send + Sync + 'static {
+    /// The time from one tick to the next.
     fn period(&self) -> Delta;
     /// Runs in the timer's interrupt.
     fn tick(&self, cpu: &ThisCpu);
@@ -36,6 +38,7 @@ unsafe impl<T: Periodic> Send for Timer<T> {}
 unsafe impl<T: Periodic> Sync for Timer<T> {}
 
 impl<T: Periodic> Timer<T> {
+    /// A timer that has not been started.
     pub(crate) fn new(inner: T) -> impl PinInit<Self> {
         pin_init!(Self {
             inner,
@@ -46,13 +49,15 @@ impl<T: Periodic> Timer<T> {
         })
     }
 
+    /// Starts the timer on this CPU.
     pub(crate) fn start(&self, _cpu: &ThisCpu) {
         let period = self.period().as_nanos();
         // SAFETY: By the invariant the timer is set up. It is pinned, and `drop` cancels it.
         unsafe { bindings::hrtimer_start_range_ns(self.raw.get(), period, 0, MODE) };
     }
 
-    /// On the CPU that started it, the timer cannot be in its interrupt, and so stops at once.
+    /// Stops the timer. On the CPU that started it, it cannot be in its interrupt, and so stops
+    /// at once.
     pub(crate) fn stop(&self, _cpu: &ThisCpu) {
         // SAFETY: By the invariant the timer is set up.
         unsafe { bindings::hrtimer_try_to_cancel(self.raw.get()) };

@@ -13,6 +13,7 @@ pub(crate) struct Die(pub(crate) u32);
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct Package(pub(crate) u8);
 
+/// A NUMA node, as the kernel numbers it.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) struct NumaNode(pub(super) i32);
 
@@ -30,11 +31,13 @@ pub(crate) fn die_count() -> u32 {
     }
 }
 
+/// The NUMA node of a CPU.
 pub(crate) fn node_of(cpu: CpuId) -> NumaNode {
     // SAFETY: A `CpuId` is in range.
     NumaNode(unsafe { bindings::rpmu_cpu_to_node(cpu.into()) })
 }
 
+/// Whether a package has more than one die.
 pub(crate) fn has_multi_die_packages() -> bool {
     // SAFETY: No preconditions.
     unsafe { bindings::rpmu_topology_max_dies_per_package() > 1 }

@@ -59,6 +59,12 @@ pub(crate) fn unmask_lvtpc(_cpu: &ThisCpu) {
     unsafe { bindings::rpmu_lvtpc_set_nmi() }
 }
 
+/// Whether the local APIC's entry for counter interrupts is masked.
+pub(crate) fn is_lvtpc_masked(_cpu: &ThisCpu) -> bool {
+    // SAFETY: Reading the entry has no side effect.
+    unsafe { bindings::rpmu_lvtpc_is_masked() }
+}
+
 /// Adds one to the PMI row of `/proc/interrupts`.
 pub(crate) fn count_pmi(_cpu: &ThisCpu) {
     // SAFETY: The caller cannot leave this CPU.
@@ -112,9 +118,12 @@ pub(crate) fn clock() -> u64 {
 
 /// Who made a CPU.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Vendor {
+pub(crate) enum VendorId {
+    /// `AuthenticAMD`
     Amd,
+    /// `GenuineIntel`
     Intel,
+    /// Anyone else.
     Other,
 }
 
@@ -132,22 +141,28 @@ kernel::bitfield! {
 /// Which CPU this is.
 #[derive(Clone, Copy)]
 pub(crate) struct Identity {
-    pub(crate) vendor: Vendor,
+    /// Who made it.
+    pub(crate) vendor: VendorId,
+    /// With the extended family added.
     pub(crate) family: u32,
+    /// With the extended model as its upper half.
     pub(crate) model: u32,
+    /// The revision of that model.
     pub(crate) stepping: u32,
+    /// Whether a hypervisor shows itself.
     pub(crate) is_virtual: bool,
 }
 
 impl Identity {
+    /// Asks `cpuid` for leaves 0 and 1.
     pub(crate) fn read(cpuid: impl Fn(u32) -> [u32; 4]) -> Self {
         const HYPERVISOR: u32 = 1 << 31;
 
         let [_, ebx, ecx, edx] = cpuid(0);
         let vendor = match [ebx, edx, ecx].map(u32::to_le_bytes).as_flattened() {
-            b"AuthenticAMD" => Vendor::Amd,
-            b"GenuineIntel" => Vendor::Intel,
-            _ => Vendor::Other,
+            b"AuthenticAMD" => VendorId::Amd,
+            b"GenuineIntel" => VendorId::Intel,
+            _ => VendorId::Other,
         };
         let [signature, _, features, _] = cpuid(1);
         let signature = Signature::from_raw(signature);

@@ -2,26 +2,22 @@
 
 //! The UPI links and IIO stacks of Intel's Xeons.
 //!
-//! A [`Generation`] surveys the machine into a [`Wiring`]. Each link and stack in that gets a PMU,
-//! which has a [`unit::Unit`] on each die.
+//! A survey reads the machine's [`Wiring`], in the way that its [`Generation`] says. Each link and
+//! stack in that gets a PMU, which has a box on each die.
 
-mod dies;
-mod discovery;
-mod files;
-mod generation;
-mod icx;
-mod links;
-mod platform;
-mod pmon;
-mod pmu;
-mod seating;
-mod skx;
-mod sockets;
-mod spr;
+// Each of these uses only those above it.
+mod hw;
+
+mod topology;
+
+mod chips;
+
+mod count;
+
+mod sysfs;
+
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
-mod unit;
-mod wiring;
 
 use crate::sys::{
     cpuhp,
@@ -30,15 +26,18 @@ use crate::sys::{
     perf::{self, Role},
     smp, syscore,
     timer::Periodic,
-    topology,
+    topology::die_of,
     x86::{self, Identity},
 };
-use dies::Dies;
-use generation::Generation;
+use chips::Generation;
+use count::{
+    boxes::PolledBox,
+    dies::Dies,
+    pmu::{Kind, Uncore},
+};
+use hw::{free_running::Stack, platform::Machine, upi::Link};
 use kernel::{cpu::CpuId, prelude::*, sync::Arc};
-use pmu::{Kind, Uncore};
-use unit::Unit;
-use wiring::{Link, Stack, Wiring};
+use topology::Wiring;
 
 /// The uncore PMUs, for as long as this lives.
 #[pin_data]
@@ -51,13 +50,13 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Fails with `ENODEV` if there is no uncore to drive.
-    pub(crate) fn new(perf: &perf::Host) -> Result<Pin<KBox<Self>>> {
-        let generation = Generation::of(&Identity::read(x86::cpuid)).ok_or(ENODEV)?;
-        if perf.has_pmu(files::is_our_name) {
+    pub(crate) fn new(perf: &perf::Subsystem) -> Result<Pin<KBox<Self>>> {
+        let generation = chips::find(&Identity::read(x86::cpuid)).ok_or(ENODEV)?;
+        if perf.has_pmu(sysfs::is_our_name) {
             pr_notice!("no uncore PMUs: intel_uncore has them; rmmod it and load rpmu again\n");
             return Err(ENODEV);
         }
-        let wiring = generation.survey(&platform::Machine)?;
+        let wiring = generation.layout.survey(&Machine)?;
         let pmus = Arc::new(Pmus::new(perf, generation, &wiring)?, GFP_KERNEL)?;
         let driver = try_pin_init!(Self {
             hotplug <- cpuhp::Registration::new(c"perf/rpmu/uncore:online", pmus.clone()),
@@ -105,13 +104,17 @@ struct Pmus {
 }
 
 impl Pmus {
-    fn new(perf: &perf::Host, generation: &'static Generation, wiring: &Wiring) -> Result<Self> {
+    fn new(
+        perf: &perf::Subsystem,
+        generation: &'static Generation,
+        wiring: &Wiring,
+    ) -> Result<Self> {
         let (mut all, dies) = (KVec::new(), Dies::new()?);
         for kind in kinds(wiring) {
             let uncore = Uncore::new(kind, generation, dies.clone())?;
             uncore.adopt(wiring)?;
             let pmu = perf::Unregistered::new(uncore)?;
-            let (name, groups) = (files::name(kind)?, files::describe(&pmu.share())?);
+            let (name, groups) = (sysfs::name(kind)?, sysfs::describe(&pmu.share())?);
             all.push(
                 perf::Registration::new(pmu, perf, name, Role::Uncore, groups)?,
                 GFP_KERNEL,
@@ -130,7 +133,7 @@ impl Pmus {
     }
 
     fn survey_again(&self) -> Result {
-        let wiring = self.generation.survey(&platform::Machine)?;
+        let wiring = self.generation.layout.survey(&Machine)?;
         for pmu in &self.all {
             if pmu.adopt(&wiring)? {
                 pmu.refresh_files()?;
@@ -140,18 +143,17 @@ impl Pmus {
         Ok(())
     }
 
-    /// The units of this CPU's die.
-    fn units(&self, _cpu: &ThisCpu) -> impl Iterator<Item = &Unit> {
-        let die = topology::die_of(CpuId::current());
+    /// The boxes of this CPU's die.
+    fn boxes<'a>(&'a self, cpu: &'a ThisCpu) -> impl Iterator<Item = &'a PolledBox> {
         self.all
             .iter()
-            .filter_map(move |pmu| Some(&**pmu.unit(die)?))
+            .filter_map(|pmu| Some(&**pmu.box_here(cpu)?))
     }
 }
 
 impl cpuhp::Handler for Pmus {
     fn online(&self, cpu: CpuId) {
-        let die = topology::die_of(cpu);
+        let die = die_of(cpu);
         if self.dies.reader(die).is_some() {
             return;
         }
@@ -163,11 +165,11 @@ impl cpuhp::Handler for Pmus {
 
     /// With no CPU left on the die, its events end as those of any CPU do.
     fn offline(&self, cpu: CpuId) {
-        let die = topology::die_of(cpu);
+        let die = die_of(cpu);
         if self.dies.reader(die) != Some(cpu) {
             return;
         }
-        let heir = smp::online_cpus().find(|&other| other != cpu && topology::die_of(other) == die);
+        let heir = smp::online_cpus().find(|&other| other != cpu && die_of(other) == die);
         self.dies.set_reader(die, heir);
         if let Some(heir) = heir {
             self.all.iter().for_each(|pmu| pmu.migrate(cpu, heir));
@@ -177,10 +179,10 @@ impl cpuhp::Handler for Pmus {
 
 impl syscore::Handler for Pmus {
     fn suspend(&self, cpu: &ThisCpu) {
-        self.units(cpu).for_each(|unit| unit.tick(cpu));
+        self.boxes(cpu).for_each(|polled| polled.tick(cpu));
     }
 
     fn resume(&self, cpu: &ThisCpu) {
-        self.units(cpu).for_each(|unit| unit.restore(cpu));
+        self.boxes(cpu).for_each(|polled| polled.restore(cpu));
     }
 }

@@ -2,44 +2,44 @@
 
 //! An event that a driver has accepted.
 
-use super::Driver;
-use crate::sys::{bindings, local::Local};
-use core::marker::PhantomData;
+use crate::sys::{bindings, local::Local, percpu::ThisCpu};
+use core::{marker::PhantomData, ptr};
 use kernel::{
     prelude::*,
     sync::atomic::{Atomic, Relaxed},
     types::Opaque,
 };
 
-/// The slot of an event that has none.
-pub(super) const NO_SLOT: u64 = u64::MAX;
+/// Where a CPU keeps an event that is added on it. Null if it is free.
+pub(super) type Slot = Local<*mut bindings::perf_event>;
 
 /// What `pmu_private` points to.
-pub(super) struct Private<T: Driver> {
-    data: T::EventData,
-    /// Where its CPU keeps the event, or [`NO_SLOT`].
-    pub(super) slot: Local<u64>,
+pub(super) struct Private<D> {
+    data: D,
+    /// The slot that holds the event, or null.
+    pub(super) slot: Local<*mut Slot>,
     /// The overflow handler that the event was created with.
     pub(super) handler: bindings::perf_overflow_handler_t,
 }
 
-impl<T: Driver> Private<T> {
-    pub(super) fn new(data: T::EventData, handler: bindings::perf_overflow_handler_t) -> Self {
+impl<D> Private<D> {
+    pub(super) fn new(data: D, handler: bindings::perf_overflow_handler_t) -> Self {
         Self {
             data,
-            slot: Local::new(NO_SLOT),
+            slot: Local::new(ptr::null_mut()),
             handler,
         }
     }
 }
 
-/// A `struct perf_event`. perf goes on changing it, so there is never a `&mut` to one.
+/// A `struct perf_event`, with the driver's own `D`. perf goes on changing it, so there is never a
+/// `&mut` to one.
 ///
 /// # Invariants
 ///
-/// Its `pmu_private` points to a `Private<T>`.
+/// Its `pmu_private` points to a `Private<D>`.
 #[repr(transparent)]
-pub(crate) struct Event<T>(Opaque<bindings::perf_event>, PhantomData<T>);
+pub(crate) struct Event<D>(Opaque<bindings::perf_event>, PhantomData<*mut D>);
 
 /// A word of the event as a [`Local`].
 macro_rules! word {
@@ -49,10 +49,11 @@ macro_rules! word {
     };
 }
 
-impl<T: Driver> Event<T> {
+impl<D> Event<D> {
     /// # Safety
     ///
-    /// `raw` must have been accepted by a `Pmu<T>`, and not be destroyed during `'a`.
+    /// `raw` must have been accepted by a PMU whose events have a `D`, and not be destroyed during
+    /// `'a`.
     pub(super) unsafe fn from_raw<'a>(raw: *mut bindings::perf_event) -> &'a Self {
         // SAFETY: `Self` is transparent.
         // INVARIANT: Accepting an event sets `pmu_private`.
@@ -63,19 +64,19 @@ impl<T: Driver> Event<T> {
         self.0.get()
     }
 
-    pub(super) fn private(&self) -> &Private<T> {
+    pub(super) fn private(&self) -> &Private<D> {
         // SAFETY: By the invariant.
         unsafe { &*(*self.as_raw()).pmu_private.cast() }
     }
 
-    pub(crate) fn data(&self) -> &T::EventData {
+    /// The driver's own part of the event.
+    pub(crate) fn data(&self) -> &D {
         &self.private().data
     }
 
-    /// Where [`Context::place`](super::Context::place) has put the event.
-    pub(crate) fn slot(&self) -> Option<usize> {
-        let slot = self.private().slot.get();
-        (slot != NO_SLOT).then_some(slot as usize)
+    /// Whether the event is in a CPU's [`Slots`](super::Slots).
+    pub(crate) fn has_slot(&self) -> bool {
+        !self.private().slot.get().is_null()
     }
 
     /// The count that users see.
@@ -111,13 +112,22 @@ impl<T: Driver> Event<T> {
         unsafe { bindings::perf_event_attr::freq_raw(&raw const (*self.as_raw()).attr) != 0 }
     }
 
+    /// Whether `exclude_kernel` is clear.
+    pub(crate) fn counts_kernel(&self) -> bool {
+        // SAFETY: The event is alive, and its flags do not change.
+        unsafe {
+            bindings::perf_event_attr::exclude_kernel_raw(&raw const (*self.as_raw()).attr) == 0
+        }
+    }
+
+    /// Whether the driver has started the event, and not stopped it since.
     pub(crate) fn is_running(&self) -> bool {
         // SAFETY: The event is alive.
         let state = unsafe { (&raw const (*self.as_raw()).hw.state).read_volatile() };
         state & bindings::PERF_HES_STOPPED as c_int == 0
     }
 
-    /// A stopped event is taken to be up to date.
+    /// Tells perf whether the event is running. A stopped one is taken to be up to date.
     pub(crate) fn set_running(&self, running: bool) {
         let stopped = (bindings::PERF_HES_STOPPED | bindings::PERF_HES_UPTODATE) as c_int;
         // SAFETY: The event is alive, and the state is the driver's to write.
@@ -131,6 +141,22 @@ impl<T: Driver> Event<T> {
         // SAFETY: The event is alive, and the union is the driver's and set only by `event_init`.
         let flags = unsafe { (*self.as_raw()).hw.__bindgen_anon_1.__bindgen_anon_1.flags };
         flags & bindings::PERF_EVENT_FLAG_USER_READ_CNT as c_int != 0
+    }
+
+    /// Refreshes the page that user space has mapped for the event, if it has.
+    pub(crate) fn update_user_page(&self, _cpu: &ThisCpu) {
+        // SAFETY: The event is alive, and the function may be called in any context.
+        unsafe { bindings::perf_event_update_userpage(self.as_raw()) };
+    }
+
+    /// Whether perf has the event's PMU disabled on this CPU. That begins just before perf calls
+    /// [`Driver::disable`](super::Driver::disable), and ends just before it calls `enable`.
+    pub(crate) fn is_pmu_disabled(&self, cpu: &ThisCpu) -> bool {
+        // SAFETY: A PMU with an event is registered, and so has a context on every CPU.
+        unsafe {
+            let context = *cpu.locate((*(*self.as_raw()).pmu).cpu_pmu_context);
+            (&raw const (*context).pmu_disable_count).read_volatile() != 0
+        }
     }
 
     /// Adds to what `PERF_FORMAT_LOST` reports.

@@ -7,8 +7,8 @@
 //! This file undoes each thing that it does because it thinks so. Documentation/architecture.rst
 //! lists them.
 
-use super::{Context, Driver, Event};
-use crate::sys::{bindings, nmi::Regs};
+use super::{event::Event, slots::Scheduled};
+use crate::sys::{bindings, regs::Regs};
 use core::ptr;
 
 /// Whether the event's samples hold a period that perf does not vary. For those, `perf_tp_event()`
@@ -30,8 +30,8 @@ unsafe fn reports_fixed_period(event: *const bindings::perf_event) -> bool {
 ///
 /// # Safety
 ///
-/// `event` must be at the end of the `event_init` of a `Pmu<T>` that has accepted it.
-pub(super) unsafe fn wrap_handler<T: Driver>(
+/// `event` must be at the end of the `event_init` of a PMU that has accepted it with a `D`.
+pub(super) unsafe fn wrap_handler<D>(
     event: *mut bindings::perf_event,
 ) -> bindings::perf_overflow_handler_t {
     // SAFETY: By the contract nobody else can see the event. It keeps its parent alive, and a
@@ -40,12 +40,12 @@ pub(super) unsafe fn wrap_handler<T: Driver>(
         let parent = (*event).parent;
         // An inherited event starts with its parent's handler, which is wrapped already.
         let handler = if !parent.is_null() && (*parent).pmu == (*event).pmu {
-            Event::<T>::from_raw(parent).private().handler
+            Event::<D>::from_raw(parent).private().handler
         } else {
             (*event).overflow_handler
         };
         if reports_fixed_period(event) {
-            (*event).overflow_handler = Some(report_period::<T>);
+            (*event).overflow_handler = Some(report_period::<D>);
         }
         handler
     }
@@ -53,15 +53,15 @@ pub(super) unsafe fn wrap_handler<T: Driver>(
 
 /// # Safety
 ///
-/// Only perf may call this, as the overflow handler of an event of a `Pmu<T>`.
-unsafe extern "C" fn report_period<T: Driver>(
+/// Only perf may call this, as the overflow handler of an event that has a `D`.
+unsafe extern "C" fn report_period<D>(
     raw: *mut bindings::perf_event,
     data: *mut bindings::perf_sample_data,
     regs: *mut bindings::pt_regs,
 ) {
     // SAFETY: By the contract the arguments are valid, and they are the true handler's.
     unsafe {
-        let event = Event::<T>::from_raw(raw);
+        let event = Event::<D>::from_raw(raw);
         (*data).period = event.last_period().get();
         if let Some(handler) = event.private().handler {
             handler(raw, data, regs);
@@ -69,20 +69,20 @@ unsafe extern "C" fn report_period<T: Driver>(
     }
 }
 
-impl<T: Driver> Context<'_, T> {
-    /// Has perf take a sample of the event in `slot`, for a `period` that has just ended and is
-    /// already in its count. Returns false if the sample had to be dropped.
+impl<D> Scheduled<'_, D> {
+    /// Has perf take a sample, for a `period` that has just ended and is already in the event's
+    /// count. Returns false if the sample had to be dropped, as a user-only one is unless `regs`
+    /// are user mode's.
     ///
-    /// perf passes over an event that is stopped or whose PMU [`Self::is_disabled`]. It does not
-    /// throttle these samples. It may call [`Driver::read`] and [`Driver::stop`].
-    pub(crate) fn overflow(&self, slot: usize, period: u64, regs: &Regs) -> bool {
+    /// perf passes over an event that is stopped or whose [PMU is disabled](Event::is_pmu_disabled).
+    /// It does not throttle these samples. It may call the driver's `read` and `stop`.
+    #[inline(always)]
+    pub(crate) fn overflow(&self, period: u64, regs: &Regs) -> bool {
+        let event = &**self;
         // perf would divide by the period.
-        let Some(event) = self.event(slot).filter(|_| period != 0) else {
+        if period == 0 || !accepts(event, regs) {
             return false;
-        };
-        let Some(regs) = sampled_registers(event, regs) else {
-            return false;
-        };
+        }
         // SAFETY: Interrupts are off. `perf_tp_event()` gives the context back.
         let recursion = unsafe { bindings::perf_swevent_get_recursion_context() };
         if recursion < 0 {
@@ -121,7 +121,7 @@ impl<T: Driver> Context<'_, T> {
                 count,
                 record,
                 0,
-                regs,
+                regs.as_raw(),
                 &mut list,
                 recursion,
                 ptr::null_mut(),
@@ -132,35 +132,12 @@ impl<T: Driver> Context<'_, T> {
     }
 }
 
-/// C's `user_mode()`.
-///
-/// # Safety
-///
-/// `regs` must be readable.
-unsafe fn user_mode(regs: *const bindings::pt_regs) -> bool {
-    // SAFETY: By the contract. Every member of the union begins with the selector.
-    unsafe { (*regs).__bindgen_anon_1.cs & 3 != 0 }
-}
-
-/// The registers to report, or `None` if no sample can be taken.
-fn sampled_registers<T: Driver>(event: &Event<T>, regs: &Regs) -> Option<*mut bindings::pt_regs> {
-    let raw = event.as_raw();
-    // SAFETY: The event is alive, and its flags do not change.
-    if unsafe { bindings::perf_event_attr::exclude_kernel_raw(&raw const (*raw).attr) } == 0 {
-        return Some(regs.as_raw());
-    }
+/// Whether perf would take a sample of `event` with these registers, and not warn.
+fn accepts<D>(event: &Event<D>, regs: &Regs) -> bool {
     // perf warns if a user-only event has a second SIGTRAP before the first has been sent.
-    // SAFETY: The event is alive.
-    if unsafe { (&raw const (*raw).pending_work).read_volatile() } != 0 {
-        return None;
-    }
-    // An NMI can skid into the kernel, and perf drops a user-only tracepoint's sample there. The
-    // registers that the task entered the kernel with are where the overflow happened.
-    // SAFETY: Both point to registers on a stack of this CPU; a kernel thread's are zeroed.
-    unsafe {
-        if user_mode(regs.as_raw()) {
-            return Some(regs.as_raw());
-        }
-        Some(bindings::rpmu_current_pt_regs()).filter(|&entry| user_mode(entry))
-    }
+    let sigtrap_waits = || {
+        // SAFETY: The event is alive.
+        unsafe { (&raw const (*event.as_raw()).pending_work).read_volatile() != 0 }
+    };
+    event.counts_kernel() || (regs.is_user() && !sigtrap_waits())
 }

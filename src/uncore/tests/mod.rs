@@ -4,7 +4,7 @@
 
 mod script;
 
-use super::wiring::Wiring;
+use super::topology::Wiring;
 use kernel::prelude::*;
 use script::{at, Script};
 
@@ -41,7 +41,7 @@ fn ice_lake() -> Result<Script> {
 }
 
 /// A die in each segment, in groups of four with the same node IDs. Each has link 3, stacks 0 and
-/// 8, and a table with IIO blocks 0 and 1.
+/// 8, and a table with IIO boxes 0 and 1.
 fn sapphire_rapids(packages: &'static [u8]) -> Result<Script> {
     let mut script = Script::with(packages);
     for segment in 0..packages.len() as u32 {
@@ -95,11 +95,11 @@ fn roots(wiring: &Wiring) -> impl Iterator<Item = (u32, u8, u32, u8)> + '_ {
 }
 
 /// Die, PMU and control register.
-fn blocks(wiring: &Wiring) -> impl Iterator<Item = (u32, u8, u32)> + '_ {
+fn boxes(wiring: &Wiring) -> impl Iterator<Item = (u32, u8, u32)> + '_ {
     wiring
         .stacks
         .iter()
-        .filter_map(|found| Some((found.die?.0, found.stack.0, found.block.control.address())))
+        .filter_map(|found| Some((found.die?.0, found.stack.0, found.msrs.control.address())))
 }
 
 #[kunit_tests(rpmu_survey)]
@@ -168,7 +168,7 @@ mod suite {
             (1, 0, 0, 0x97)
         ]));
         let wiring = script.survey(0x6c, 1)?;
-        assert_eq!((roots(&wiring).count(), blocks(&wiring).count()), (0, 12));
+        assert_eq!((roots(&wiring).count(), boxes(&wiring).count()), (0, 12));
         Ok(())
     }
 
@@ -188,7 +188,7 @@ mod suite {
         for capid4 in [0x40, !0] {
             script.set(at(0, 0x7f, 0x1e, 3), &[(0x94, capid4)])?;
             let wiring = script.survey(0x8f, 8)?;
-            assert_eq!((roots(&wiring).count(), blocks(&wiring).count()), (0, 2));
+            assert_eq!((roots(&wiring).count(), boxes(&wiring).count()), (0, 2));
         }
         Ok(())
     }
@@ -251,7 +251,7 @@ mod suite {
         ] {
             let mut script = sapphire_rapids(&[0])?;
             script.table[word] = value;
-            assert!(blocks(&script.survey(0x8f, 8)?).eq([(0, 1, 0x3010)]));
+            assert!(boxes(&script.survey(0x8f, 8)?).eq([(0, 1, 0x3010)]));
         }
         Ok(())
     }
@@ -268,23 +268,31 @@ mod suite {
             let mut script = sapphire_rapids(&[0, 1])?;
             script.table[0] = shape;
             let wiring = script.survey(0x8f, 8)?;
-            assert_eq!(
-                (blocks(&wiring).count(), links(&wiring).count()),
-                (count, 2)
-            );
+            assert_eq!((boxes(&wiring).count(), links(&wiring).count()), (count, 2));
         }
         Ok(())
     }
 
     #[test]
     fn junk_in_the_registers_never_names_a_die_that_is_not_there() -> Result {
+        const ROUNDS: usize = 1500;
         let mut state = 0x9e37_79b9_7f4a_7c15u64;
-        for round in 0..1500 {
+        // How many surveys have found links, root buses and boxes, and how many have lost something.
+        let (mut found, mut damaged) = ([0; 3], 0);
+        let sizes = |wiring: &Wiring| {
+            [
+                links(wiring).count(),
+                roots(wiring).count(),
+                boxes(wiring).count(),
+            ]
+        };
+        for round in 0..ROUNDS {
             let (mut script, model) = match round % 3 {
                 0 => (skylake()?, 0x55),
                 1 => (ice_lake()?, 0x6a),
                 _ => (sapphire_rapids(&[0, 1])?, 0x8f),
             };
+            let whole = sizes(&script.survey(model, 4)?);
             script.scramble(|value| {
                 state = state.wrapping_mul(6364136223846793005).wrapping_add(1);
                 match state >> 60 {
@@ -299,8 +307,14 @@ mod suite {
                 && link < 4
                 && far.is_none_or(|far| far.0 == 1 - die && far.1 < 4)));
             assert!(roots(&wiring).all(|root| root.0 < 2));
-            assert!(blocks(&wiring).all(|(die, pmu, _)| die < 2 && pmu < 16));
+            assert!(boxes(&wiring).all(|(die, pmu, _)| die < 2 && pmu < 16));
+            for (count, size) in found.iter_mut().zip(sizes(&wiring)) {
+                *count += usize::from(size != 0);
+            }
+            damaged += usize::from(sizes(&wiring) != whole);
         }
+        assert!(found.iter().all(|&count| count > ROUNDS / 3));
+        assert!(damaged > ROUNDS / 3);
         Ok(())
     }
 }

@@ -2,13 +2,13 @@
 
 //! A machine for KUnit, made of raw register values.
 
-use super::super::{generation::Generation, platform::Platform, wiring::Wiring};
 use crate::sys::{
     msr::Msr,
     pci::Location,
     topology::Die,
-    x86::{Identity, Vendor},
+    x86::{Identity, VendorId},
 };
+use crate::uncore::{chips, hw::platform::Platform, topology::Wiring};
 use kernel::prelude::*;
 
 pub(super) const fn at(segment: u32, bus: u8, device: u8, function: u8) -> Location {
@@ -59,13 +59,13 @@ impl Script {
 
     pub(super) fn survey(&self, model: u32, stepping: u32) -> Result<Wiring> {
         let cpu = Identity {
-            vendor: Vendor::Intel,
+            vendor: VendorId::Intel,
             family: 6,
             model,
             stepping,
             is_virtual: false,
         };
-        Generation::of(&cpu).ok_or(ENODEV)?.survey(self)
+        chips::find(&cpu).ok_or(ENODEV)?.layout.survey(self)
     }
 }
 

@@ -1,0 +1,71 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why a sample is put off, and how it is made up.
+//!
+//! An overflow is always acknowledged at once, and its events are never lost, since the counter goes
+//! on counting past zero. Only the sample may have to wait:
+//!
+//! | When the NMI comes                           | The sample is taken                       |
+//! |----------------------------------------------|-------------------------------------------|
+//! | the event has been stopped or switched out   | once the event has been started again     |
+//! | the driver is in the middle of an operation  | once that has ended                       |
+//! | perf has the PMU disabled, and would drop it | once perf has enabled it                  |
+//! | a user-only event's task is entering the kernel, and its registers are not saved yet | in the next interrupt |
+//!
+//! One rule makes them all up. A period that has ended stays *due* until its sample is taken, and a
+//! counter whose period is due is loaded to overflow at once. So a sample is always taken in its own
+//! task, and none has to be stored.
+//!
+//! That leaves a CPU little to remember: whether it is [`State::Busy`], and which counters are
+//! waiting to be loaded again.
+
+use crate::counter::{CounterMask, LocalMask};
+use crate::sys::local::LocalByte;
+
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum State {
+    /// The NMI handler may change the CPU's events.
+    #[default]
+    Ready,
+    /// The driver is changing them, or the CPU is going through system sleep. An NMI can land
+    /// between any two instructions of that, and must leave them alone.
+    Busy,
+}
+
+/// One CPU's state.
+#[derive(Default)]
+pub(super) struct Deferral {
+    state: LocalByte<State>,
+    /// Counters whose overflow has been acknowledged, and that have not been loaded again.
+    waiting: LocalMask,
+}
+
+impl Deferral {
+    pub(super) fn is_busy(&self) -> bool {
+        self.state.get() == State::Busy
+    }
+
+    /// Keeps the NMI handler off the events, until [`Self::end`].
+    pub(super) fn begin(&self) {
+        self.state.set(State::Busy);
+    }
+
+    /// The caller must then see to the [`Self::waiting`] counters.
+    pub(super) fn end(&self) {
+        self.state.set(State::Ready);
+    }
+
+    /// Leaves overflowed counters to whoever next ends an operation with the PMU enabled.
+    pub(super) fn put_off(&self, counters: CounterMask) {
+        self.waiting.insert(counters);
+    }
+
+    pub(super) fn waiting(&self) -> CounterMask {
+        self.waiting.get()
+    }
+
+    /// The waiting counters, which the caller is going to load.
+    pub(super) fn take_waiting(&self) -> CounterMask {
+        self.waiting.take()
+    }
+}

@@ -1,0 +1,63 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The PMU's directory in sysfs, from which the perf tool learns its events.
+
+use crate::cpu::hw::Vendor;
+use crate::format::Field;
+use crate::sys::{
+    perf::{Generic, Role},
+    sysfs::{Group, Groups},
+};
+use kernel::{prelude::*, str::CString};
+
+/// The names that perf knows an event by. The first is the built-in driver's.
+fn names(event: Generic) -> &'static [&'static str] {
+    match event {
+        Generic::Cycles => &["cpu-cycles", "cycles"],
+        Generic::Instructions => &["instructions"],
+        Generic::CacheReferences => &["cache-references"],
+        Generic::CacheMisses => &["cache-misses"],
+        Generic::Branches => &["branch-instructions", "branches"],
+        Generic::BranchMisses => &["branch-misses"],
+        Generic::BusCycles => &["bus-cycles"],
+        Generic::StalledFrontend => &["stalled-cycles-frontend"],
+        Generic::StalledBackend => &["stalled-cycles-backend"],
+        Generic::RefCycles => &["ref-cycles"],
+    }
+}
+
+/// A `config` as perf writes it, such as "event=0x2e,umask=0x41".
+fn terms(hw: &impl Vendor, config: u64) -> Result<CString> {
+    let mut text = CString::try_from(c"")?;
+    // The first field is the event select, which is given even if it is 0.
+    for (index, field) in hw.format().enumerate() {
+        let (name, value) = (field.name, field.get(config));
+        if index == 0 || value != 0 {
+            let (before, comma) = (text.to_str()?, if index == 0 { "" } else { "," });
+            text = CString::try_from_fmt(fmt!("{before}{comma}{name}={value:#04x}"))?;
+        }
+    }
+    Ok(text)
+}
+
+/// There is no `cpus` file, or perf would take the machine for a hybrid.
+pub(in crate::cpu) fn describe(hw: &impl Vendor, role: Role) -> Result<Groups> {
+    let mut events = Group::new(Some(c"events"))?;
+    // perf supplies the other names by itself, but only for the main PMU.
+    let name_count = if role == Role::MainCore {
+        1
+    } else {
+        usize::MAX
+    };
+    for (event, config) in hw.generic_events() {
+        for name in names(event).iter().take(name_count) {
+            events.add_live(fmt!("{name}"), terms(hw, config)?)?;
+        }
+    }
+
+    let mut caps = Group::new(Some(c"caps"))?;
+    caps.add(fmt!("max_precise"), fmt!("0"))?;
+    caps.add(fmt!("pmu_name"), fmt!("{}", hw.name()))?;
+
+    Groups::new(kernel::kvec![Field::group(hw.format())?, events, caps]?)
+}

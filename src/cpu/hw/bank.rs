@@ -1,0 +1,267 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! One CPU's counters: starting and stopping them, disabling them all, and finding their overflows.
+//!
+//! A running counter has been loaded with its top bit set, so a clear one means an overflow.
+
+use super::{
+    late::Credits,
+    lvtpc,
+    registers::Registers,
+    vendor::{Encoding, Vendor},
+};
+use crate::counter::{Counter, CounterMask, LocalMask};
+use crate::sys::local::LocalByte;
+
+/// How often one NMI goes back to the status register before it gives up on a bit.
+pub(super) const MAX_ROUNDS: u32 = 8;
+
+/// Whether the running counters count.
+#[derive(Clone, Copy, Default, PartialEq, Eq)]
+enum Control {
+    /// No: perf, the NMI handler or system sleep has disabled them all.
+    Disabled,
+    /// They would, but none is running. The hardware is left disabled, which saves two writes.
+    #[default]
+    Idle,
+    Enabled,
+}
+
+/// What a [`Bank`] remembers.
+#[derive(Default)]
+pub(in crate::cpu) struct State<S> {
+    running: LocalMask,
+    /// The running counters that would count the NMI handler.
+    in_kernel: LocalMask,
+    control: LocalByte<Control>,
+    lvtpc: lvtpc::Keeper,
+    credits: Credits,
+    vendor: S,
+}
+
+/// What one NMI has found.
+#[derive(Default)]
+pub(in crate::cpu) struct Found {
+    pub(in crate::cpu) overflows: u32,
+    /// The NMI was for an overflow that had been dealt with already.
+    pub(in crate::cpu) late: bool,
+    /// A status bit stayed set however often it was acknowledged.
+    pub(in crate::cpu) stuck: bool,
+}
+
+pub(in crate::cpu) struct Bank<'a, V: Vendor, R> {
+    pub(in crate::cpu) hw: &'a V,
+    pub(in crate::cpu) regs: &'a R,
+    pub(in crate::cpu) state: &'a State<V::State>,
+}
+
+impl<V: Vendor, R: Registers> Bank<'_, V, R> {
+    pub(in crate::cpu) fn running(&self) -> CounterMask {
+        self.state.running.get()
+    }
+
+    pub(in crate::cpu) fn is_disabled(&self) -> bool {
+        self.state.control.get() == Control::Disabled
+    }
+
+    fn is_enabled(&self) -> bool {
+        self.state.control.get() == Control::Enabled
+    }
+
+    /// Keeps all counters from counting, until [`Self::enable_all`].
+    #[inline(always)]
+    pub(in crate::cpu) fn disable_all(&self) {
+        if self.is_enabled() {
+            self.hw
+                .disable_all(self.regs, &self.state.vendor, self.running());
+        }
+        self.state.control.set(Control::Disabled);
+    }
+
+    #[inline(always)]
+    pub(in crate::cpu) fn enable_all(&self) {
+        let running = self.running();
+        self.state.control.set(match running.is_empty() {
+            true => Control::Idle,
+            false => Control::Enabled,
+        });
+        self.hw.enable_all(self.regs, &self.state.vendor, running);
+    }
+
+    /// The counter's value, sign-extended: negative until it overflows.
+    pub(in crate::cpu) fn read(&self, counter: Counter) -> u64 {
+        self.hw
+            .layout()
+            .sign_extend(self.regs.rdpmc(self.hw.rdpmc_index(counter)))
+    }
+
+    /// Sets a counter to overflow after `distance` events, which must be in the event's period range.
+    /// Returns its value as [`Self::read`] would.
+    pub(in crate::cpu) fn load(
+        &self,
+        counter: Counter,
+        event: &Encoding<V::Config>,
+        distance: u64,
+    ) -> u64 {
+        let value = distance.wrapping_neg();
+        self.hw.write(
+            self.regs,
+            counter,
+            &event.config,
+            value & self.hw.layout().mask(),
+        );
+        value
+    }
+
+    /// Starts a counter, after [`Self::load`]ing it.
+    pub(in crate::cpu) fn start(
+        &self,
+        counter: Counter,
+        event: &Encoding<V::Config>,
+        distance: u64,
+    ) -> u64 {
+        let (state, value) = (self.state, self.load(counter, event, distance));
+        state.running.insert(counter.into());
+        if event.counts_kernel {
+            state.in_kernel.insert(counter.into());
+        }
+        self.hw.start(
+            self.regs,
+            &state.vendor,
+            counter,
+            &event.config,
+            self.is_enabled(),
+        );
+        if state.control.get() == Control::Idle {
+            self.enable_all();
+        }
+        value
+    }
+
+    /// Stops a counter and returns its last value.
+    pub(in crate::cpu) fn stop(&self, counter: Counter, event: &Encoding<V::Config>) -> u64 {
+        let state = self.state;
+        self.hw.stop(
+            self.regs,
+            &state.vendor,
+            counter,
+            &event.config,
+            self.is_enabled(),
+        );
+        let value = self.read(counter);
+        // Its NMI may come when there is nothing left to show for it.
+        if value as i64 >= 0 {
+            state.credits.grant(counter.into(), self.regs.now());
+        }
+        state.running.remove(counter.into());
+        state.in_kernel.remove(counter.into());
+        value
+    }
+
+    /// Leaves the hardware clear and all counters disabled, whatever has happened to it. Those that
+    /// are running must be started again.
+    pub(in crate::cpu) fn reset(&self) {
+        self.state.control.set(Control::Disabled);
+        self.hw.reset(self.regs, &self.state.vendor);
+        self.discard_overflows();
+        self.state.lvtpc.reset();
+        self.regs.unmask_lvtpc();
+    }
+
+    /// Leaves no status bit for the next owner to trip over.
+    pub(in crate::cpu) fn discard_overflows(&self) {
+        self.acknowledge(self.overflowed(CounterMask::EMPTY), self.regs.now());
+    }
+
+    fn overflowed(&self, known: CounterMask) -> CounterMask {
+        if self.hw.layout().has_global_registers {
+            return self.hw.status(self.regs);
+        }
+        (self.running() - known)
+            .iter()
+            .filter(|&counter| self.read(counter) as i64 >= 0)
+            .collect()
+    }
+
+    /// Clears status bits, and provides for the NMI that each overflow may yet cause.
+    fn acknowledge(&self, counters: CounterMask, now: u64) {
+        if counters.is_empty() {
+            return;
+        }
+        if self.hw.layout().has_global_registers {
+            self.hw.acknowledge(self.regs, counters);
+        }
+        self.state.credits.grant(counters, now);
+    }
+
+    /// Whether an NMI that has found no overflow is the PMU's all the same. LVTPC must be as the NMI
+    /// found it.
+    pub(in crate::cpu) fn claim_late_nmi(&self) -> bool {
+        let credits = &self.state.credits;
+        credits.any()
+            && (!V::MASKS_LVTPC || self.regs.is_lvtpc_masked())
+            && credits.spend(self.regs.now())
+    }
+
+    /// Runs `action` with all counters disabled, if that is `allowed`, any of them would count it,
+    /// and one write can do it.
+    #[inline(always)]
+    pub(in crate::cpu) fn frozen<T>(&self, allowed: bool, action: impl FnOnce() -> T) -> T {
+        let freeze = !self.state.in_kernel.get().is_empty()
+            && allowed
+            && self.hw.layout().has_global_registers
+            && self.is_enabled();
+        if freeze {
+            self.disable_all();
+        }
+        let result = action();
+        if freeze {
+            self.enable_all();
+        }
+        result
+    }
+
+    /// The hardware's half of the NMI handler. Finds every overflow, running counter or not, and
+    /// passes it to `serve`.
+    ///
+    /// Exactly the bits that were read are acknowledged, and before they are served, so a counter
+    /// that overflows again meanwhile is not missed. Without a status register an overflow shows
+    /// until its counter is loaded again; those in `known` have been found before.
+    #[inline(always)]
+    pub(in crate::cpu) fn collect(
+        &self,
+        known: CounterMask,
+        now: u64,
+        mut serve: impl FnMut(CounterMask),
+    ) -> Found {
+        if !V::MASKS_LVTPC {
+            self.state.lvtpc.rearm(self.regs);
+        }
+        let mut found = Found::default();
+        let mut pending = self.overflowed(known);
+        if pending.is_empty() {
+            self.state.lvtpc.doubt();
+            found.late = self.claim_late_nmi();
+        }
+        for _ in 0..MAX_ROUNDS {
+            self.acknowledge(pending, now);
+            found.overflows = found.overflows.wrapping_add(pending.len());
+            serve(pending);
+            if !V::MASKS_LVTPC {
+                return found;
+            }
+            // After the reload, or Haswell interrupts again for nothing. An overflow since the
+            // status was read has lost its interrupt, so look once more. One since the unmasking has
+            // an NMI waiting, which the kernel excuses because this one has found several causes.
+            self.regs.unmask_lvtpc();
+            pending = self.overflowed(known);
+            if pending.is_empty() {
+                return found;
+            }
+        }
+        Found {
+            stuck: true,
+            ..found
+        }
+    }
+}

@@ -1,0 +1,22 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Broadwell.
+
+use super::{
+    haswell,
+    kind::{Events::*, Kind, LOW_FOUR},
+};
+
+pub(super) const KIND: Kind = Kind {
+    name: "broadwell",
+    constraints: &[
+        (Code(0x0148), 1 << 2),
+        (Including(0x08a3), 1 << 2),
+        (Selects(0xcd, 0xcd), LOW_FOUR),
+        (Selects(0xd0, 0xd2), LOW_FOUR),
+    ],
+    leak_to_sibling: None,
+    // Errata BDM11 and BDM55.
+    period_floors: &[(Code(0x01c0), 128, 0x3f)],
+    ..haswell::KIND
+};

@@ -1,0 +1,27 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Intel's architectural performance monitoring.
+
+// Each of these uses only those above it.
+mod regs;
+
+mod kind;
+
+mod haswell;
+
+mod broadwell;
+
+mod skylake;
+
+mod icelake;
+
+mod sapphire_rapids;
+
+mod selects;
+
+mod pmu;
+
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
+
+pub(in crate::cpu) use pmu::Intel;

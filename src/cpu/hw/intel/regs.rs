@@ -1,0 +1,111 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The registers of Intel's architectural performance monitoring.
+
+use crate::sys::msr::{Msr, MsrArray};
+use kernel::{
+    bindings::{
+        MSR_CORE_PERF_FIXED_CTR0, MSR_CORE_PERF_FIXED_CTR_CTRL, MSR_CORE_PERF_GLOBAL_CTRL,
+        MSR_CORE_PERF_GLOBAL_OVF_CTRL, MSR_CORE_PERF_GLOBAL_STATUS, MSR_IA32_PERFCTR0,
+        MSR_IA32_PERF_CAPABILITIES, MSR_IA32_PMC0, MSR_P6_EVNTSEL0, MSR_TSX_FORCE_ABORT,
+    },
+    bitfield,
+};
+
+/// The addresses below reach no further.
+pub(super) const GENERAL_COUNTERS: u32 = 8;
+pub(super) const FIXED_COUNTERS: u32 = 4;
+
+/// A write keeps 32 bits and extends their sign.
+pub(super) type Pmc = MsrArray<MSR_IA32_PERFCTR0, 1, GENERAL_COUNTERS>;
+/// The same counters, with full-width writes.
+pub(super) type FullWidthPmc = MsrArray<MSR_IA32_PMC0, 1, GENERAL_COUNTERS>;
+pub(super) type PerfEvtSel = MsrArray<MSR_P6_EVNTSEL0, 1, GENERAL_COUNTERS>;
+pub(super) type FixedCtr = MsrArray<MSR_CORE_PERF_FIXED_CTR0, 1, FIXED_COUNTERS>;
+
+pub(super) const TSX_FORCE_ABORT: Msr = Msr::at::<MSR_TSX_FORCE_ABORT>();
+pub(super) const PERF_CAPABILITIES: Msr = Msr::at::<MSR_IA32_PERF_CAPABILITIES>();
+pub(super) const FIXED_CTR_CTRL: Msr = Msr::at::<MSR_CORE_PERF_FIXED_CTR_CTRL>();
+/// Read-only.
+pub(super) const GLOBAL_STATUS: Msr = Msr::at::<MSR_CORE_PERF_GLOBAL_STATUS>();
+pub(super) const GLOBAL_CTRL: Msr = Msr::at::<MSR_CORE_PERF_GLOBAL_CTRL>();
+pub(super) const GLOBAL_STATUS_RESET: Msr = Msr::at::<MSR_CORE_PERF_GLOBAL_OVF_CTRL>();
+
+/// In the operand of `rdpmc`.
+pub(super) const RDPMC_FIXED: u32 = 1 << 30;
+
+bitfield! {
+    /// What [`GLOBAL_STATUS`] has beside a bit for each counter.
+    pub(super) struct GlobalStatus(u64) {
+        /// An interrupt has frozen the counters.
+        59:59 ctr_frz => bool;
+    }
+}
+
+bitfield! {
+    /// One counter's four bits of [`FIXED_CTR_CTRL`].
+    pub(super) struct FixedControl(u64) {
+        3:3 pmi => bool;
+        2:2 any => bool;
+        1:1 usr => bool;
+        0:0 os => bool;
+    }
+}
+
+impl FixedControl {
+    pub(super) const ALL: Self = Self::from_raw(0xf);
+
+    /// In the place of fixed counter `number`.
+    pub(super) fn at(self, number: u32) -> u64 {
+        self.into_raw().wrapping_shl(number.wrapping_mul(4))
+    }
+}
+
+bitfield! {
+    pub(super) struct PerfCapabilities(u64) {
+        13:13 fw_write => bool;
+    }
+}
+
+bitfield! {
+    pub(super) struct TsxForceAbort(u64) {
+        0:0 rtm_force_abort => bool;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 1, `ecx`.
+    pub(super) struct Features(u32) {
+        /// [`PERF_CAPABILITIES`] exists.
+        15:15 pdcm => bool;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 7, `edx`.
+    pub(super) struct ExtendedFeatures(u32) {
+        15:15 hybrid => bool;
+        13:13 tsx_force_abort => bool;
+        11:11 rtm_always_abort => bool;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 0xa, `eax`.
+    pub(super) struct PerfMon(u32) {
+        /// How many bits of `ebx` tell of architectural events that are missing.
+        31:24 event_bits;
+        23:16 width;
+        15:8 counters;
+        7:0 version;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 0xa, `edx`.
+    pub(super) struct FixedPerfMon(u32) {
+        15:15 any_thread_deprecated => bool;
+        12:5 width;
+        4:0 counters;
+    }
+}

@@ -1,0 +1,52 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Sapphire Rapids and Emerald Rapids.
+
+use super::kind::{Events::*, Kind, ANY, ARCHITECTURAL, LOW_FOUR};
+use crate::sys::perf::Cache;
+
+pub(super) const KIND: Kind = Kind {
+    name: "sapphire_rapids",
+    // The general counters can count this one too.
+    ref_cycles: 0x013c,
+    fixed: &[
+        (0x00c0, 0),
+        (0x0100, 0),
+        (0x003c, 1),
+        (0x0200, 1),
+        (0x013c, 2),
+        (0x0300, 2),
+        (0x0400, 3),
+    ],
+    constraints: &[
+        (Selects(0x2e, 0x2e), ANY),
+        (Selects(0x3c, 0x3c), ANY),
+        (Selects(0x01, 0x8f), LOW_FOUR),
+        (Code(0x01a3), LOW_FOUR),
+        (Code(0x02a3), LOW_FOUR),
+        (Code(0x05a3), LOW_FOUR),
+        (Code(0x06a3), LOW_FOUR),
+        (Code(0x08a3), LOW_FOUR),
+        (Code(0x0ca3), LOW_FOUR),
+        (Code(0x04a4), 1 << 0),
+        (Code(0x08a4), 1 << 0),
+        (Code(0x02cd), 1 << 0),
+        (Selects(0xce, 0xce), 1 << 0),
+        (Selects(0xd0, 0xdf), LOW_FOUR),
+    ],
+    extra_register: &[0x012a, 0x012b, 0x40ad, 0x04c2, 0x01c6, 0x01cd],
+    cache: &[
+        (Cache::L1D, 0x81d0),
+        (Cache::L1D.misses(), 0xe124),
+        (Cache::L1D.writes(), 0x82d0),
+        (Cache::L1I.misses(), 0xe424),
+        (Cache::DTLB, 0x81d0),
+        (Cache::DTLB.misses(), 0x0e12),
+        (Cache::DTLB.writes(), 0x82d0),
+        (Cache::DTLB.writes().misses(), 0x0e13),
+        (Cache::ITLB.misses(), 0x0e11),
+        (Cache::BPU, 0x04c4),
+        (Cache::BPU.misses(), 0x04c5),
+    ],
+    ..ARCHITECTURAL
+};

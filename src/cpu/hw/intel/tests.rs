@@ -1,0 +1,182 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Intel's probe and event rules, against scripted CPUID.
+
+use kernel::prelude::*;
+
+#[kunit_tests(rpmu_intel)]
+mod suite {
+    use crate::assign::Constraint;
+    use crate::counter::CounterMask;
+    use crate::cpu::hw::{
+        intel::{
+            kind::{Events::*, Kind, ARCHITECTURAL},
+            pmu::LISTED,
+            Intel,
+        },
+        probe::{Environment, Unsupported},
+        script::Script,
+        Vendor,
+    };
+    use crate::sys::perf::{Attr, Generic};
+    use kernel::error::{code::ENODEV, Result};
+
+    const SKYLAKE: u32 = 0x55;
+    const ICELAKE: u32 = 0x6a;
+    const GRANITE_RAPIDS: u32 = 0xad;
+
+    fn probe(model: u32, change: impl Fn(&Script, &mut Environment)) -> Result<Intel, Unsupported> {
+        let (regs, mut environment) = Script::intel(model, if model < ICELAKE { 4 } else { 5 });
+        change(&regs, &mut environment);
+        Intel::probe(&regs, &environment)
+    }
+
+    /// Whether just these general and fixed counters can count `config`.
+    fn is_on(intel: &Intel, config: u64, general: u32, fixed: u32) -> bool {
+        match intel.encode(&Attr::raw(config)) {
+            Ok(event) => event.constraint == Constraint::one_of(CounterMask::new(general, fixed)),
+            Err(_) => (general, fixed) == (0, 0),
+        }
+    }
+
+    /// The rules are tested on this. The selftests hold the real tables against the built-in driver.
+    const INVENTED: Kind = Kind {
+        fixed: &[(0x0011, 0), (0x0700, 2)],
+        constraints: &[
+            (Code(0x0222), 0b1000),
+            (Selects(0x20, 0x22), 0b0011),
+            (Including(0x0433), 0b0100),
+        ],
+        extra_register: &[0x0144],
+        leak_to_sibling: Some(Selects(0x55, 0x55)),
+        period_floors: &[(Code(0x0166), 256, 0xf), (All, 16, 0)],
+        ..ARCHITECTURAL
+    };
+
+    fn invented(smt: bool) -> Result<Intel> {
+        let mut intel =
+            probe(SKYLAKE, |_, environment| environment.smt = smt).map_err(|_| ENODEV)?;
+        intel.listed = Some(&INVENTED);
+        Ok(intel)
+    }
+
+    #[test]
+    fn each_refusal_has_its_reason() {
+        let refusal =
+            |model, change: &dyn Fn(&Script, &mut Environment)| probe(model, change).err();
+        let version = |number: u32| {
+            move |regs: &Script, _: &mut Environment| regs.set_cpuid(0xa, 0, 0x0730_0800 | number)
+        };
+        assert!(
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, 0)) == Some(Unsupported::NoCounters)
+        );
+        assert!(
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, !0))
+                == Some(Unsupported::NoCounters)
+        );
+        assert!(refusal(SKYLAKE, &version(1)) == Some(Unsupported::TooOld));
+        assert!(refusal(SKYLAKE, &version(6)) == Some(Unsupported::Unreservable));
+        assert!(
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(7, 3, 1 << 15)) == Some(Unsupported::Hybrid)
+        );
+        assert!(refusal(GRANITE_RAPIDS, &|_, _| ()) == Some(Unsupported::Unlisted));
+        let alone = |regs: &Script, environment: &mut Environment| {
+            version(6)(regs, environment);
+            (environment.built_in, environment.unlisted_cpu) = (false, true);
+        };
+        assert!(refusal(GRANITE_RAPIDS, &alone).is_none());
+    }
+
+    #[test]
+    fn the_first_constraint_that_matches_applies() -> Result {
+        let intel = invented(false)?;
+        for (config, general) in [
+            (0x0222, 0b1000),
+            (0x0122, 0b0011),
+            (0xff20, 0b0011),
+            (0x0023, 0xff),
+            (0x0c33, 0b0100),
+            (0x0833, 0xff),
+            (0x0144, 0),
+            (0x0244, 0xff),
+        ] {
+            assert!(is_on(&intel, config, general, 0));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_fixed_counter_takes_only_a_plain_event() -> Result {
+        const CMASK: u64 = 1 << 24;
+        const ANY_THREAD: u64 = 1 << 21;
+        let intel = invented(false)?;
+        assert!(is_on(&intel, 0x0011, 0xff, 0b001));
+        assert!(is_on(&intel, 0x0011 | ANY_THREAD, 0xff, 0b001));
+        assert!(is_on(&intel, 0x0011 | CMASK, 0xff, 0));
+        assert!(is_on(&intel, 0x0700, 0, 0b100));
+        assert!(is_on(&intel, 0x0700 | CMASK, 0, 0));
+        assert!(is_on(&intel, 0x0800, 0, 0));
+        Ok(())
+    }
+
+    #[test]
+    fn an_event_that_leaks_is_refused_only_with_smt() -> Result {
+        assert!(is_on(&invented(true)?, 0x8155, 0, 0));
+        assert!(is_on(&invented(false)?, 0x8155, 0xff, 0));
+        Ok(())
+    }
+
+    #[test]
+    fn the_first_period_floor_that_matches_applies() -> Result {
+        for (config, expected) in [(0x0166, (256, 0xf)), (0x0266, (16, 0))] {
+            let periods = invented(false)?.encode(&Attr::raw(config))?.periods;
+            assert_eq!((periods.min, periods.zeros), expected);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn no_constraint_is_hidden_by_those_before_it() {
+        for (.., kind) in LISTED {
+            let first = |code| {
+                kind.constraints
+                    .iter()
+                    .position(|(events, _)| events.contains(code))
+            };
+            let applied = (0..=0x1fff)
+                .filter_map(first)
+                .fold(0u64, |rows, row| rows | (1 << row));
+            assert_eq!(applied.count_ones() as usize, kind.constraints.len());
+        }
+    }
+
+    #[test]
+    fn cpuid_decides_what_exists() -> Result {
+        let reduced = probe(SKYLAKE, |regs, _| {
+            // Two general counters, two fixed, and no event for cache misses.
+            regs.set_cpuid(0xa, 0, 0x0730_0204);
+            regs.set_cpuid(0xa, 1, 1 << 4);
+            regs.set_cpuid(0xa, 3, 0x602);
+        })
+        .map_err(|_| ENODEV)?;
+        assert!(reduced.layout().counters == CounterMask::new(0b11, 0b11));
+        assert_eq!(reduced.encode(&Attr::raw(0xc0))?.periods.max, 0x7fff_ffff);
+        assert_eq!(reduced.generic_events().count(), 6);
+        assert!(reduced
+            .generic_events()
+            .all(|(event, _)| event != Generic::CacheMisses && event != Generic::RefCycles));
+        Ok(())
+    }
+
+    #[test]
+    fn an_unlisted_model_counts_only_architectural_events() -> Result {
+        let unlisted = probe(GRANITE_RAPIDS, |_, environment| {
+            environment.unlisted_cpu = true
+        })
+        .map_err(|_| ENODEV)?;
+        assert!(is_on(&unlisted, 0x412e, 0xff, 0));
+        assert!(is_on(&unlisted, 0x0300, 0, 0b100));
+        assert!(is_on(&unlisted, 0x81d0, 0, 0));
+        Ok(())
+    }
+}

@@ -1,0 +1,33 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The core PMU's hardware. Nothing here knows of perf's events, beyond their attributes.
+
+// Each of these uses only those above it.
+mod registers;
+
+mod select;
+
+mod vendor;
+
+pub(super) mod probe;
+
+#[cfg(CONFIG_KUNIT = "y")]
+mod script;
+
+mod amd;
+
+mod intel;
+
+pub(super) mod late;
+
+mod lvtpc;
+
+pub(super) mod bank;
+
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
+
+pub(super) use amd::Amd;
+pub(super) use intel::Intel;
+pub(super) use registers::Registers;
+pub(super) use vendor::{Encoding, GeneralRegisters, PeriodRange, Vendor};

@@ -1,0 +1,58 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How the core PMU's registers are reached.
+
+use crate::sys::{msr::Msr, percpu::ThisCpu, x86};
+use kernel::prelude::*;
+
+/// The hardware of one CPU. KUnit has a scripted one.
+pub(in crate::cpu) trait Registers {
+    fn cpuid(&self, leaf: u32) -> [u32; 4];
+    fn rdmsr(&self, msr: Msr) -> u64;
+    fn wrmsr(&self, msr: Msr, value: u64);
+    fn try_rdmsr(&self, msr: Msr) -> Result<u64>;
+    fn try_wrmsr(&self, msr: Msr, value: u64) -> Result;
+    fn rdpmc(&self, index: u32) -> u64;
+    fn is_lvtpc_masked(&self) -> bool;
+    fn unmask_lvtpc(&self);
+    /// In nanoseconds.
+    fn now(&self) -> u64;
+}
+
+impl Registers for ThisCpu {
+    fn cpuid(&self, leaf: u32) -> [u32; 4] {
+        x86::cpuid(leaf)
+    }
+
+    fn rdmsr(&self, msr: Msr) -> u64 {
+        msr.read(self)
+    }
+
+    fn wrmsr(&self, msr: Msr, value: u64) {
+        msr.write(self, value);
+    }
+
+    fn try_rdmsr(&self, msr: Msr) -> Result<u64> {
+        msr.try_read(self)
+    }
+
+    fn try_wrmsr(&self, msr: Msr, value: u64) -> Result {
+        msr.try_write(self, value)
+    }
+
+    fn rdpmc(&self, index: u32) -> u64 {
+        x86::rdpmc(self, index)
+    }
+
+    fn is_lvtpc_masked(&self) -> bool {
+        x86::is_lvtpc_masked(self)
+    }
+
+    fn unmask_lvtpc(&self) {
+        x86::unmask_lvtpc(self);
+    }
+
+    fn now(&self) -> u64 {
+        x86::clock()
+    }
+}

@@ -1,0 +1,332 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Each CPU's state, and the steps by which an event is started, stopped and moved on one.
+//!
+//! A CPU is of one kind, so however many core PMUs a machine has, they share one [`Cpus`].
+
+use super::{
+    defer::Deferral,
+    event::{
+        throttle::{Budget, Limits},
+        Data, Event,
+    },
+    hw::{
+        bank::{self, Bank},
+        Vendor,
+    },
+    stats::Stats,
+};
+use crate::assign::{Assignment, Constraint, MAX_EVENTS};
+use crate::counter::{Counter, CounterMask, LocalMask, COUNTERS};
+use crate::notice::Notice;
+use crate::sys::{
+    local::Local,
+    percpu::ThisCpu,
+    perf::{Added, LocalSlots, Scheduled, Slots},
+};
+use kernel::prelude::*;
+
+/// One CPU's state, beside its events.
+pub(super) struct State<S> {
+    bank: bank::State<S>,
+    /// The counters that events have, running or not.
+    used: LocalMask,
+    /// The slot of the event on each of those.
+    slots: [Local<u8>; COUNTERS],
+    pub(super) deferral: Deferral,
+    pub(super) budget: Budget,
+    pub(super) stats: Stats,
+}
+
+impl<S: Default> Default for State<S> {
+    fn default() -> Self {
+        Self {
+            bank: Default::default(),
+            used: Default::default(),
+            slots: [const { Local::new(0) }; COUNTERS],
+            deferral: Default::default(),
+            budget: Default::default(),
+            stats: Default::default(),
+        }
+    }
+}
+
+pub(super) type CpuSlots<V> =
+    Slots<Data<<V as Vendor>::Config>, State<<V as Vendor>::State>, MAX_EVENTS>;
+
+/// The counters and events of every CPU.
+#[pin_data]
+pub(super) struct Cpus<V: Vendor> {
+    pub(super) hw: V,
+    pub(super) limits: Limits,
+    slots: CpuSlots<V>,
+    #[pin]
+    pub(super) stuck: Notice,
+    #[pin]
+    pub(super) throttled: Notice,
+}
+
+fn print_stuck() {
+    pr_warn!("an overflow status bit does not clear; the hardware or hypervisor is at fault\n");
+}
+
+fn print_throttled() {
+    pr_notice!(
+        "sampling has reached max_cpu_percent or max_sample_rate; periods are stretched while it \
+         does\n"
+    );
+}
+
+impl<V: Vendor> Cpus<V> {
+    pub(super) fn new(hw: V, limits: Limits) -> Result<impl PinInit<Self>> {
+        let slots = Slots::new()?;
+        Ok(pin_init!(Self {
+            hw,
+            limits,
+            slots,
+            stuck <- Notice::once(print_stuck),
+            throttled <- Notice::once(print_throttled),
+        }))
+    }
+
+    pub(super) fn this<'a>(&'a self, regs: &'a ThisCpu) -> Cpu<'a, V> {
+        Cpu {
+            all: self,
+            regs,
+            local: self.slots.local(regs),
+        }
+    }
+
+    pub(super) fn stats(&self) -> impl Iterator<Item = &Stats> {
+        self.slots.states().map(|state| &state.stats)
+    }
+
+    /// Gives an event a counter of this CPU, if need be by moving others. `None` if there is no way.
+    pub(super) fn assign<'pmu>(
+        &'pmu self,
+        cpu: &Cpu<'_, V>,
+        event: &Event<V::Config>,
+        added: Added<'pmu, Data<V::Config>>,
+    ) -> Option<()> {
+        let (constraint, used) = (event.data().encoding.constraint, &cpu.state().used);
+        let counter = constraint
+            .free_counter(used.get())
+            .or_else(|| Cpu::make_room(self, cpu.regs, constraint))?;
+        cpu.put_on(counter, event, self.slots.insert(cpu.regs, added)?);
+        used.insert(constraint.occupied(counter));
+        Some(())
+    }
+}
+
+/// This CPU. Whatever changes an event must do so in [`Cpu::exclusive`].
+pub(super) struct Cpu<'a, V: Vendor> {
+    pub(super) all: &'a Cpus<V>,
+    pub(super) regs: &'a ThisCpu,
+    local: LocalSlots<'a, Data<V::Config>, State<V::State>, MAX_EVENTS>,
+}
+
+impl<'a, V: Vendor> Cpu<'a, V> {
+    pub(super) fn state(&self) -> &'a State<V::State> {
+        self.local.state()
+    }
+
+    pub(super) fn bank(&self) -> Bank<'a, V, ThisCpu> {
+        Bank {
+            hw: &self.all.hw,
+            regs: self.regs,
+            state: &self.state().bank,
+        }
+    }
+
+    /// The events on some running counters.
+    pub(super) fn events(
+        &self,
+        counters: CounterMask,
+    ) -> impl Iterator<Item = (Counter, Scheduled<'a, Data<V::Config>>)> + '_ {
+        counters.iter().filter_map(|counter| {
+            let slot = self.state().slots[counter.index()].get();
+            Some((counter, self.local.event(slot.into())?))
+        })
+    }
+
+    /// Runs `operation` without the NMI handler touching any event, and then makes up the samples
+    /// that have been put off.
+    #[inline(always)]
+    pub(super) fn exclusive<T>(&self, operation: impl FnOnce() -> T) -> T {
+        let deferral = &self.state().deferral;
+        // A probe or another PMU's NMI handler may have come in here. The outer call tidies up.
+        let is_nested = deferral.is_busy();
+        deferral.begin();
+        let result = operation();
+        if !is_nested {
+            deferral.end();
+            self.make_up();
+        }
+        result
+    }
+
+    /// Loads the counters that are waiting for it, unless all are disabled.
+    #[inline(always)]
+    pub(super) fn make_up(&self) {
+        // Passing `self` would have every operation put it on the stack.
+        #[cold]
+        #[inline(never)]
+        fn until_none_waits<V: Vendor>(all: &Cpus<V>, regs: &ThisCpu) {
+            let cpu = all.this(regs);
+            let deferral = &cpu.state().deferral;
+            // A counter that counts the kernel can overflow again before this ends, so each round
+            // leaves it more room.
+            let mut at_least = 0u64;
+            while !deferral.waiting().is_empty() && !cpu.bank().is_disabled() {
+                deferral.begin();
+                Cpu::reload_waiting(all, regs, at_least);
+                deferral.end();
+                at_least = at_least.saturating_mul(8).max(256);
+            }
+        }
+
+        if !self.state().deferral.waiting().is_empty() {
+            until_none_waits(self.all, self.regs);
+        }
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn reload_waiting(all: &Cpus<V>, regs: &ThisCpu, at_least: u64) {
+        let cpu = all.this(regs);
+        let waiting = cpu.state().deferral.take_waiting();
+        for (counter, event) in cpu.events(waiting & cpu.bank().running()) {
+            cpu.update(&event, cpu.bank().read(counter));
+            cpu.reload(counter, &event, at_least);
+        }
+    }
+
+    /// Lets all counters count again. Those that are waiting are loaded first, so that they miss
+    /// nothing of what the rest of their group counts.
+    #[inline(always)]
+    pub(super) fn enable_all(&self) {
+        if !self.state().deferral.waiting().is_empty() {
+            Self::reload_waiting(self.all, self.regs, 0);
+        }
+        self.bank().enable_all();
+    }
+
+    /// Brings the event up to a new `value` of its counter.
+    pub(super) fn update(&self, event: &Event<V::Config>, value: u64) {
+        let events = value.wrapping_sub(event.prev_count().get()) & self.all.hw.layout().mask();
+        event.prev_count().set(value);
+        event.count().add(events);
+        event.data().period.advance(events);
+    }
+
+    /// How far from overflow to load the event's counter.
+    fn distance(event: &Event<V::Config>, at_least: u64) -> u64 {
+        let Data {
+            period, encoding, ..
+        } = event.data();
+        let at_least = if event.sample_period() == 0 {
+            u64::MAX
+        } else {
+            at_least
+        };
+        period.distance(&encoding.periods, at_least)
+    }
+
+    /// Loads the counter of a running event that is up to date.
+    #[inline(always)]
+    pub(super) fn reload(&self, counter: Counter, event: &Event<V::Config>, at_least: u64) {
+        let distance = Self::distance(event, at_least);
+        event
+            .prev_count()
+            .set(self.bank().load(counter, &event.data().encoding, distance));
+        if event.offers_rdpmc() {
+            event.update_user_page(self.regs);
+        }
+    }
+
+    /// Loads and starts the event's counter, for what is left of its period.
+    #[inline(always)]
+    pub(super) fn program(&self, event: &Event<V::Config>) {
+        let Data {
+            counter, encoding, ..
+        } = event.data();
+        let distance = Self::distance(event, 0);
+        event
+            .prev_count()
+            .set(self.bank().start(counter.get(), encoding, distance));
+        event.set_running(true);
+        event.update_user_page(self.regs);
+    }
+
+    /// Starts an event that has a counter and is stopped.
+    pub(super) fn start(&self, event: &Event<V::Config>) {
+        let period = &event.data().period;
+        // perf may have changed what is left meanwhile, but a sample that is due stays due.
+        if !period.is_due() {
+            period.set_left(event.period_left().get());
+            if period.is_due() {
+                event.last_period().set(period.begin(event.sample_period()));
+            }
+        }
+        self.program(event);
+    }
+
+    pub(super) fn stop(&self, event: &Event<V::Config>) {
+        if !event.is_running() {
+            return;
+        }
+        let Data {
+            counter,
+            encoding,
+            period,
+        } = event.data();
+        self.update(event, self.bank().stop(counter.get(), encoding));
+        event.set_running(false);
+        event.period_left().set(period.left());
+    }
+
+    fn put_on(&self, counter: Counter, event: &Event<V::Config>, slot: usize) {
+        event.data().counter.set(counter);
+        self.state().slots[counter.index()].set(slot as u8);
+    }
+
+    /// Frees the counter of an event that is stopped.
+    pub(super) fn unassign(&self, event: &Event<V::Config>) {
+        let Data {
+            counter, encoding, ..
+        } = event.data();
+        self.state()
+            .used
+            .remove(encoding.constraint.occupied(counter.get()));
+    }
+
+    /// Moves events to other counters so that one more fits, and returns the counter for that one.
+    /// perf has the PMU disabled, so the events that move miss nothing.
+    #[cold]
+    #[inline(never)]
+    fn make_room(all: &Cpus<V>, regs: &ThisCpu, new: Constraint) -> Option<Counter> {
+        let cpu = all.this(regs);
+        let used = &cpu.state().used;
+        if used.get() == all.hw.layout().counters {
+            return None;
+        }
+        let events = || (0..MAX_EVENTS).filter_map(|slot| Some((slot, cpu.local.event(slot)?)));
+        let constraints = events().map(|(_, event)| event.data().encoding.constraint);
+        let assignment = Assignment::find(Iterator::chain([new].into_iter(), constraints))?;
+        let room = assignment.counters().next()?;
+
+        // One event's new counter may be another's old one, so all stop before any starts.
+        let mut restart = CounterMask::EMPTY;
+        for ((slot, event), to) in events().zip(assignment.counters().skip(1)) {
+            if event.is_running() && event.data().counter.get() != to {
+                cpu.stop(&event);
+                restart = restart | to.into();
+            }
+            cpu.put_on(to, &event, slot);
+        }
+        cpu.events(restart).for_each(|(_, event)| cpu.start(&event));
+        used.take();
+        used.insert(assignment.used() - new.occupied(room));
+        Some(room)
+    }
+}

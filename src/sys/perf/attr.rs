@@ -1,0 +1,183 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a user asks of an event.
+
+use crate::sys::bindings;
+use kernel::prelude::*;
+
+/// One of perf's generic hardware events, named after `enum perf_hw_id`.
+#[derive(Clone, Copy, PartialEq, Eq)]
+#[repr(u32)]
+pub(crate) enum Generic {
+    Cycles = bindings::PERF_COUNT_HW_CPU_CYCLES,
+    Instructions = bindings::PERF_COUNT_HW_INSTRUCTIONS,
+    CacheReferences = bindings::PERF_COUNT_HW_CACHE_REFERENCES,
+    CacheMisses = bindings::PERF_COUNT_HW_CACHE_MISSES,
+    Branches = bindings::PERF_COUNT_HW_BRANCH_INSTRUCTIONS,
+    BranchMisses = bindings::PERF_COUNT_HW_BRANCH_MISSES,
+    BusCycles = bindings::PERF_COUNT_HW_BUS_CYCLES,
+    StalledFrontend = bindings::PERF_COUNT_HW_STALLED_CYCLES_FRONTEND,
+    StalledBackend = bindings::PERF_COUNT_HW_STALLED_CYCLES_BACKEND,
+    RefCycles = bindings::PERF_COUNT_HW_REF_CPU_CYCLES,
+}
+
+impl Generic {
+    const ALL: [Self; bindings::PERF_COUNT_HW_MAX as usize] = [
+        Self::Cycles,
+        Self::Instructions,
+        Self::CacheReferences,
+        Self::CacheMisses,
+        Self::Branches,
+        Self::BranchMisses,
+        Self::BusCycles,
+        Self::StalledFrontend,
+        Self::StalledBackend,
+        Self::RefCycles,
+    ];
+}
+
+/// One of perf's generic cache events.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) struct Cache(u32);
+
+impl Cache {
+    /// Reads of the first-level data cache.
+    pub(crate) const L1D: Self = Self(bindings::PERF_COUNT_HW_CACHE_L1D);
+    /// Reads of the first-level instruction cache.
+    pub(crate) const L1I: Self = Self(bindings::PERF_COUNT_HW_CACHE_L1I);
+    /// Reads of the data TLB.
+    pub(crate) const DTLB: Self = Self(bindings::PERF_COUNT_HW_CACHE_DTLB);
+    /// Reads of the instruction TLB.
+    pub(crate) const ITLB: Self = Self(bindings::PERF_COUNT_HW_CACHE_ITLB);
+    /// Reads of the branch predictor.
+    pub(crate) const BPU: Self = Self(bindings::PERF_COUNT_HW_CACHE_BPU);
+
+    /// Writes in place of reads.
+    pub(crate) const fn writes(self) -> Self {
+        Self(self.0 | (bindings::PERF_COUNT_HW_CACHE_OP_WRITE << 8))
+    }
+
+    /// Prefetches in place of reads.
+    pub(crate) const fn prefetches(self) -> Self {
+        Self(self.0 | (bindings::PERF_COUNT_HW_CACHE_OP_PREFETCH << 8))
+    }
+
+    /// Misses in place of accesses.
+    pub(crate) const fn misses(self) -> Self {
+        Self(self.0 | (bindings::PERF_COUNT_HW_CACHE_RESULT_MISS << 16))
+    }
+
+    fn from_config(config: u64) -> Option<Self> {
+        let [cache, operation, result, ..] = config.to_le_bytes().map(u32::from);
+        (cache < bindings::PERF_COUNT_HW_CACHE_MAX
+            && operation < bindings::PERF_COUNT_HW_CACHE_OP_MAX
+            && result < bindings::PERF_COUNT_HW_CACHE_RESULT_MAX
+            && config >> 24 == 0)
+            .then_some(Self(config as u32))
+    }
+}
+
+/// What an event is to count.
+#[derive(Clone, Copy)]
+pub(crate) enum Selection {
+    /// `config` in the PMU's own format.
+    Raw(u64),
+    /// An event of `PERF_TYPE_HARDWARE`.
+    Generic(Generic),
+    /// An event of `PERF_TYPE_HW_CACHE`.
+    Cache(Cache),
+}
+
+/// A `struct perf_event_attr`.
+#[repr(transparent)]
+pub(crate) struct Attr(bindings::perf_event_attr);
+
+impl Attr {
+    /// The attributes of a raw event that counts everywhere, for a PMU other than the main one.
+    #[cfg(CONFIG_KUNIT = "y")]
+    pub(crate) fn raw(config: u64) -> Self {
+        Self(bindings::perf_event_attr {
+            type_: bindings::PERF_TYPE_MAX,
+            config,
+            ..Zeroable::zeroed()
+        })
+    }
+
+    /// Whether the event is for the PMU of type `own`. The main PMU has the generic events too.
+    pub(super) fn is_for(&self, own: u32) -> bool {
+        let generic = [bindings::PERF_TYPE_HARDWARE, bindings::PERF_TYPE_HW_CACHE];
+        self.0.type_ == own || (own == bindings::PERF_TYPE_RAW && generic.contains(&self.0.type_))
+    }
+
+    /// Whether the event names the main PMU, by `PERF_TYPE_RAW`.
+    pub(crate) fn names_main_pmu(&self) -> bool {
+        self.0.type_ == bindings::PERF_TYPE_RAW
+    }
+
+    /// What to count. Fails with `EINVAL` if perf defines no such generic event.
+    pub(crate) fn selection(&self) -> Result<Selection> {
+        let config = self.0.config;
+        match self.0.type_ {
+            bindings::PERF_TYPE_HARDWARE => Generic::ALL
+                .into_iter()
+                .find(|&generic| generic as u64 == config)
+                .map(Selection::Generic),
+            bindings::PERF_TYPE_HW_CACHE => Cache::from_config(config).map(Selection::Cache),
+            _ => Some(Selection::Raw(config)),
+        }
+        .ok_or(EINVAL)
+    }
+
+    /// Whether `config1` or a later one is set.
+    pub(crate) fn has_extra_config(&self) -> bool {
+        let attr = &self.0;
+        // SAFETY: Every member of these unions is a `u64`.
+        let (one, two) = unsafe { (attr.__bindgen_anon_3.config1, attr.__bindgen_anon_4.config2) };
+        one | two | attr.config3 | attr.config4 != 0
+    }
+
+    /// Whether `exclude_user` is clear.
+    pub(crate) fn counts_user(&self) -> bool {
+        self.0.exclude_user() == 0
+    }
+
+    /// Whether `exclude_kernel` is clear.
+    pub(crate) fn counts_kernel(&self) -> bool {
+        self.0.exclude_kernel() == 0
+    }
+
+    /// Whether `exclude_host` is clear.
+    pub(crate) fn counts_host(&self) -> bool {
+        self.0.exclude_host() == 0
+    }
+
+    /// Whether `exclude_guest` is clear.
+    pub(crate) fn counts_guests(&self) -> bool {
+        self.0.exclude_guest() == 0
+    }
+
+    /// Whether `precise_ip` asks for less skid than an ordinary overflow has.
+    pub(crate) fn is_precise(&self) -> bool {
+        self.0.precise_ip() != 0
+    }
+
+    /// Whether samples are to hold the last branches.
+    pub(crate) fn wants_branch_stack(&self) -> bool {
+        self.0.sample_type & u64::from(bindings::PERF_SAMPLE_BRANCH_STACK) != 0
+    }
+
+    /// Whether the event has a period or a frequency.
+    pub(crate) fn is_sampling(&self) -> bool {
+        self.period_or_frequency() != 0
+    }
+
+    /// The sampling period, unless the event only counts or asks for a frequency.
+    pub(crate) fn fixed_period(&self) -> Option<u64> {
+        (self.is_sampling() && self.0.freq() == 0).then(|| self.period_or_frequency())
+    }
+
+    fn period_or_frequency(&self) -> u64 {
+        // SAFETY: Both members of the union are `u64`.
+        unsafe { self.0.__bindgen_anon_1.sample_period }
+    }
+}

@@ -1,0 +1,259 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The operations of a PMU, and the functions through which perf calls them.
+
+use super::{
+    event::{Event, Private},
+    overflow,
+    request::Request,
+    slots::{self, Added},
+    strays,
+};
+use crate::sys::{bindings, percpu::ThisCpu};
+use core::ops::Deref;
+use kernel::{
+    error::{from_result, VTABLE_DEFAULT_ERROR},
+    prelude::*,
+    types::Opaque,
+};
+
+/// The operations of `struct pmu`.
+///
+/// Those that take a [`ThisCpu`] run on the event's CPU, and an NMI can land anywhere in them.
+#[vtable]
+pub(crate) trait Driver: Sized + Send + Sync + 'static {
+    /// The driver's own part of an event.
+    type Data: Send + Sync;
+
+    /// Accepts or refuses a new event that is meant for this PMU. May sleep.
+    fn event_init(&self, request: &Request<'_, Self::Data>) -> Result<Self::Data>;
+
+    /// Is called once for each event that [`Self::event_init`] accepted. May sleep.
+    fn event_destroy(&self, _event: &Event<Self::Data>) {}
+
+    /// Gives an event a counter, and starts it if `start` is set.
+    fn add<'pmu>(
+        &'pmu self,
+        cpu: &ThisCpu,
+        event: &Event<Self::Data>,
+        added: Added<'pmu, Self::Data>,
+        start: bool,
+    ) -> Result;
+
+    /// Stops an event and frees its counter.
+    fn del(&self, cpu: &ThisCpu, event: &Event<Self::Data>);
+
+    /// Starts an event that has a counter.
+    fn start(&self, cpu: &ThisCpu, event: &Event<Self::Data>);
+
+    /// Stops an event and brings its count up to date. perf may call this while it takes a sample.
+    fn stop(&self, cpu: &ThisCpu, event: &Event<Self::Data>);
+
+    /// Brings an event's count up to date. perf may call this while it takes a sample.
+    fn read(&self, cpu: &ThisCpu, event: &Event<Self::Data>);
+
+    /// Lets all of this CPU's started events count again.
+    fn enable(&self, cpu: &ThisCpu);
+
+    /// Keeps all of this CPU's events from counting while perf changes them.
+    fn disable(&self, cpu: &ThisCpu);
+
+    /// The operand with which user space can `rdpmc` a running event.
+    fn rdpmc_index(&self, _event: &Event<Self::Data>) -> Option<u32> {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Whether an event may change to this period.
+    fn check_period(_event: &Event<Self::Data>, _period: u64) -> Result {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+}
+
+/// A driver, with the `struct pmu` that perf keeps for it.
+#[pin_data]
+pub(crate) struct Pmu<T: Driver> {
+    #[pin]
+    pub(super) raw: Opaque<bindings::pmu>,
+    driver: T,
+}
+
+// SAFETY: perf does its own locking of `raw`, and the rest is `Send`.
+unsafe impl<T: Driver> Send for Pmu<T> {}
+// SAFETY: perf does its own locking of `raw`, and the rest is `Sync`.
+unsafe impl<T: Driver> Sync for Pmu<T> {}
+
+impl<T: Driver> Deref for Pmu<T> {
+    type Target = T;
+
+    fn deref(&self) -> &T {
+        &self.driver
+    }
+}
+
+type RawEvent = *mut bindings::perf_event;
+
+/// The `extern` functions share one contract: perf calls them for a registered `Self` and for its
+/// events, in the context that `struct pmu` documents. All but `event_init`, `destroy`, `event_idx`
+/// and `check_period` run with interrupts off, on the CPU that the event is scheduled on.
+#[allow(clippy::missing_safety_doc)]
+impl<T: Driver> Pmu<T> {
+    pub(super) fn new(driver: T) -> impl PinInit<Self> {
+        pin_init!(Self {
+            raw: Opaque::zeroed(),
+            driver
+        })
+    }
+
+    /// A `struct pmu` with nothing but its operations.
+    pub(super) fn callbacks() -> bindings::pmu {
+        let mut table = bindings::pmu {
+            event_init: Some(Self::event_init_callback),
+            add: Some(Self::add_callback),
+            del: Some(Self::del_callback),
+            start: Some(Self::start_callback),
+            stop: Some(Self::stop_callback),
+            read: Some(Self::read_callback),
+            pmu_enable: Some(Self::enable_callback),
+            pmu_disable: Some(Self::disable_callback),
+            ..Zeroable::zeroed()
+        };
+        if T::HAS_RDPMC_INDEX {
+            table.event_idx = Some(Self::event_idx_callback);
+        }
+        if T::HAS_CHECK_PERIOD {
+            table.check_period = Some(Self::check_period_callback);
+        }
+        table
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be that of a `Self` that lives during `'a`.
+    unsafe fn driver<'a>(raw: *mut bindings::pmu) -> &'a T {
+        // SAFETY: By the contract.
+        unsafe { &(*kernel::container_of!(Opaque::cast_from(raw), Self, raw)).driver }
+    }
+
+    /// # Safety
+    ///
+    /// `raw` must be an event of a `Self`. The driver must live during `'pmu`, and the event during
+    /// `'a`.
+    unsafe fn open<'pmu, 'a>(raw: RawEvent) -> (&'pmu T, &'a Event<T::Data>) {
+        // SAFETY: By the contract.
+        unsafe { (Self::driver((*raw).pmu), Event::from_raw(raw)) }
+    }
+
+    unsafe extern "C" fn event_init_callback(raw: RawEvent) -> c_int {
+        from_result(|| {
+            // SAFETY: perf has set the event's PMU, and holds the lock of its group.
+            let (pmu, request) = unsafe { ((*raw).pmu, Request::from_raw(raw)) };
+            // SAFETY: The PMU is registered, and perf holds a reference to its module.
+            let (driver, kind, is_loading) = unsafe {
+                let is_loading = bindings::rpmu_module_is_coming((*pmu).module);
+                (Self::driver(pmu), (*pmu).type_ as u32, is_loading)
+            };
+            // A load can still fail, and would then free the PMU whatever events it has.
+            if is_loading || !request.attr().is_for(kind) {
+                return Err(ENOENT);
+            }
+            // First, so that nothing can fail once the driver has accepted.
+            let private = KBox::new_uninit(GFP_KERNEL)?;
+            let data = driver.event_init(&request)?;
+            strays::event_opened();
+            // SAFETY: The event is ours now, and nobody else can see it yet.
+            unsafe {
+                let handler = overflow::wrap_handler::<T::Data>(raw);
+                let private = KBox::write(private, Private::new(data, handler));
+                (*raw).pmu_private = KBox::into_raw(private).cast();
+                (*raw).destroy = Some(Self::destroy_callback);
+                // A BPF program can read the event just before perf first adds it.
+                Event::<T::Data>::from_raw(raw).set_running(false);
+            }
+            Ok(0)
+        })
+    }
+
+    unsafe extern "C" fn destroy_callback(raw: RawEvent) {
+        // SAFETY: `event_init` accepted the event, and this is the last call for it. The event
+        // still holds its reference to the module.
+        unsafe {
+            let (driver, event) = Self::open(raw);
+            driver.event_destroy(event);
+            drop(KBox::<Private<T::Data>>::from_raw(
+                (*raw).pmu_private.cast(),
+            ));
+            strays::event_closed();
+        }
+    }
+
+    unsafe extern "C" fn add_callback(raw: RawEvent, flags: c_int) -> c_int {
+        // SAFETY: By the shared contract. The driver lives until all of its events are gone, which
+        // serves as `'pmu`.
+        let ((driver, event), cpu) = unsafe { (Self::open(raw), ThisCpu::assume()) };
+        event.set_running(false);
+        // SAFETY: perf calls `del` on this CPU before it lets go of an event that it has added, and
+        // both that and a failure here evict it. `add` takes any `'pmu`, so it cannot keep `added`.
+        let added = unsafe { Added::new(event) };
+        let start = flags & bindings::PERF_EF_START as c_int != 0;
+        match driver.add(&cpu, event, added, start) {
+            Ok(()) => 0,
+            Err(error) => {
+                // SAFETY: perf calls no `del` now, and the driver has returned.
+                unsafe { slots::evict(event) };
+                error.to_errno()
+            }
+        }
+    }
+
+    unsafe extern "C" fn del_callback(raw: RawEvent, _flags: c_int) {
+        // SAFETY: By the shared contract.
+        let ((driver, event), cpu) = unsafe { (Self::open(raw), ThisCpu::assume()) };
+        driver.del(&cpu, event);
+        // SAFETY: This is the CPU that added the event, and the driver has returned.
+        unsafe { slots::evict(event) };
+    }
+
+    unsafe extern "C" fn start_callback(raw: RawEvent, _flags: c_int) {
+        // SAFETY: By the shared contract.
+        let ((driver, event), cpu) = unsafe { (Self::open(raw), ThisCpu::assume()) };
+        driver.start(&cpu, event);
+    }
+
+    unsafe extern "C" fn stop_callback(raw: RawEvent, _flags: c_int) {
+        // SAFETY: By the shared contract.
+        let ((driver, event), cpu) = unsafe { (Self::open(raw), ThisCpu::assume()) };
+        driver.stop(&cpu, event);
+    }
+
+    unsafe extern "C" fn read_callback(raw: RawEvent) {
+        // SAFETY: By the shared contract.
+        let ((driver, event), cpu) = unsafe { (Self::open(raw), ThisCpu::assume()) };
+        driver.read(&cpu, event);
+    }
+
+    unsafe extern "C" fn enable_callback(raw: *mut bindings::pmu) {
+        // SAFETY: By the shared contract.
+        let (driver, cpu) = unsafe { (Self::driver(raw), ThisCpu::assume()) };
+        driver.enable(&cpu);
+    }
+
+    unsafe extern "C" fn disable_callback(raw: *mut bindings::pmu) {
+        // SAFETY: By the shared contract.
+        let (driver, cpu) = unsafe { (Self::driver(raw), ThisCpu::assume()) };
+        driver.disable(&cpu);
+    }
+
+    unsafe extern "C" fn event_idx_callback(raw: RawEvent) -> c_int {
+        // SAFETY: By the shared contract.
+        let (driver, event) = unsafe { Self::open(raw) };
+        // The page holds one more than the operand, so that 0 can mean "use read()".
+        let index = driver.rdpmc_index(event);
+        index.map_or(0, |index| index.wrapping_add(1) as c_int)
+    }
+
+    unsafe extern "C" fn check_period_callback(raw: RawEvent, period: u64) -> c_int {
+        // SAFETY: By the shared contract.
+        let event = unsafe { Event::from_raw(raw) };
+        from_result(|| T::check_period(event, period).map(|()| 0))
+    }
+}

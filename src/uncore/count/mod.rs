@@ -1,0 +1,10 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Counting: the totals of each box, and the PMU through which perf reads them.
+
+// Each of these uses only those above it.
+pub(super) mod dies;
+
+pub(super) mod boxes;
+
+pub(super) mod pmu;

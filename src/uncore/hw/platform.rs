@@ -1,0 +1,105 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How the registers that describe the uncore are reached.
+
+use crate::supported::pci::INTEL;
+use crate::sys::{
+    msr::Msr,
+    pci::{Function, Location},
+    smp,
+    topology::{self, Die, Package},
+};
+
+/// What a survey reads. It writes nothing, and counting does not go through it. KUnit has a scripted
+/// one, for machines that the model cannot present.
+pub(in crate::uncore) trait Platform {
+    /// Every Intel function with this device ID.
+    fn find(&self, device_id: u16) -> impl Iterator<Item = Location>;
+
+    /// A dword of configuration space, as it reads.
+    fn raw_config(&self, location: Location, offset: u16) -> Option<u32>;
+
+    /// A dword of configuration space, or `None` if nothing answers.
+    fn config(&self, location: Location, offset: u16) -> Option<u32> {
+        self.raw_config(location, offset)
+            .filter(|&value| value != u32::MAX)
+    }
+
+    /// The offsets of a function's extended capabilities with an ID.
+    fn capabilities(&self, location: Location, id: u16) -> impl Iterator<Item = u16>;
+
+    /// Gives each of the quadwords in the first `size` bytes of a BAR, by its index.
+    fn memory(
+        &self,
+        location: Location,
+        bar: u32,
+        size: usize,
+    ) -> Option<impl Fn(usize) -> Option<u64>>;
+
+    /// An MSR of a die, or `None` if it faults or the die has no CPU online.
+    fn msr(&self, die: Die, msr: Msr) -> Option<u64>;
+
+    fn die_count(&self) -> u32;
+
+    /// The die in a slot of the UBOX's node map.
+    fn die_in_slot(&self, slot: u8) -> Option<Die>;
+
+    /// The one die that has online CPUs in a function's NUMA node.
+    fn die_near(&self, location: Location) -> Option<Die>;
+}
+
+/// The hardware.
+pub(in crate::uncore) struct Machine;
+
+impl Platform for Machine {
+    fn find(&self, device_id: u16) -> impl Iterator<Item = Location> {
+        Function::find(INTEL, device_id)
+    }
+
+    fn raw_config(&self, location: Location, offset: u16) -> Option<u32> {
+        Function::at(location)?.read(offset)
+    }
+
+    fn capabilities(&self, location: Location, id: u16) -> impl Iterator<Item = u16> {
+        Function::at(location)
+            .into_iter()
+            .flat_map(move |function| function.extended_capabilities(id))
+    }
+
+    fn memory(
+        &self,
+        location: Location,
+        bar: u32,
+        size: usize,
+    ) -> Option<impl Fn(usize) -> Option<u64>> {
+        let memory = Function::at(location)?.map(bar, size)?;
+        Some(move |index| memory.word(index))
+    }
+
+    fn msr(&self, die: Die, msr: Msr) -> Option<u64> {
+        smp::online_cpus()
+            .filter(|&cpu| topology::die_of(cpu) == die)
+            .find_map(|cpu| smp::on_cpu(cpu, |cpu| msr.try_read(cpu)).ok())?
+            .ok()
+    }
+
+    fn die_count(&self) -> u32 {
+        topology::die_count()
+    }
+
+    fn die_in_slot(&self, slot: u8) -> Option<Die> {
+        // Each die of such a package has a slot of its own.
+        if topology::has_multi_die_packages() {
+            return Some(Die(slot.into()));
+        }
+        topology::logical_package(Package(slot)).map(Die)
+    }
+
+    fn die_near(&self, location: Location) -> Option<Die> {
+        let node = Function::at(location)?.node()?;
+        let mut dies = smp::online_cpus()
+            .filter(|&cpu| topology::node_of(cpu) == node)
+            .map(topology::die_of);
+        dies.next().filter(|&first| dies.all(|die| die == first))
+    }
+}
