@@ -3,7 +3,7 @@
 //! Whether the driver takes this CPU.
 
 use super::finding::{Finding, Status};
-use super::perf::{is_drop_in_boot, DROP_IN};
+use super::perf::{drop_in_option, is_drop_in_boot};
 use crate::host::cpuid::{Vendor, HYBRID, HYPERVISOR};
 use crate::host::{support, system::System};
 use anyhow::Result;
@@ -56,7 +56,7 @@ pub fn counters(system: &System) -> Result<Finding> {
     if counters.version >= 6 && system.has_built_in_pmu() {
         return Ok(Status::Blocked
             .because("those of perfmon 6 cannot be reserved against the built-in driver")
-            .cure(format!("boot with {DROP_IN}")));
+            .cure(format!("boot with {}", drop_in_option(system))));
     }
     let listed = format!("{} general and {} fixed", counters.general, counters.fixed);
     let but = |what| format!("CPUID lists {listed}, but {what}");

@@ -4,7 +4,7 @@
 
 use super::finding::{Finding, Status};
 use crate::host::read;
-use crate::host::support::{KERNEL_OPTIONS, KERNEL_SERIES};
+use crate::host::support::{kernel_series, KERNEL_OPTIONS};
 use crate::host::system::{Lockdown, System};
 use anyhow::{ensure, Result};
 
@@ -17,7 +17,7 @@ fn is_in_series(release: &str, series: &str) -> bool {
 
 pub fn build(system: &System) -> Result<Finding> {
     let (release, loaded) = (system.release()?, system.sysfs.has_module("rpmu"));
-    if !KERNEL_SERIES
+    if !kernel_series()
         .iter()
         .any(|series| is_in_series(&release, series))
     {
@@ -28,7 +28,7 @@ pub fn build(system: &System) -> Result<Finding> {
         };
         return Ok(status
             .because(format!("{release} is not of a supported series"))
-            .cure(format!("boot Linux {}", KERNEL_SERIES.join(" or "))));
+            .cure(format!("boot Linux {}", kernel_series().join(" or "))));
     }
     if loaded || system.is_module_installed()? {
         return Ok(Status::Ok.because(format!("{release} is supported, and rpmu is built for it")));

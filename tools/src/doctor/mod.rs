@@ -26,7 +26,7 @@ enum Weight {
     Advice,
 }
 
-const CHECKS: [(&str, Weight, Check); 12] = [
+const CHECKS: [(&str, Weight, Check); 13] = [
     ("cpu", Weight::CanBlock, cpu::model),
     ("counters", Weight::CanBlock, cpu::counters),
     ("kernel", Weight::CanBlock, kernel::build),
@@ -39,6 +39,7 @@ const CHECKS: [(&str, Weight, Check); 12] = [
     ("paranoid", Weight::Advice, perf::paranoid),
     ("frequency", Weight::Advice, clocks::frequency),
     ("idle", Weight::Advice, clocks::idle),
+    ("tracing", Weight::Advice, perf::tracing),
 ];
 
 #[derive(Serialize)]

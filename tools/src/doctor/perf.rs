@@ -7,7 +7,22 @@ use crate::host::cpuid::HYPERVISOR;
 use crate::host::{names, support, system::System};
 use anyhow::{Context, Result};
 
-pub const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
+const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
+
+/// What else that list must name, or Intel PT and BTS come up without their interrupt.
+const TRACERS: &str = "pt_init,bts_init";
+
+fn has_tracer(system: &System) -> bool {
+    system.has_pmu("intel_pt") || system.has_pmu("intel_bts")
+}
+
+/// The boot option for drop-in mode on this host.
+pub fn drop_in_option(system: &System) -> String {
+    match has_tracer(system) {
+        true => format!("{DROP_IN},{TRACERS}"),
+        false => DROP_IN.to_owned(),
+    }
+}
 
 pub fn is_drop_in_boot(system: &System) -> Result<bool> {
     system.booted_with("initcall_blacklist", "init_hw_perf_events")
@@ -75,7 +90,10 @@ pub fn mode(system: &System) -> Result<Finding> {
     Ok(if system.has_built_in_pmu() {
         Status::Note
             .because("beside the built-in driver, an event must name its PMU: rpmu/cycles/")
-            .cure(format!("for drop-in mode, boot with {DROP_IN}"))
+            .cure(format!(
+                "for drop-in mode, boot with {}",
+                drop_in_option(system)
+            ))
     } else if is_drop_in_boot(system)? {
         Status::Note
             .because("drop-in: rpmu is the PMU \"cpu\", and serves plain events such as cycles")
@@ -94,6 +112,20 @@ pub fn drop_in(system: &System) -> Result<Finding> {
     Ok(Status::Note.because(format!(
         "{verb} up the NMI watchdog, Intel PT and BTS, KVM guests' PMU and user rdpmc"
     )))
+}
+
+pub fn tracing(system: &System) -> Result<Finding> {
+    Ok(if has_tracer(system) && !system.has_built_in_pmu() {
+        Status::Warning
+            .because("Intel PT or BTS is offered, but no driver serves its interrupt")
+            .cure(format!("boot with {}", drop_in_option(system)))
+    } else if system.has_pmu("intel_pt") {
+        Status::Note
+            .because("rpmu gives EBUSY during an Intel PT session, and is disturbed by a later one")
+            .cure("trace with Intel PT, or count with rpmu, but not both at once")
+    } else {
+        Status::Ok.because("there is no Intel PT to share the counters' interrupt with")
+    })
 }
 
 pub fn paranoid(system: &System) -> Result<Finding> {

@@ -6,7 +6,7 @@ use crate::host::cpuid::{
     Field, EAX, EBX, EDX, HYBRID, HYPERVISOR, PERF_CTR_EXT_CORE, PERF_MON_V2,
 };
 use crate::host::fake::{unprivileged, Fake, AMD, INTEL};
-use crate::host::support::KERNEL_SERIES;
+use crate::host::support::kernel_series;
 use flate2::{write::GzEncoder, Compression};
 use serde_json::{json, Value};
 use std::io::Write;
@@ -28,7 +28,7 @@ const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
 const COLUMNS: usize = 100;
 
 fn release() -> String {
-    format!("{}.4-amd64", KERNEL_SERIES[0])
+    format!("{}.4-amd64", kernel_series()[0])
 }
 
 /// Its perf watchdog is there, and `intel_uncore` is a module.
@@ -245,7 +245,7 @@ fn perfmon_6_needs_drop_in_mode() {
 #[test]
 fn a_kernel_must_be_of_a_supported_series() {
     let host = xeon();
-    for series in KERNEL_SERIES {
+    for series in kernel_series() {
         for ending in ["", "-rc1", ".12+deb13"] {
             host.write(RELEASE, format!("{series}{ending}"));
             host.write(
@@ -255,13 +255,13 @@ fn a_kernel_must_be_of_a_supported_series() {
             host.expect("kernel", Ok, "is supported", "");
         }
     }
-    for other in ["6.12.48", &format!("{}0.1", KERNEL_SERIES[0])] {
+    for other in ["6.12.48", &format!("{}0.1", kernel_series()[0])] {
         host.write(RELEASE, other);
         host.expect(
             "kernel",
             Blocked,
             "not of a supported series",
-            KERNEL_SERIES[0],
+            kernel_series()[0],
         );
     }
     host.load("rpmu", &["rpmu"]);
@@ -558,7 +558,7 @@ fn json_has_the_verdict_and_every_check() {
         .collect();
     assert_eq!(
         names.join(" "),
-        "cpu counters kernel signature lockdown watchdog uncore mode drop-in paranoid frequency idle"
+        "cpu counters kernel signature lockdown watchdog uncore mode drop-in paranoid frequency idle tracing"
     );
     assert_eq!(
         checks[1],
@@ -629,4 +629,24 @@ fn hostile_text_in_any_file_stays_text() {
     }
     // The release and the governor.
     assert_eq!(quoted, 2);
+}
+
+#[test]
+fn intel_pt_and_bts_are_named_in_either_mode() {
+    let (host, cure) = (xeon(), format!("boot with {DROP_IN},pt_init,bts_init"));
+    host.expect("tracing", Ok, "no Intel PT", "");
+    // BTS reserves the counters, so beside the built-in driver it takes turns like any event.
+    host.write("sys/bus/event_source/devices/intel_bts/type", "8\n");
+    host.expect("tracing", Ok, "no Intel PT", "");
+    host.expect("mode", Note, "beside", &cure);
+    host.write("sys/bus/event_source/devices/intel_pt/type", "9\n");
+    host.expect("tracing", Note, "EBUSY", "not both at once");
+
+    host.boot_drop_in();
+    for pmu in ["intel_pt", "intel_bts"] {
+        host.expect("tracing", Warning, "no driver serves its interrupt", &cure);
+        host.remove(&format!("sys/bus/event_source/devices/{pmu}"));
+    }
+    host.expect("tracing", Ok, "no Intel PT", "");
+    assert_eq!(host.exit_status(), 0);
 }

@@ -3,6 +3,7 @@
 //! Reads registers, and says what stands in the way. No file is opened for writing.
 
 use crate::host::pci::{hex, Bus};
+use crate::host::support::pci::INTEL;
 use crate::host::system::{Lockdown, System};
 use crate::host::{names, read};
 use anyhow::{anyhow, ensure, Result};
@@ -12,8 +13,6 @@ use std::fs::File;
 use std::io::{self, ErrorKind};
 use std::os::unix::fs::FileExt;
 use std::path::PathBuf;
-
-const INTEL: u16 = 0x8086;
 
 fn explain(error: io::Error) -> String {
     match error.kind() {

@@ -1,19 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The table in which a die of Sapphire Rapids lists its blocks of counters.
+//! The table in which a die of Sapphire Rapids lists its PMON boxes.
 
 use super::access::Location;
+use crate::host::support::pci::discovery::{DVSEC, IIO, PMON_ENTRY, UPI};
 use crate::host::system::System;
 use anyhow::{Context, Result};
 
 const FIRST_CAPABILITY: u16 = 0x100;
 /// More than there is room for means that the list is a ring.
 const MAX_CAPABILITIES: usize = (0x1000 - 0x100) / 8;
-const DVSEC: u16 = 0x23;
-const PMON_ENTRY: u16 = 1;
 
-/// IIO and UPI. The model has none of the registers that other entries point to.
-const KINDS: [u16; 2] = [1, 8];
+/// The model has none of the registers that other entries point to.
+const KINDS: [u16; 2] = [IIO, UPI];
 /// The quadwords from one entry to the next in a machine file.
 pub const STRIDE: usize = 4;
 /// What fits into the model's 4 KiB, after the header.

@@ -2,10 +2,13 @@
 
 //! Moves a host's uncore to where the model has room for it.
 
-use super::cpu::MAX_SOCKETS;
+use super::layout::MAX_SOCKETS;
 use super::notes::Notes;
-use super::survey::{Function, Role, Survey, GIDNIDMAP, NODE_ID_BITS};
-use crate::host::{pci::Bus, support::Uncore};
+use super::survey::{Function, Role, Survey, NODE_ID_BITS};
+use crate::host::{
+    pci::Bus,
+    support::{pci::ubox::GIDNIDMAP, Uncore},
+};
 use anyhow::{ensure, Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 

@@ -10,35 +10,26 @@ mod access;
 mod cpu;
 mod discovery;
 mod fit;
+mod layout;
 mod notes;
 mod overrides;
 mod sockets;
 mod survey;
 #[cfg(test)]
 mod tests;
+mod toml;
 
 use crate::host::system::System;
 use anyhow::Result;
 use notes::Notes;
 use std::process::ExitCode;
+use toml_edit::{value, ArrayOfTables, DocumentMut};
 
 const INCOMPLETE: u8 = 4;
 
-/// A TOML array with an item on each line, or nothing if there is no item.
-fn array(key: &str, items: impl IntoIterator<Item = String>) -> String {
-    let lines: String = items
-        .into_iter()
-        .map(|item| ["    { ", &item, " },\n"].concat())
-        .collect();
-    match lines.is_empty() {
-        true => lines,
-        false => format!("{key} = [\n{lines}]\n"),
-    }
-}
-
 fn machine_file(system: &System) -> Result<(String, Notes)> {
     let mut notes = Notes::default();
-    let layout = cpu::Layout::read(system)?;
+    let layout = layout::Layout::read(system)?;
     let mut left_out = String::new();
     let uncore = survey::read(system, &layout, &mut notes).and_then(|survey| {
         let fitted = fit::fit(&survey, layout.sockets.len(), &mut notes);
@@ -54,26 +45,27 @@ fn machine_file(system: &System) -> Result<(String, Notes)> {
 
     let sockets = match &uncore {
         Some(survey) => sockets::describe(survey, &mut notes),
-        None => layout.plain_sockets(&mut notes),
+        None => sockets::plain(&layout, &mut notes),
     };
     let generation = uncore.as_ref().map(|survey| survey.generation);
-    let tables = [
-        cpu::cpu_table(system, &layout, generation, &mut notes)?,
-        cpu::pmu_table(system, &layout, &mut notes),
-        sockets.iter().map(ToString::to_string).collect(),
-        "\n[override]\n".to_owned(),
-        overrides::cpuid(&system.cpuid),
-        uncore.as_ref().map(overrides::uncore).unwrap_or_default(),
-        left_out,
-    ];
-    let comments: String = notes
-        .lines()
-        .map(|line| ["# ", &line, "\n"].concat())
-        .collect();
+    let mut file = DocumentMut::new();
+    file["format"] = value(1);
+    file["cpu"] = cpu::cpu_table(system, &layout, generation, &mut notes)?.into();
+    if let Some(table) = cpu::pmu_table(system, &layout, &mut notes) {
+        file["pmu"] = table.into();
+    }
+    file["socket"] = ArrayOfTables::from_iter(sockets.iter().map(sockets::Socket::table)).into();
+    file["override"] = overrides::table(&system.cpuid, uncore.as_ref()).into();
+    file.set_trailing(left_out);
+
     let version = env!("CARGO_PKG_VERSION");
-    let head =
-        format!("# From rpmu doctor --dump {version}. scripts/vm --machine FILE boots it.\n");
-    Ok((head + &comments + "format = 1\n" + &tables.concat(), notes))
+    let title = format!("From rpmu doctor --dump {version}. scripts/vm --machine FILE boots it.");
+    toml::comment(
+        &mut file,
+        "format",
+        [title].into_iter().chain(notes.lines()),
+    );
+    Ok((file.to_string(), notes))
 }
 
 pub fn run(system: &System) -> Result<ExitCode> {

@@ -2,10 +2,11 @@
 
 //! The registers as they were read, for the `[override]` table.
 
-use super::array;
 use super::discovery::STRIDE;
 use super::survey::{Function, Role, Survey, CPU_BUS_NUMBER};
+use super::toml::{add_list, comments, hex, quadword};
 use crate::host::cpuid::{self, Cpuid, Field, EBX, LEAVES};
+use toml_edit::{InlineTable, Table, Value};
 
 /// What of CPUID the replay can have. The rest promises instructions and registers that QEMU lacks.
 const REPLAYED: [Field; 6] = [
@@ -19,83 +20,99 @@ const REPLAYED: [Field; 6] = [
 /// Replayed whole.
 const PERFMON_LEAF: u32 = 0xa;
 
-pub fn cpuid(cpuid: &Cpuid) -> String {
+fn add_cpuid(table: &mut Table, cpuid: &Cpuid) {
     let item = |leaf| {
         let mut mask = [if leaf == PERFMON_LEAF { u32::MAX } else { 0 }; 4];
         for field in REPLAYED.iter().filter(|field| field.leaf == leaf) {
             mask[field.register] |= field.mask;
         }
         let registers = ["eax", "ebx", "ecx", "edx"]
-            .iter()
+            .into_iter()
             .zip(cpuid.0.get(&leaf)?)
-            .enumerate();
-        let registers: Vec<_> = registers
+            .enumerate()
             // That one tells which CPU happened to be asked.
             .filter(|&(register, _)| (leaf, register) != (1, EBX))
-            .map(|(_, (name, value))| format!("{name} = {value:#010x}"))
-            .collect();
-        let registers = registers.join(", ");
-        let mask = mask.map(|bits| format!("{bits:#x}")).join(", ");
-        Some(format!("leaf = {leaf:#x}, {registers}, mask = [{mask}]"))
+            .map(|(_, (name, &value))| (name, hex(value, 8)));
+        let mask = ("mask", Value::from_iter(mask.map(|bits| hex(bits, 1))));
+        Some(
+            [("leaf", hex(leaf, 1))]
+                .into_iter()
+                .chain(registers)
+                .chain([mask])
+                .collect(),
+        )
     };
-    array("cpuid", LEAVES.into_iter().filter_map(item))
+    add_list(table, "cpuid", LEAVES.into_iter().filter_map(item));
 }
 
-fn place(function: &Function) -> String {
-    let at = function.at;
-    format!(
-        "bus = {:#04x}, device = {:#04x}, function = {}",
-        at.bus.number, at.device, at.function
-    )
+/// An item that names a function, and has these keys besides.
+fn of_function<const N: usize>(function: &Function, more: [(&str, Value); N]) -> InlineTable {
+    let place = [
+        ("bus", hex(function.at.bus.number, 2)),
+        ("device", hex(function.at.device, 2)),
+        ("function", i64::from(function.at.function).into()),
+    ];
+    place.into_iter().chain(more).collect()
+}
+
+/// An item for a quadword of one socket.
+fn of_socket(socket: usize, place: (&str, Value), value: u64) -> InlineTable {
+    InlineTable::from_iter([
+        ("socket", (socket as i64).into()),
+        place,
+        ("value", quadword(value)),
+    ])
 }
 
 /// The quadwords of a function's discovery table, by their offsets.
-fn table(function: &Function) -> impl Iterator<Item = (usize, u64)> + '_ {
+fn discovery_table(function: &Function) -> impl Iterator<Item = (u32, u64)> + '_ {
     let entries = function.table.iter().flatten().enumerate();
-    entries.flat_map(|(n, &entry)| (8 * STRIDE * n..).step_by(8).zip(entry))
+    entries.flat_map(|(n, &entry)| ((8 * STRIDE * n) as u32..).step_by(8).zip(entry))
 }
 
-/// For a survey that has been fitted.
-pub fn uncore(survey: &Survey) -> String {
+fn add_uncore(table: &mut Table, survey: &Survey) {
     let slots = survey.slots();
     let msr = survey.with(Role::Ubox).enumerate().filter_map(|(n, ubox)| {
-        let (socket, value) = (slots.as_ref().map_or(n, |slots| slots[n]), ubox.bus_msr?);
-        Some(format!(
-            "socket = {socket}, address = {CPU_BUS_NUMBER:#x}, value = \"{value:#018x}\""
+        let socket = slots.as_ref().map_or(n, |slots| slots[n]);
+        Some(of_socket(
+            socket,
+            ("address", hex(CPU_BUS_NUMBER, 1)),
+            ubox.bus_msr?,
         ))
     });
+    add_list(table, "msr", msr);
+
     let functions = survey.functions.iter();
-    let ids = functions.clone().map(|function| {
-        format!(
-            "{}, device_id = {:#06x}",
-            place(function),
-            function.device_id
-        )
-    });
+    let id = |function| of_function(function, [("device_id", hex(function.device_id, 4))]);
+    add_list(table, "functions", functions.clone().map(id));
     let pci = functions.flat_map(|function| {
-        let registers = function.registers.iter();
-        registers.map(|(offset, value)| {
-            format!(
-                "{}, offset = {offset:#05x}, value = {value:#010x}",
-                place(function)
+        function.registers.iter().map(|(&offset, &value)| {
+            of_function(
+                function,
+                [("offset", hex(offset, 3)), ("value", hex(value, 8))],
             )
         })
     });
+    add_list(table, "pci", pci);
+
     let tables = survey
         .with(Role::Discovery)
         .filter_map(|function| Some((survey.table_owner(function)?, function)));
     let discovery = tables.flat_map(|(socket, function)| {
-        table(function).map(move |(offset, value)| {
-            format!("socket = {socket}, offset = {offset:#05x}, value = \"{value:#018x}\"")
-        })
+        discovery_table(function)
+            .map(move |(offset, value)| of_socket(socket, ("offset", hex(offset, 3)), value))
     });
-    [
-        array("msr", msr),
-        array("functions", ids),
-        array("pci", pci),
-        array("discovery", discovery),
-    ]
-    .concat()
+    add_list(table, "discovery", discovery);
+}
+
+/// A survey must have been fitted.
+pub fn table(cpuid: &Cpuid, survey: Option<&Survey>) -> Table {
+    let mut table = Table::new();
+    add_cpuid(&mut table, cpuid);
+    if let Some(survey) = survey {
+        add_uncore(&mut table, survey);
+    }
+    table
 }
 
 /// For a survey that does not fit, so that a report still has it.
@@ -108,9 +125,10 @@ pub fn as_comments(survey: &Survey) -> String {
         let msr = function
             .bus_msr
             .map(|value| format!(" msr:{CPU_BUS_NUMBER:#x}={value:#x}"));
-        let table = table(function).map(|(offset, value)| format!(" table:{offset:#x}={value:#x}"));
+        let table = discovery_table(function)
+            .map(|(offset, value)| format!(" table:{offset:#x}={value:#x}"));
         let values: String = registers.chain(msr).chain(table).collect();
-        format!("# {} {:04x}{values}\n", function.at, function.device_id)
+        format!("{} {:04x}{values}", function.at, function.device_id)
     });
-    ["\n".to_owned()].into_iter().chain(lines).collect()
+    format!("\n{}", comments(lines))
 }

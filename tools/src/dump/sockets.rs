@@ -2,11 +2,16 @@
 
 //! The `[[socket]]` tables. They hold only what makes sense: the model refuses a contradiction.
 
-use super::survey::{Function, Role, Survey, KTILP0, KTIPCSTS};
-use super::{array, notes::Notes};
-use crate::host::support::Uncore;
+use super::layout::{Layout, MAX_SOCKETS};
+use super::notes::Notes;
+use super::survey::{Function, Role, Survey};
+use super::toml::{add_list, hex};
+use crate::host::support::{
+    pci::upi::{KTILP0, KTIPCSTS},
+    Uncore,
+};
 use std::collections::BTreeMap;
-use std::fmt;
+use toml_edit::{value, InlineTable, Table, Value};
 
 /// On Skylake, the stack whose bus has the links.
 const LINK_STACK: u8 = 3;
@@ -27,27 +32,45 @@ pub struct Socket {
     links: BTreeMap<u8, Option<End>>,
 }
 
-impl fmt::Display for Socket {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        writeln!(f, "\n[[socket]]")?;
+impl Socket {
+    pub fn table(&self) -> Table {
+        let mut table = Table::new();
         if let Some(id) = self.node_id {
-            writeln!(f, "node_id = {id}")?;
+            table["node_id"] = value(i64::from(id));
         }
         if let Some(bus) = self.ubox_bus {
-            writeln!(f, "ubox_bus = {bus:#04x}")?;
+            table["ubox_bus"] = value(hex(bus, 2));
         }
+        let with_id = |id: u8, more: Option<(&str, Value)>| {
+            InlineTable::from_iter([("id", i64::from(id).into())].into_iter().chain(more))
+        };
         let stacks = self
             .stacks
             .iter()
-            .map(|(id, bus)| format!("id = {id}, bus = {bus:#04x}"));
-        let links = self.links.iter().map(|(id, peer)| match peer {
-            Some((socket, link)) => {
-                format!("id = {id}, peer = {{ socket = {socket}, link = {link} }}")
-            }
-            None => format!("id = {id}"),
-        });
-        write!(f, "{}{}", array("stacks", stacks), array("links", links))
+            .map(|(&id, &bus)| with_id(id, Some(("bus", hex(bus, 2)))));
+        add_list(&mut table, "stacks", stacks);
+        let peer = |(socket, link): End| {
+            (
+                "peer",
+                Value::from_iter([("socket", socket as i64), ("link", link.into())]),
+            )
+        };
+        let links = self
+            .links
+            .iter()
+            .map(|(&id, end)| with_id(id, end.map(peer)));
+        add_list(&mut table, "links", links);
+        table
     }
+}
+
+/// The sockets of a machine without an uncore.
+pub fn plain(layout: &Layout, notes: &mut Notes) -> Vec<Socket> {
+    let count = layout.sockets.len();
+    if count > MAX_SOCKETS {
+        notes.differs(format!("{count} sockets become {MAX_SOCKETS}"));
+    }
+    vec![Socket::default(); count.min(MAX_SOCKETS)]
 }
 
 /// The functions of socket `n` that have a role.
@@ -92,13 +115,14 @@ fn stacks(survey: &Survey, uboxes: &[&Function], n: usize) -> BTreeMap<u8, u8> {
 
 /// A function's number as a link, if it is where the model has that link's counters.
 fn link_number(generation: Uncore, socket: &Socket, link: &Function) -> Option<u8> {
-    let (bus, first_device, function, count) = match generation {
-        Uncore::Skx => (*socket.stacks.get(&LINK_STACK)?, 0x0e, 0, 3),
-        Uncore::Icx => (socket.ubox_bus?, 2, 1, 3),
-        Uncore::Spr => (socket.ubox_bus?, 1, 1, 4),
+    let bus = match generation {
+        Uncore::Skx => *socket.stacks.get(&LINK_STACK)?,
+        Uncore::Icx | Uncore::Spr => socket.ubox_bus?,
     };
-    let number = link.at.device.checked_sub(first_device)?;
-    (number < count && (link.at.bus.number, link.at.function) == (bus, function)).then_some(number)
+    let all = generation.links();
+    let number = link.at.device.checked_sub(all.first_device)?;
+    (number < all.links && (link.at.bus.number, link.at.function) == (bus, all.function))
+        .then_some(number)
 }
 
 fn is_up(link: &Function) -> bool {

@@ -4,23 +4,21 @@
 
 use super::access::{self, Location};
 use super::discovery::{self, Entry};
-use super::{cpu::Layout, notes::Notes};
+use super::{layout::Layout, notes::Notes};
 use crate::host::cpuid::HYPERVISOR;
+use crate::host::support::pci::{
+    self,
+    mesh2iio::SAD_CONTROL_CFG,
+    msm::{CPUBUSNO, CPUBUSNO_VALID},
+    pcu::CAPID4,
+    ubox::{CPUNODEID, GIDNIDMAP},
+    upi::{KTILP0, KTIPCSTS},
+};
 use crate::host::support::{self, Uncore};
 use crate::host::system::System;
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 
-pub const CPUNODEID: u16 = 0xc0;
-pub const GIDNIDMAP: u16 = 0xd4;
-pub const KTILP0: u16 = 0x94;
-pub const KTIPCSTS: u16 = 0x120;
-const SAD_CONTROL_CFG: u16 = 0x3f4;
-const CAPID4: u16 = 0x94;
-/// A bit for each of 32 stacks.
-const CPUBUSNO_VALID: u16 = 0x1a0;
-/// A byte for each.
-const CPUBUSNO: [u16; 8] = [0x190, 0x194, 0x198, 0x19c, 0x1c0, 0x1c4, 0x1c8, 0x1cc];
 /// Skylake's MSR, with a byte for each of six stacks and a top bit that says they are valid.
 pub const CPU_BUS_NUMBER: u32 = 0x300;
 
@@ -42,14 +40,14 @@ pub enum Role {
 
 impl Role {
     fn of(generation: Uncore, device_id: u16) -> Option<Self> {
-        use Uncore::{Icx, Skx, Spr};
+        use Uncore::{Icx, Spr};
         Some(match (generation, device_id) {
-            (Skx, 0x2014) | (Icx, 0x3450) | (Spr, 0x3250) => Self::Ubox,
-            (Skx, 0x2058) | (Icx, 0x3441) | (Spr, 0x3241) => Self::Link,
-            (Icx | Spr, 0x09a2) => Self::StackRoot,
-            (Spr, 0x09a6) => Self::BusList,
-            (Spr, 0x325b) => Self::PowerControl,
-            (Spr, 0x09a7) => Self::Discovery,
+            _ if device_id == generation.ubox() => Self::Ubox,
+            _ if device_id == generation.links().device_id => Self::Link,
+            (Icx | Spr, pci::mesh2iio::ID) => Self::StackRoot,
+            (Spr, pci::msm::ID) => Self::BusList,
+            (Spr, pci::pcu::ID) => Self::PowerControl,
+            (Spr, pci::discovery::ID) => Self::Discovery,
             _ => return None,
         })
     }

@@ -155,7 +155,7 @@ impl System {
         )
     }
 
-    fn has_pmu(&self, name: &str) -> bool {
+    pub fn has_pmu(&self, name: &str) -> bool {
         self.sysfs
             .path("bus/event_source/devices")
             .join(name)

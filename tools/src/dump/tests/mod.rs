@@ -90,7 +90,8 @@ fn a_host_that_cannot_be_described_is_an_error() {
 fn hostile_text_stays_text() {
     let mut host = host("skx-2s");
     host.set_name("a\"\\\n[pmu]\x1b é#");
-    assert!(dump(&host).contains(r#"name = "a\"\\?[pmu]? ??#""#));
+    let file: toml_edit::DocumentMut = dump(&host).parse().unwrap();
+    assert_eq!(file["cpu"]["name"].as_str(), Some(r#"a"\?[pmu]? ??#"#));
     host.write(
         &format!("{DEVICES}/0000:00:08.0/device"),
         "x\nformat = 2\x7f",
