@@ -100,6 +100,10 @@ numbered! {
         Counted,
         /// While `a` is 1, and the CPU does not halt, an xAPIC holds all interrupts but NMIs back.
         HoldInterrupts,
+        /// While `a` is 1, the counter interrupt masks LVTPC on AMD too, as it did under KVM.
+        MaskLvtpc,
+        /// The CPU stands still for `a` milliseconds, as when a busy host deschedules it.
+        Stall,
     }
 }
 
@@ -175,6 +179,8 @@ numbered! {
         LvtpcWrites,
         /// Instructions in modules, on a kernel with KASLR.
         ModuleInstructions,
+        /// Counter interrupts that took nearly 100 ms of the host's time to be handled, or more.
+        OverdueInterrupts,
     }
 }
 

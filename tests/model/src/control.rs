@@ -13,6 +13,7 @@ use std::time::Duration;
 
 /// Keeps the running totals far from wrapping.
 const MAX_STEP: u64 = 1 << 47;
+const LONGEST_STALL_MS: u64 = 1000;
 
 impl System {
     /// Carries out a request from CPU `this`, or refuses it.
@@ -24,6 +25,8 @@ impl System {
             Op::Overflow if b > MAX_STEP => return None,
             Op::Overflow => self.cpu(this).set_trap(Later::from_number(a)?, b),
             Op::HoldInterrupts => self.cpu(this).hold_interrupts = a != 0,
+            Op::MaskLvtpc => self.cpu(this).always_masks_lvtpc = a != 0,
+            Op::Stall => std::thread::sleep(Duration::from_millis(a.min(LONGEST_STALL_MS))),
             Op::Trace => return Some(self.cpu(this).trap.trace(Trace::from_number(a)?)),
             Op::Counted => {
                 let counted = |cpu| self.cpu(cpu).pmu.as_ref()?.counted.get(&a).copied();

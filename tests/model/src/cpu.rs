@@ -6,12 +6,12 @@ use crate::activity::{Activity, Clock, Mode, Signal};
 use crate::machine::Machine;
 use crate::pmu::{Pmu, Register};
 use crate::tally::Ledger;
+use crate::transit::Transit;
 use crate::trap::{Stage, Trap};
 use crate::Fault;
 use rpmu_control::{Health, Later, Tally};
-use std::collections::VecDeque;
 use std::sync::{Arc, Mutex, MutexGuard};
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 const X2APIC_LVTPC: u32 = 0x834;
 /// In instructions, with room for KASAN.
@@ -45,8 +45,8 @@ pub struct Cpu {
     pub(crate) pmu: Option<Pmu>,
     pub(crate) health: Health,
     x2apic_lvtpc: u32,
-    /// The instruction count at which each interrupt on its way arrives.
-    in_flight: VecDeque<u64>,
+    pub(crate) always_masks_lvtpc: bool,
+    transit: Transit,
     pub(crate) interrupt_delay: u64,
     pub(crate) foreign_nmi: bool,
     pub(crate) set_after_status_read: u64,
@@ -70,7 +70,8 @@ impl Cpu {
             pmu: Pmu::new(machine),
             health: Health::Working,
             x2apic_lvtpc: LVT_MASKED,
-            in_flight: VecDeque::new(),
+            always_masks_lvtpc: false,
+            transit: Transit::default(),
             interrupt_delay: 0,
             foreign_nmi: false,
             set_after_status_read: 0,
@@ -84,7 +85,7 @@ impl Cpu {
     pub(crate) fn lose_power(&mut self, machine: &Machine) {
         self.pmu = Pmu::new(machine);
         self.x2apic_lvtpc = LVT_MASKED;
-        self.in_flight.clear();
+        self.transit = Transit::default();
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {
@@ -131,8 +132,8 @@ impl Cpu {
     }
 
     pub(crate) fn raise(&mut self) {
-        self.in_flight
-            .push_back(self.instructions() + self.interrupt_delay);
+        self.transit
+            .raise(self.instructions() + self.interrupt_delay);
     }
 
     fn kernel_instructions(&self) -> u64 {
@@ -144,7 +145,7 @@ impl Cpu {
         let Some(instructions) = self.pmu.as_ref().and_then(Pmu::nearest_overflow) else {
             return false;
         };
-        let in_flight = std::mem::take(&mut self.in_flight);
+        let transit = std::mem::take(&mut self.transit);
         self.retire(
             Mode::User,
             Activity {
@@ -152,7 +153,7 @@ impl Cpu {
                 ..Activity::default()
             },
         );
-        self.in_flight = in_flight;
+        self.transit = transit;
         true
     }
 
@@ -165,7 +166,7 @@ impl Cpu {
             self.trap.avoids_reloads = later != Later::Both;
             self.trap.stage = Stage::Overflow;
         } else if self.overflow_quietly() {
-            (self.trap.stage, self.trap.overflowed) = (Stage::Interrupt, true);
+            (self.trap.stage, self.trap.overflowed) = (Stage::Interrupt, Some(Instant::now()));
             if later == Later::Echo {
                 self.raise();
             }
@@ -181,12 +182,12 @@ impl Cpu {
                 self.trap.due = self.reloaded_by;
                 return;
             }
-            self.trap.overflowed = self.overflow_quietly();
+            self.trap.overflowed = self.overflow_quietly().then(Instant::now);
         }
         self.trap.stage = Stage::Done;
-        if self.trap.overflowed {
+        if let Some(overflowed) = self.trap.overflowed {
             self.trap.stage = Stage::Sent;
-            self.in_flight.push_front(0);
+            self.transit.raise_first(overflowed);
         }
     }
 
@@ -203,7 +204,7 @@ impl Cpu {
 
     /// The CPU is about to halt, so delays that are measured in instructions end now.
     pub fn halt(&mut self) {
-        self.in_flight.iter_mut().for_each(|arrival| *arrival = 0);
+        self.transit.hurry();
         self.trap.due = 0;
         self.hold_interrupts = false;
     }
@@ -222,19 +223,18 @@ impl Cpu {
         if std::mem::take(&mut self.foreign_nmi) {
             apic.send_nmi(self.apic_id);
         }
-        while self
-            .in_flight
-            .front()
-            .is_some_and(|&arrival| arrival <= self.instructions())
-        {
-            self.in_flight.pop_front();
+        let now = self.instructions();
+        for _ in 0..self.transit.take_overdue(now) {
+            self.ledger().count(Tally::OverdueInterrupts);
+        }
+        while self.transit.take_arrival(now) {
             let mapped = apic.lvtpc();
             let entry = mapped.unwrap_or(self.x2apic_lvtpc);
             // The APIC does not remember an interrupt for a masked entry.
             if entry & (LVT_MASKED | LVT_DELIVERY) != LVT_NMI {
                 continue;
             }
-            if self.pmu.as_ref().is_some_and(Pmu::masks_lvtpc) {
+            if self.always_masks_lvtpc || self.pmu.as_ref().is_some_and(Pmu::masks_lvtpc) {
                 match mapped {
                     Some(_) => apic.set_lvtpc(entry | LVT_MASKED),
                     None => self.x2apic_lvtpc |= LVT_MASKED,
@@ -249,8 +249,8 @@ impl Cpu {
     pub fn headroom(&self, mode: Mode) -> u64 {
         let overflow = self.pmu.as_ref().map_or(u64::MAX, |pmu| pmu.headroom(mode));
         let arrival = self
-            .in_flight
-            .front()
+            .transit
+            .next_arrival()
             .map(|at| at.saturating_sub(self.instructions()));
         let trap = (mode == Mode::Kernel && self.trap.is_waiting())
             .then(|| self.trap.due.saturating_sub(self.kernel_instructions()));

@@ -17,6 +17,7 @@ pub mod pci;
 mod pmu;
 pub mod system;
 mod tally;
+mod transit;
 mod trap;
 mod uncore;
 

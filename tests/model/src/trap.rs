@@ -3,6 +3,7 @@
 //! An overflow or an NMI that a test has placed at a chosen instruction.
 
 use rpmu_control::Trace;
+use std::time::Instant;
 
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
 pub(crate) enum Stage {
@@ -20,7 +21,8 @@ pub(crate) enum Stage {
 #[derive(Default)]
 pub(crate) struct Trap {
     pub stage: Stage,
-    pub overflowed: bool,
+    /// When a counter has overflowed, if one has.
+    pub overflowed: Option<Instant>,
     pub avoids_reloads: bool,
     set_at: u64,
     pub due: u64,
@@ -53,7 +55,7 @@ impl Trap {
         let (address, instructions) = self.taken.unwrap_or_default();
         match what {
             Trace::Waiting => self.is_waiting().into(),
-            Trace::Overflowed => self.overflowed.into(),
+            Trace::Overflowed => self.overflowed.is_some().into(),
             Trace::Address => address,
             Trace::Instructions => instructions,
             Trace::Disturbances => self.disturbances,

@@ -2,7 +2,7 @@
 
 //! Runs each test in a process of its own, and prints KTAP.
 
-use crate::support::{model, os};
+use crate::support::{log, model, os};
 use std::panic::{catch_unwind, resume_unwind, set_hook};
 use std::process::ExitCode;
 
@@ -58,6 +58,7 @@ fn damage() -> (u64, bool) {
 }
 
 fn run_one(number: usize, &(name, test): &Test) -> i32 {
+    let overdue = model::overdue_nmis();
     let status = os::spawn(|| {
         let outcome = catch_unwind(|| {
             require(os::is_root(), "root");
@@ -82,6 +83,7 @@ fn run_one(number: usize, &(name, test): &Test) -> i32 {
         }
     })
     .status();
+    log::report_overdue_nmis(model::overdue_nmis() - overdue);
     if status != 0 && status != SKIP {
         println!("not ok {number} {name} # exit status {status}");
     }

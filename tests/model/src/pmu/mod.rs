@@ -228,14 +228,14 @@ impl Pmu {
                 Some(WRAP - self.values[bit]).filter(|&events| events <= LONGEST_PERIOD)?;
             wiring.signal.instructions_for(events)
         };
-        self.ungated()
+        self.globally_enabled()
             .filter_map(distance)
             .min()
             .filter(|&instructions| instructions <= LONGEST_PERIOD)
     }
 
     /// The counters that the global control register lets run.
-    fn ungated(&self) -> impl Iterator<Item = usize> {
+    fn globally_enabled(&self) -> impl Iterator<Item = usize> {
         let frozen = self.vendor == Vendor::Intel && self.status & intel::CTR_FRZ != 0;
         let mut bits = if frozen {
             0
@@ -252,7 +252,7 @@ impl Pmu {
     /// Counts what happened in `mode` between the totals `before` and `after`.
     pub fn advance(&mut self, mode: Mode, before: &Activity, after: &Activity) -> Outcome {
         let mut outcome = Outcome::default();
-        for bit in self.ungated() {
+        for bit in self.globally_enabled() {
             let Some(wiring) = self
                 .wiring(bit)
                 .filter(|wiring| wiring.modes[mode as usize])
@@ -290,7 +290,7 @@ impl Pmu {
 
     /// How many instructions can run in `mode` before a counter may wrap.
     pub fn headroom(&self, mode: Mode) -> u64 {
-        self.ungated()
+        self.globally_enabled()
             .filter_map(|bit| Some((bit, self.wiring(bit)?)))
             .filter(|(_, wiring)| wiring.modes[mode as usize])
             .map(|(bit, wiring)| {

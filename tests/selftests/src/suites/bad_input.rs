@@ -105,7 +105,9 @@ fn junk(rng: &mut Rng) -> u64 {
     }
 }
 
-fn assert_files_make_sense(dies: u64) {
+/// Asserts that no file names a die that is not there, and returns how many die files there are.
+fn check_die_files(dies: u64) -> usize {
+    let mut count = 0;
     for pmu in uncore::all("") {
         assert!(pmu.cpus().len() as u64 <= dies);
         for name in os::list(pmu.path(""))
@@ -120,8 +122,10 @@ fn assert_files_make_sense(dies: u64) {
                     .all(|die| die.parse::<u64>().unwrap() < dies),
                 "{name}: {text}"
             );
+            count += 1;
         }
     }
+    count
 }
 
 tests!(
@@ -141,7 +145,7 @@ tests!(
                 };
                 opened += 1;
                 event.enable();
-                for msr in chip.switch_msrs() {
+                for msr in chip.enable_msrs() {
                     let bits = model::ask(Op::Peek, &[0, msr]) & !harmless_bits(&chip, msr);
                     assert_eq!(
                         bits, 0,
@@ -167,8 +171,9 @@ tests!(
             uncore::first("iio_").cpus().len() as u64,
         );
         let true_tables: Vec<_> = tables.iter().map(|table| **table).collect();
+        let (whole, mut counts) = (check_die_files(dies), Vec::new());
         let _restore = driver::unloaded();
-        for round in 0..stress::size(4, if stress::is_kasan() { 25 } else { 100 }) {
+        for round in 0..stress::size(6, if stress::is_kasan() { 25 } else { 100 }) {
             // First all ones everywhere, then junk everywhere, and then junk here and there.
             let mut next = || match round {
                 0 => Some(u64::MAX),
@@ -184,7 +189,7 @@ tests!(
                 *word = next().map_or(*word, |value| value as u32);
             }
             driver::load("").unwrap();
-            assert_files_make_sense(dies);
+            counts.push(check_die_files(dies));
             driver::unload().unwrap();
             model::ask(Op::RestoreUncore, &[]);
             tables
@@ -192,5 +197,11 @@ tests!(
                 .zip(&true_tables)
                 .for_each(|(table, words)| **table = *words);
         }
+        // Registers that read as all ones describe nothing, but a little junk spares the rest.
+        assert_eq!(counts[0], 0);
+        assert!(
+            counts.iter().any(|&count| count > whole / 2),
+            "{counts:?} of {whole}"
+        );
     }
 );

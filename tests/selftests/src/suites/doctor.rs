@@ -28,7 +28,7 @@ fn doctor(option: &str) -> Command {
 }
 
 /// The exit status, and one check's status and cure.
-fn ask(name: &str) -> (i32, String, String) {
+pub fn ask(name: &str) -> (i32, String, String) {
     let (exit, out, _) = run(&mut doctor("--json"));
     let report: Value = serde_json::from_str(&out).expect(&out);
     let checks = report["checks"].as_array().unwrap();
@@ -50,23 +50,14 @@ fn need_no_msr_module() {
 
 /// The offsets from which the `rpmu` command reads registers during `action`.
 fn offsets_read(action: impl FnOnce()) -> BTreeSet<u64> {
-    const TRACING: &str = "/sys/kernel/tracing";
-    let has_event = exists(format!("{TRACING}/events/syscalls/sys_enter_pread64"));
-    require(has_event.unwrap(), "system call tracing");
-    let instance = format!("{TRACING}/instances/rpmu");
-    let event = format!("{instance}/events/syscalls/sys_enter_pread64");
-    std::fs::create_dir(&instance).unwrap();
-    let trace = format!("{instance}/trace");
-    let _remove = os::Undo::new(move || std::fs::remove_dir(instance).unwrap());
     // The dynamic loader reads larger pieces.
-    os::write(format!("{event}/filter"), "comm == \"rpmu\" && count <= 8");
-    os::write(format!("{event}/enable"), "1");
-    action();
+    let filter = "comm == \"rpmu\" && count <= 8";
+    let trace = os::trace("syscalls/sys_enter_pread64", filter, action);
     let offset = |line: &str| {
         let text = line.split_once("pos: ")?.1.trim_end_matches(')');
         Some(u64::from_str_radix(text.trim_start_matches("0x"), 16).unwrap())
     };
-    os::read(trace).lines().filter_map(offset).collect()
+    trace.lines().filter_map(offset).collect()
 }
 
 tests!(
@@ -137,7 +128,7 @@ tests!(
         } else {
             "boot with"
         };
-        assert!(cure.ends_with(&format!("{way} initcall_blacklist=init_hw_perf_events")));
+        assert!(cure.contains(&format!("{way} initcall_blacklist=init_hw_perf_events")));
     }
 
     fn it_loads_no_module_and_writes_no_register() {

@@ -177,12 +177,13 @@ fn by_function(addresses: &BTreeSet<u64>) -> BTreeMap<String, usize> {
 
 /// Whether a mangled name is that of the function that perf calls for an operation.
 fn is_callback(symbol: &str, operation: &str) -> bool {
-    symbol.contains("9Callbacks") && symbol.contains(&format!("{}{operation}B", operation.len()))
+    let name = format!("{operation}_callback");
+    symbol.contains(&format!("{}{name}", name.len()))
 }
 
 tests!(
     fn no_count_and_no_sample_is_lost_and_no_nmi_unclaimed() {
-        let mut log = Log::start();
+        let log = Log::start();
         let (mut addresses, mut nmis, steps) = (BTreeSet::new(), 0, single_steps());
         for (counts_kernel, later) in [
             (false, Later::Interrupt),

@@ -9,10 +9,14 @@ use crate::support::chip::FIXED_CTR_CTRL;
 use crate::support::{pmu::is_drop_in, prelude::*};
 
 /// A machine's family and model, and its table.
-const TABLES: [(u64, u64, &str); 6] = [
+const TABLES: [(u64, u64, &str); 10] = [
+    (0x17, 0x01, include_str!("../../data/zen1.txt")),
     (0x17, 0x31, include_str!("../../data/zen2.txt")),
+    (0x19, 0x01, include_str!("../../data/zen3.txt")),
     (0x19, 0x11, include_str!("../../data/zen4.txt")),
+    (0x1a, 0x02, include_str!("../../data/zen5.txt")),
     (6, 0x3f, include_str!("../../data/haswell.txt")),
+    (6, 0x4f, include_str!("../../data/broadwell.txt")),
     (6, 0x55, include_str!("../../data/skx-2s.txt")),
     (6, 0x6a, include_str!("../../data/icx-2s.txt")),
     (6, 0x8f, include_str!("../../data/spr-4s.txt")),
@@ -55,9 +59,10 @@ tests!(
     fn the_built_in_driver_programs_what_is_recorded() {
         model::need();
         Pmu::built_in();
+        let Chip { family, model, .. } = Chip::this();
         let recorded = TABLES
             .iter()
-            .find(|table| table.1 == u64::from(Chip::this().model));
+            .find(|table| (table.0, table.1) == (family.into(), model.into()));
         require(recorded.is_some(), "a machine with a recorded table");
         let found = table().join("\n");
         assert!(
@@ -85,18 +90,16 @@ tests!(
     fn an_unknown_generic_event_gives_the_usual_errno() {
         model::need();
         Pmu::ours();
+        let lacking = match Chip::this().intel {
+            true => perf::PERF_COUNT_HW_STALLED_CYCLES_BACKEND,
+            false => perf::PERF_COUNT_HW_BUS_CYCLES,
+        };
         for ((kind, config), errno) in [
             ((perf::PERF_TYPE_HARDWARE, 10), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 7), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 0x300), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 0x20000), EINVAL),
-            (
-                (
-                    perf::PERF_TYPE_HARDWARE,
-                    perf::PERF_COUNT_HW_STALLED_CYCLES_BACKEND.into(),
-                ),
-                ENOENT,
-            ),
+            ((perf::PERF_TYPE_HARDWARE, lacking.into()), ENOENT),
             ((perf::PERF_TYPE_HW_CACHE, 0x10200), ENOENT),
         ] {
             let error = model::without_writes(|| Options::new(kind, config).error());

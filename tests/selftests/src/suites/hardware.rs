@@ -2,7 +2,7 @@
 
 //! What sets one CPU apart from another.
 
-use crate::support::chip::FIXED_CTR_CTRL;
+use crate::support::chip::{ENABLE, FIXED_CTR_CTRL, INTERRUPT};
 use crate::support::{event::group, prelude::*};
 
 const WORK: u64 = 1_000_000;
@@ -11,7 +11,7 @@ const SLACK: u64 = 2000;
 /// AMD's retired floating-point operations. The model has 20 for each instruction.
 const FLOPS: u64 = 0xff03;
 
-/// Intel's INST_RETIRED.PREC_DIST, which before Ice Lake only counter 1 can count.
+/// Intel's INST_RETIRED.PREC_DIST, which on Haswell and Skylake only counter 1 can count.
 const PRECISE_INSTRUCTIONS: u64 = 0x01c0;
 
 fn chip(intel: bool) -> Chip {
@@ -57,11 +57,11 @@ tests!(
     fn events_move_aside_for_one_that_needs_their_counter() {
         let chip = chip(true);
         model::need();
-        // On later parts, the L1D's pending misses work on the first four counters only.
-        let (fussy, room) = if chip.version < 5 {
-            (PRECISE_INSTRUCTIONS, 1)
-        } else {
-            (0x0148, 4)
+        const L1D_PENDING_MISSES: u64 = 0x0148;
+        let (fussy, room) = match chip.version {
+            ..=3 => (L1D_PENDING_MISSES, 1),
+            4 => (PRECISE_INSTRUCTIONS, 1),
+            _ => (L1D_PENDING_MISSES, 4),
         };
         both(|pmu| {
             let others = vec![pmu.branches(); chip.counters - room];
@@ -162,6 +162,79 @@ tests!(
         model::assert_idle(&chip);
         assert_eq!(model::overflowed(&chip), 0);
         assert_near!(event.measure(|| spin(WORK)), WORK, SLACK);
+    }
+
+    fn a_load_leaves_the_counters_that_firmware_runs_alone() {
+        const RUNNING: u64 = ENABLE | 0x3c;
+        model::need();
+        let (chip, _module) = (Chip::this(), driver::unloaded());
+        let all = 0..chip.counters;
+        let set =
+            move |counter, select| _ = model::ask(Op::Poke, &[0, chip.select_msr(counter), select]);
+        let _idle = os::Undo::new(move || (0..chip.counters).for_each(|counter| set(counter, 0)));
+        for running in [0..1, 1..all.end, 0..all.end - 1, all.clone()] {
+            all.clone().for_each(|counter| set(counter, 0));
+            running.clone().for_each(|counter| set(counter, RUNNING));
+            let writes = || {
+                let msrs = running
+                    .clone()
+                    .flat_map(|n| [chip.select_msr(n), chip.counter_msr(n)]);
+                msrs.map(|msr| model::ask(Op::MsrTally, &[msr, 1]))
+                    .sum::<u64>()
+            };
+            let before = writes();
+            driver::load("").unwrap();
+            assert!(Pmu::find_ours().is_some());
+            assert_eq!(writes(), before, "with counters {running:?} running");
+            driver::unload().unwrap();
+        }
+    }
+
+    /// An overflow's NMI may still be on its way, and would be lost.
+    fn without_global_control_a_disabled_counter_keeps_its_interrupt() {
+        let chip = chip(false);
+        require(!chip.has_status(), "an AMD CPU without PerfMonV2");
+        both(|pmu| {
+            let sampler = pmu.instructions().every(WORK << 20).all_on(0).open();
+            sampler.enable();
+            let select = format!("msr == {}", chip.select_msr(0));
+            let writes = [select.clone(), format!("{select} && val & {INTERRUPT}")].map(|filter| {
+                let event = Options::tracepoint("msr/write_msr").all_on(0).open();
+                event.set_filter(&filter);
+                event.enable();
+                event
+            });
+            // perf disables the PMU round each change to another event.
+            pmu.branches().open().during(|| spin(WORK));
+            writes.iter().for_each(Event::disable);
+            let [all, with_interrupt] = writes.each_ref().map(Event::count);
+            assert!(all >= 4);
+            assert_eq!(with_interrupt, all);
+        });
+    }
+
+    /// KVM did that until 2024, and may hide.
+    fn sampling_goes_on_where_a_hypervisor_masks_lvtpc_on_amd() {
+        const PERIOD: u64 = 1 << 30;
+        let chip = chip(false);
+        let _masking = model::with(Op::MaskLvtpc, 1);
+        let test = |pmu: &Pmu| {
+            // A CPU's event, since the built-in driver also unmasks it whenever it adds one.
+            let event = pmu.instructions().every(PERIOD).all_on(0).open();
+            let mut ring = event.map();
+            event.during(|| {
+                for _ in 0..20 {
+                    os::sleep_ms(5);
+                    model::retire(PERIOD);
+                }
+            });
+            assert_eq!(ring.periods(), [PERIOD; 20]);
+        };
+        // With PerfMonV2, the built-in driver's handler leaves it masked.
+        match chip.has_status() {
+            true => test(&Pmu::ours()),
+            false => both(test),
+        }
     }
 
     fn the_interrupt_works_in_x2apic_mode() {

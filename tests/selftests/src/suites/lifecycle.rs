@@ -2,8 +2,10 @@
 
 //! Loading, unloading, and taking turns with the built-in driver.
 
-use crate::support::{event::group, pmu::DEVICES, prelude::*};
-use std::process::Command;
+use crate::support::{event::group, pmu::DEVICES, prelude::*, uncore};
+use std::io::Read;
+use std::process::{Command, Stdio};
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 
 const WORK: u64 = 5_000_000;
 
@@ -24,27 +26,24 @@ fn registered() -> (Vec<String>, bool, String) {
     )
 }
 
-/// Asserts that unloading ends only once `stray` has been closed.
-fn assert_unload_waits_for(stray: Event) {
-    let mut log = Log::start();
-    let unloading = std::thread::spawn(driver::unload);
-    while !log
-        .driver_lines()
-        .iter()
-        .any(|line| line.contains("unloading waits"))
-    {
-        assert!(!unloading.is_finished());
-        os::sleep_ms(20);
-    }
-    os::sleep_ms(150);
-    assert!(!unloading.is_finished());
+/// Asserts that the module stays, and works, until `stray` is closed, and then goes at once.
+#[track_caller]
+fn assert_held_by(stray: Event) {
+    assert_eq!(driver::unload(), Err(libc::EWOULDBLOCK));
+    assert_works(&Pmu::ours());
+    assert_eq!(driver::unload(), Err(libc::EWOULDBLOCK));
     drop(stray);
-    assert_eq!(unloading.join().unwrap(), Ok(()));
+    assert_eq!(driver::unload(), Ok(()));
     driver::load("").unwrap();
 }
 
-fn software(config: u32) -> Options {
-    Options::new(perf::PERF_TYPE_SOFTWARE, config.into())
+/// A software event that has been in a group with one of rpmu's.
+fn stray(options: Options) -> Event {
+    group([Pmu::ours().instructions(), options]).remove(1)
+}
+
+fn page_faults() -> Options {
+    Options::software(perf::PERF_COUNT_SW_PAGE_FAULTS)
 }
 
 tests!(
@@ -57,29 +56,72 @@ tests!(
         assert_eq!(driver::unload(), Ok(()));
     }
 
-    /// perf goes on calling the PMU for such an event, which does not keep the module loaded.
-    fn rmmod_waits_for_a_software_event_that_has_outlived_its_group() {
+    /// perf goes on calling the PMU for such an event.
+    fn rmmod_is_refused_while_a_software_event_has_outlived_its_group() {
         let _restore = (Pmu::ours(), driver::reloaded(""));
-        for config in [
-            perf::PERF_COUNT_SW_PAGE_FAULTS,
-            perf::PERF_COUNT_SW_CPU_CLOCK,
-        ] {
-            let stray = group([Pmu::ours().instructions(), software(config)]).remove(1);
-            assert_unload_waits_for(stray);
-        }
-        // This one has led the group, and its task has ended.
+        let task_clock = Options::software(perf::PERF_COUNT_SW_TASK_CLOCK);
+        assert_held_by(group([task_clock, Pmu::ours().instructions()]).remove(0));
+        assert_held_by(stray(page_faults()));
+        assert_held_by(stray(Options::software(perf::PERF_COUNT_SW_CPU_CLOCK)));
+        assert_held_by(stray(Options::tracepoint("sched/sched_switch")));
+
+        // This one's task has ended.
         let mut task = Command::new("sleep").arg("100").spawn().unwrap();
-        let members = [
-            software(perf::PERF_COUNT_SW_TASK_CLOCK),
-            Pmu::ours().instructions(),
-        ];
-        let stray = group(members.map(|options| options.of_task(task.id()))).remove(0);
+        let members = [task_clock, Pmu::ours().instructions()];
+        let leader = group(members.map(|options| options.of_task(task.id()))).remove(0);
         task.kill().unwrap();
         task.wait().unwrap();
-        assert_unload_waits_for(stray);
+        assert_held_by(leader);
 
-        let _unrelated = software(perf::PERF_COUNT_SW_PAGE_FAULTS).open();
+        // This one has a copy in a child, which outlasts it.
+        let members = [Pmu::ours().instructions(), page_faults()];
+        let inherited = members.map(|options| options.with(|attr| attr.set_inherit(1)));
+        let parent = group(inherited).remove(1);
+        os::close_on_exec(parent.fd());
+        let mut child = Command::new("sh")
+            .args(["-c", "echo; exec sleep 100"])
+            .stdout(Stdio::piped())
+            .spawn()
+            .unwrap();
+        // By now it has let go of the descriptor.
+        child.stdout.take().unwrap().read_exact(&mut [0]).unwrap();
+        assert_held_by(parent);
+        child.kill().unwrap();
+        child.wait().unwrap();
+
+        if let Some(link) = uncore::all("upi_").first() {
+            let members = [link.traffic(1, 0), page_faults().all_on(0)];
+            assert_held_by(group(members).remove(1));
+        }
+        let _unrelated = page_faults().open();
         assert_eq!(driver::unload(), Ok(()));
+    }
+
+    /// Each leads a group with the next, which is another PMU's, and is then closed.
+    fn rmmod_is_refused_however_such_events_hand_on_to_each_other() {
+        let _restore = (Pmu::ours(), driver::reloaded(""));
+        let kinds = [
+            Options::software(perf::PERF_COUNT_SW_CPU_CLOCK),
+            page_faults(),
+        ];
+        let mut last = stray(page_faults());
+        let is_done = AtomicBool::new(false);
+        std::thread::scope(|scope| {
+            let unloading = scope.spawn(|| {
+                os::pin(1);
+                while !is_done.load(Relaxed) {
+                    // Each of these ends with a search for strays.
+                    drop(Pmu::ours().instructions().open());
+                    assert_eq!(driver::unload(), Err(libc::EWOULDBLOCK));
+                }
+            });
+            for options in kinds.iter().cycle().take(200) {
+                last = options.beside(&last).open();
+            }
+            is_done.store(true, Relaxed);
+            unloading.join().unwrap();
+        });
+        assert_held_by(last);
     }
 
     fn rmmod_leaves_no_rotation_timer_behind() {

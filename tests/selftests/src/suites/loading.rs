@@ -2,9 +2,11 @@
 
 //! Loading and unloading while other things happen.
 
-use crate::support::pmu::DEVICES;
+use crate::support::pmu::{self, DEVICES};
 use crate::support::{prelude::*, stress, uncore};
+use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::path::Path;
+use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::time::Instant;
 
 const WORK: u64 = 200_000;
@@ -70,7 +72,44 @@ fn read_files() -> bool {
     paths.filter_map(|path| std::fs::read(path).ok()).count() > 0
 }
 
+/// Runs `load` while another CPU tries to open the core PMU's events. Returns what it gives, and how
+/// many events opened before the module was live.
+pub fn opening_during<T>(load: impl FnOnce() -> T) -> (T, usize) {
+    let is_loading = || {
+        std::fs::read_to_string("/sys/module/rpmu/initstate").is_ok_and(|state| state == "coming\n")
+    };
+    let is_done = AtomicBool::new(false);
+    std::thread::scope(|scope| {
+        let opening = scope.spawn(|| {
+            os::pin(1);
+            let (mut tried, mut opened) = (0, Vec::new());
+            while !is_done.load(Relaxed) {
+                let is_listed = pmu::exists("rpmu");
+                let event = try_open("rpmu", 0xc0, |options| options);
+                if is_listed && is_loading() {
+                    tried += 1;
+                    opened.extend(event.filter(|_| opened.is_empty()));
+                }
+            }
+            assert!(tried > 0, "the PMU was never seen during the load");
+            opened.len()
+        });
+        let result = catch_unwind(AssertUnwindSafe(load));
+        is_done.store(true, Relaxed);
+        let result = result.unwrap_or_else(|failure| resume_unwind(failure));
+        (result, opening.join().unwrap())
+    })
+}
+
 tests!(
+    /// The core PMU is registered long before the uncore's last, and that can still fail.
+    fn no_event_is_accepted_until_the_load_has_succeeded() {
+        uncore::need();
+        let _restore = (Pmu::built_in(), driver::unloaded());
+        assert_eq!(opening_during(|| driver::load("")), (Ok(()), 0));
+        assert_eq!(Pmu::ours().instructions().error(), None);
+    }
+
     fn loads_race_with_events_reads_hotplug_and_late_nmis() {
         model::need();
         Pmu::built_in();
@@ -79,7 +118,7 @@ tests!(
             os::cpu_count() - 1,
             stress::rng(),
         );
-        let (_restore, mut log) = (driver::unloaded(), Log::start());
+        let (_restore, log) = (driver::unloaded(), Log::start());
         os::write(RUNNING, "");
         let stop = os::Undo::new(|| std::fs::remove_file(RUNNING).unwrap());
         let racers = [

@@ -3,6 +3,7 @@
 //! The suites. Where a test uses `both`, the kernel's own driver must pass it too.
 
 mod bad_input;
+mod constraints;
 mod counting;
 mod cycles;
 mod doctor;
@@ -26,6 +27,7 @@ mod sampling;
 mod scale;
 mod signals;
 mod throttle;
+mod tracing;
 mod uncore;
 mod wiring;
 
@@ -37,6 +39,8 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("overflow", overflow::TESTS),
     ("throttle", throttle::TESTS),
     ("hardware", hardware::TESTS),
+    ("constraints", constraints::TESTS),
+    ("tracing", tracing::TESTS),
     ("generic", generic::TESTS),
     ("cycles", cycles::TESTS),
     ("refusals", refusals::TESTS),

@@ -2,6 +2,7 @@
 
 //! Loads in which one allocation fails.
 
+use super::loading::opening_during;
 use crate::support::pmu::DEVICES;
 use crate::support::{prelude::*, stress, uncore};
 use std::{fs::File, io::Write, os::unix::fs::FileExt};
@@ -118,6 +119,11 @@ tests!(
             all.len()
         ));
         assert!(failed > 20);
+        if has_uncore {
+            // Half way through the uncore's files, with the core PMU there for the taking.
+            let fail = || load_failing(all[all.len() / 2], "").0;
+            assert_eq!(opening_during(fail), (Err(libc::ENOMEM), 0));
+        }
         assert_no_leak();
     }
 );

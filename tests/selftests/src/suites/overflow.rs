@@ -168,7 +168,10 @@ tests!(
         }
         event.enable();
         model::retire(PERIOD);
-        os::sleep_ms(QUIET_MS);
+        // AMD gives no way to tell it from a late NMI.
+        if !chip.intel {
+            os::sleep_ms(QUIET_MS);
+        }
         assert_foreign_nmi_unclaimed();
         if chip.has_status() {
             assert_eq!(model::ask(Op::Peek, &[0, chip.status_msr()]), OTHER_BIT);
@@ -176,36 +179,87 @@ tests!(
         }
     }
 
-    fn an_nmi_that_another_has_forestalled_is_claimed_but_no_further_one() {
+    /// Such as a management controller's request for a crash dump.
+    fn on_intel_sampling_swallows_no_foreign_nmi() {
+        model::need();
+        require(Chip::this().intel, "an Intel CPU");
+        both(|pmu| {
+            // One counter overflows, and then three at once.
+            for count in [1, 3] {
+                let events = group(vec![pmu.instructions().every(PERIOD); count]);
+                let mut ring = events[0].map();
+                events[0].enable();
+                for _ in 0..3 {
+                    model::retire(PERIOD);
+                    assert_foreign_nmi_unclaimed();
+                }
+                assert_eq!(ring.take().len(), 3);
+                // Nor just after the last event.
+                model::retire(PERIOD);
+                drop((ring, events));
+                assert_foreign_nmi_unclaimed();
+            }
+        });
+    }
+
+    /// No driver waits that long, so no test may fail by it.
+    fn an_nmi_that_the_host_holds_up_is_known_to_be_overdue() {
         let event = Pmu::ours().instructions().every(PERIOD).open();
-        let mut ring = event.map();
-        os::sleep_ms(QUIET_MS);
-        let stats = Stats::now();
+        let (log, overdue) = (Log::start(), model::overdue_nmis());
         event.enable();
         model::retire_with_late_nmi(PERIOD, 200_000);
         model::ask(Op::ForeignNmi, &[]);
+        spin(1000);
+        model::ask(Op::Stall, &[QUIET_MS]);
         spin(400_000);
-        assert_eq!(stats.growth(["nmis", "overflows", "late"]), [2, 1, 1]);
-        assert_eq!(ring.periods(), [PERIOD]);
-        assert_foreign_nmi_unclaimed();
+        log.expect_no_unknown_nmi();
+        assert_eq!(model::overdue_nmis() - overdue, 1);
+    }
+
+    /// The kernel logs it when an NMI has taken long.
+    fn the_handler_has_a_plain_name() {
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        let trace = os::trace("nmi/nmi_handler", "handled != 0", || {
+            event.during(|| model::retire(PERIOD))
+        });
+        assert!(trace.contains(" rpmu_nmi_handler [rpmu]"), "{trace}");
+    }
+
+    fn an_nmi_that_another_has_forestalled_is_claimed_but_no_further_one() {
+        model::unless_stalled(|| {
+            let event = Pmu::ours().instructions().every(PERIOD).open();
+            let mut ring = event.map();
+            os::sleep_ms(QUIET_MS);
+            let stats = Stats::now();
+            event.enable();
+            model::retire_with_late_nmi(PERIOD, 200_000);
+            model::ask(Op::ForeignNmi, &[]);
+            spin(400_000);
+            assert_eq!(stats.growth(["nmis", "overflows", "late"]), [2, 1, 1]);
+            assert_eq!(ring.periods(), [PERIOD]);
+            assert_foreign_nmi_unclaimed();
+        });
     }
 
     fn an_nmi_that_trails_the_last_event_is_claimed() {
-        let options = Pmu::ours().instructions().every(PERIOD);
-        let whole = cost(|| options.open().enable());
-        let (stats, interrupts) = (Stats::now(), model::tally(Tally::Interrupts));
-        for delay in (1..=12).map(|eighths| whole * eighths / 8) {
-            let event = options.open();
-            event.enable();
-            model::retire_with_late_nmi(PERIOD, delay);
-            drop(event);
-            spin(2 * whole);
-        }
-        let [nmis, late, samples, dropped] = stats.growth(["nmis", "late", "samples", "dropped"]);
-        assert_eq!(nmis, model::tally(Tally::Interrupts) - interrupts);
-        assert!(late > 0);
-        // A sample that was still due when its event closed is accounted for.
-        assert_eq!(samples + dropped, 12);
+        model::unless_stalled(|| {
+            let options = Pmu::ours().instructions().every(PERIOD);
+            let whole = cost(|| options.open().enable());
+            let (stats, interrupts) = (Stats::now(), model::tally(Tally::Interrupts));
+            for delay in (1..=12).map(|eighths| whole * eighths / 8) {
+                let event = options.open();
+                event.enable();
+                model::retire_with_late_nmi(PERIOD, delay);
+                drop(event);
+                spin(2 * whole);
+            }
+            let [nmis, late, samples, dropped] =
+                stats.growth(["nmis", "late", "samples", "dropped"]);
+            assert_eq!(nmis, model::tally(Tally::Interrupts) - interrupts);
+            assert!(late > 0);
+            // A sample that was still due when its event closed is accounted for.
+            assert_eq!(samples + dropped, 12);
+        });
     }
 
     fn an_nmi_that_trails_into_rmmod_is_claimed() {
@@ -228,28 +282,30 @@ tests!(
     }
 
     fn a_sample_that_is_due_waits_for_its_task() {
-        let event = Pmu::ours()
-            .instructions()
-            .every(PERIOD)
-            .sampling(perf::PERF_SAMPLE_CALLCHAIN)
-            .open();
-        let (mut ring, stats) = (event.map(), Stats::now());
-        event.enable();
-        let child = os::spawn(|| spin(100_000_000));
-        model::retire_with_late_nmi(PERIOD, 3_000_000);
-        child.join();
-        spin(1000);
-        let samples = ring.take();
-        assert_eq!(
-            samples
-                .iter()
-                .map(|s| (s.pid, s.period))
-                .collect::<Vec<_>>(),
-            [(std::process::id(), PERIOD)]
-        );
-        // The first NMI found the child running.
-        let [nmis, spurious, late] = stats.growth(["nmis", "spurious", "late"]);
-        assert_eq!((nmis, spurious + late), (2, 1));
+        model::unless_stalled(|| {
+            let event = Pmu::ours()
+                .instructions()
+                .every(PERIOD)
+                .sampling(perf::PERF_SAMPLE_CALLCHAIN)
+                .open();
+            let (mut ring, stats) = (event.map(), Stats::now());
+            event.enable();
+            let child = os::spawn(|| spin(100_000_000));
+            model::retire_with_late_nmi(PERIOD, 3_000_000);
+            child.join();
+            spin(1000);
+            let samples = ring.take();
+            assert_eq!(
+                samples
+                    .iter()
+                    .map(|s| (s.pid, s.period))
+                    .collect::<Vec<_>>(),
+                [(std::process::id(), PERIOD)]
+            );
+            // The first NMI found the child running.
+            let [nmis, spurious, late] = stats.growth(["nmis", "spurious", "late"]);
+            assert_eq!((nmis, spurious + late), (2, 1));
+        });
     }
 
     /// Sweeps an NMI across the adding, deleting, stopping, starting and reading of other events.
@@ -299,10 +355,7 @@ tests!(
 
     /// The kernel traces MSR writes, and a tracepoint's sample can read its group.
     fn a_read_from_inside_a_reload_adds_nothing() {
-        const TRACEPOINT: &str = "/sys/kernel/tracing/events/msr/write_msr/id";
-        require(std::fs::exists(TRACEPOINT).unwrap(), "the MSR tracepoints");
-        let probe = Options::new(perf::PERF_TYPE_TRACEPOINT, os::read_number(TRACEPOINT))
-            .and_kernel()
+        let probe = Options::tracepoint("msr/write_msr")
             .every(1)
             .sampling(perf::PERF_SAMPLE_READ)
             .with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into());

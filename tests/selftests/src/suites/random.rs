@@ -139,7 +139,9 @@ impl Run {
         let (open, has_room) = (&self.events[index], self.events.len() < MOST_EVENTS);
         match self.rng.u16(..2000) {
             0 => self.toggle_cpu(),
-            1..10 => os::spawn(|| {
+            // As a busy host does, and perhaps with an NMI on its way.
+            1 => _ = model::ask(Op::Stall, &[120]),
+            2..10 => os::spawn(|| {
                 model::overflow(Later::Interrupt, period % 5000);
                 spin(1000);
             })
@@ -159,7 +161,7 @@ impl Run {
 tests!(
     fn every_count_is_what_the_hardware_has_counted() {
         model::need();
-        let (mut log, stats, before) = (Log::start(), Stats::now(), model::tally(Tally::Overflows));
+        let (log, stats, before) = (Log::start(), Stats::now(), model::tally(Tally::Overflows));
         let mut run = Run {
             rng: stress::rng(),
             chip: Chip::this(),

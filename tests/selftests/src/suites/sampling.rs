@@ -3,7 +3,7 @@
 //! What samples hold, and when they come. Each rule of the driver's delivery has a test here or
 //! among the signals.
 
-use crate::support::{bpf, event::group, prelude::*};
+use crate::support::{bpf, event::group, prelude::*, ring::Sample};
 
 /// Long enough that no throttle has cause to act, even in an emulator.
 pub const PERIOD: u64 = 2_000_003;
@@ -18,6 +18,31 @@ pub const SKID_PERIOD: u64 = 10_007;
 pub fn skid(event: &Event) {
     let _late = model::with(Op::DelayInterrupt, 30);
     event.during(|| workload::syscalls((10 * SKID_PERIOD + SKID_PERIOD / 2) / 4));
+}
+
+/// Has an overflow's NMI land ever later in the kernel's entry code, which `enter` leads to, and
+/// returns what `look` finds after each. The entry before is always from another place.
+fn skid_into_entry<T>(event: &Event, enter: fn(), mut look: impl FnMut() -> T) -> Vec<T> {
+    event.enable();
+    let trial = |delay| {
+        // Also so that the throttle has no cause to act.
+        os::sleep_ms(2);
+        model::overflow(Later::Interrupt, delay);
+        enter();
+        let is_undisturbed = model::trace(Trace::Disturbances) == 0;
+        os::sleep_ms(1);
+        Some(look()).filter(|_| is_undisturbed)
+    };
+    // The first trials bring the code in, with page faults of their own.
+    let found: Vec<_> = [1, 1]
+        .into_iter()
+        .chain(1..150)
+        .map(trial)
+        .skip(2)
+        .flatten()
+        .collect();
+    assert!(found.len() > 75, "interrupts came first in most trials");
+    found
 }
 
 tests!(
@@ -241,7 +266,7 @@ tests!(
             ] {
                 let event = options.open();
                 let mut ring = event.map();
-                event.attach(&bpf::expecting(bpf::SAMPLE_PERIOD, 0, expected as i32));
+                event.attach(&bpf::expecting(bpf::SAMPLE_PERIOD, expected));
                 assert_near!(event.measure(|| spin(TEN)), TEN, 1000);
                 assert_eq!(ring.take().len(), samples);
             }
@@ -256,38 +281,38 @@ tests!(
             let samples = ring.take();
             assert_eq!(samples.len(), 10);
             // The built-in driver has no user address to show, which proves that there was skid.
-            let placed = samples
-                .iter()
-                .all(|sample| sample.ip != 0 && !sample.is_in_kernel());
-            assert_eq!(placed, pmu.is_ours, "{samples:x?}");
+            let is_placed = |sample: &&Sample| workload::syscall_code().contains(&sample.ip);
+            let placed = samples.iter().filter(is_placed).count();
+            assert_eq!(placed == 10, pmu.is_ours, "{samples:x?}");
         });
     }
 
-    fn after_skid_bpf_and_call_chains_see_the_users_code() {
+    fn after_skid_a_sample_shows_where_the_task_entered_the_kernel() {
         let options = Pmu::ours()
             .instructions()
-            .every(SKID_PERIOD)
+            .every(1 << 36)
             .sampling(perf::PERF_SAMPLE_CALLCHAIN);
-        let event = options.open();
-        let mut ring = event.map();
-        event.attach(&bpf::expecting(
-            bpf::IP,
-            40,
-            (workload::syscall_code().start >> 40) as i32,
-        ));
-        skid(&event);
-        let samples = ring.take();
-        assert_eq!(samples.len(), 10);
-        let in_loop = samples
-            .iter()
-            .filter(|sample| workload::syscall_code().contains(&sample.ip));
-        // An NMI in the first instructions of a system call finds the previous entry's registers.
-        assert!(in_loop.count() >= 9, "{samples:x?}");
-        assert!(
-            samples
-                .iter()
-                .all(|s| s.callchain[..2] == [perf::PERF_CONTEXT_USER, s.ip]),
-            "{samples:x?}"
-        );
+        for (enter, address) in workload::kernel_entries() {
+            let (event, stats) = (options.open(), Stats::now());
+            let mut ring = event.map();
+            let samples = skid_into_entry(&event, enter, || ring.take().pop());
+            for sample in samples {
+                let sample = sample.expect("a sample");
+                assert_eq!(sample.ip, address, "{sample:x?}");
+                assert_eq!(sample.callchain[..2], [perf::PERF_CONTEXT_USER, address]);
+            }
+            // Some NMIs have come before the registers were saved.
+            assert!(stats.growth(["deferred"])[0] > 0);
+        }
+    }
+
+    fn after_skid_bpf_sees_that_address_too() {
+        for (enter, address) in workload::kernel_entries() {
+            let event = Pmu::ours().instructions().every(1 << 36).open();
+            let mut ring = event.map();
+            event.attach(&bpf::expecting(bpf::IP, address));
+            let counts = skid_into_entry(&event, enter, || ring.take().len());
+            assert!(counts.iter().all(|&count| count == 1), "{counts:?}");
+        }
     }
 );

@@ -12,21 +12,23 @@ pub const SAMPLE_PERIOD: i16 = 168;
 
 const LOAD_64: u8 = 0x79;
 const MOVE: u8 = 0xb7;
-const SHIFT_RIGHT: u8 = 0x77;
-const JUMP_UNLESS_EQUAL: u8 = 0x55;
+/// The constant's upper half is in the next instruction.
+const MOVE_64: u8 = 0x18;
+const JUMP_UNLESS_EQUAL: u8 = 0x5d;
 const EXIT: u8 = 0x95;
 
 const PROG_LOAD: i64 = 5;
 const PROG_TYPE_PERF_EVENT: u64 = 7;
 
-/// A program that returns whether the word at `offset`, shifted right, equals `expected`.
-pub fn expecting(offset: i16, shift: i32, expected: i32) -> File {
+/// A program that returns whether the word at `offset` equals `expected`.
+pub fn expecting(offset: i16, expected: u64) -> File {
     // Opcode, destination, source, offset and constant.
     let program = [
         (LOAD_64, 2, 1, offset, 0),
-        (SHIFT_RIGHT, 2, 0, 0, shift),
+        (MOVE_64, 3, 0, 0, expected as i32),
+        (0, 0, 0, 0, (expected >> 32) as i32),
         (MOVE, 0, 0, 0, 0),
-        (JUMP_UNLESS_EQUAL, 2, 0, 1, expected),
+        (JUMP_UNLESS_EQUAL, 2, 3, 1, 0),
         (MOVE, 0, 0, 0, 1),
         (EXIT, 0, 0, 0, 0),
     ]

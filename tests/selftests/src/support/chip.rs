@@ -7,6 +7,7 @@ use std::arch::x86_64::{CpuidResult, __cpuid_count};
 #[derive(Clone, Copy)]
 pub struct Chip {
     pub intel: bool,
+    pub family: u32,
     pub model: u32,
     /// 0 without a PMU, and 1 without a status register.
     pub version: u32,
@@ -34,6 +35,7 @@ impl Chip {
         };
         Self {
             intel,
+            family: ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff),
             model,
             version,
             counters: counters as usize,
@@ -77,8 +79,16 @@ impl Chip {
         }
     }
 
+    pub fn counter_msr(&self, counter: usize) -> u64 {
+        if self.intel {
+            0xc1 + counter as u64
+        } else {
+            self.select_msr(counter) + 1
+        }
+    }
+
     /// Every register that can start a counter.
-    pub fn switch_msrs(&self) -> Vec<u64> {
+    pub fn enable_msrs(&self) -> Vec<u64> {
         (0..self.counters)
             .map(|counter| self.select_msr(counter))
             .chain(self.intel.then_some(FIXED_CTR_CTRL))
@@ -90,3 +100,4 @@ pub const FIXED_CTR_CTRL: u64 = 0x38d;
 
 /// In a select.
 pub const ENABLE: u64 = 1 << 22;
+pub const INTERRUPT: u64 = 1 << 20;

@@ -3,7 +3,9 @@
 //! perf events.
 
 use super::{os, ring::Ring};
+use crate::harness::require;
 use perf_event_open_sys::{bindings as perf, ioctls, perf_event_open};
+use std::ffi::CString;
 use std::fs::File;
 use std::io::Read;
 use std::os::fd::{AsRawFd, FromRawFd};
@@ -39,6 +41,20 @@ impl Options {
             leader: -1,
             flags: 0,
         }
+    }
+
+    pub fn software(config: u32) -> Self {
+        Self::new(perf::PERF_TYPE_SOFTWARE, config.into())
+    }
+
+    /// A tracepoint such as `msr/write_msr`. Skips the test if the kernel lacks it.
+    pub fn tracepoint(name: &str) -> Self {
+        let id = format!("/sys/kernel/tracing/events/{name}/id");
+        require(
+            std::fs::exists(&id).unwrap(),
+            "a tracepoint that this kernel lacks",
+        );
+        Self::new(perf::PERF_TYPE_TRACEPOINT, os::read_number(id)).and_kernel()
     }
 
     pub fn with(mut self, change: impl FnOnce(&mut perf::perf_event_attr)) -> Self {
@@ -196,6 +212,13 @@ impl Event {
 
     pub fn attach(&self, program: &File) {
         self.control(ioctls::SET_BPF, program.as_raw_fd() as u32);
+    }
+
+    /// Has a tracepoint's event count only what passes `filter`.
+    pub fn set_filter(&self, filter: &str) {
+        let filter = CString::new(filter).unwrap();
+        // SAFETY: The request reads a C string.
+        os::check(unsafe { ioctls::SET_FILTER(self.fd(), filter.as_ptr().cast_mut()) }).unwrap();
     }
 
     pub fn set_period(&self, period: u64) -> Result<(), i32> {

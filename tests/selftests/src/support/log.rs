@@ -2,7 +2,7 @@
 
 //! The kernel's log.
 
-use super::os;
+use super::{model, os};
 use std::fs::{File, OpenOptions};
 use std::io::{Read, Seek, SeekFrom};
 use std::os::unix::fs::OpenOptionsExt;
@@ -12,7 +12,10 @@ const UNKNOWN_NMI: &str = "NMI received";
 const ANNOUNCEMENT: &str = "selftest: the next unknown NMI is intended";
 
 /// Reads what is logged from now on.
-pub struct Log(File);
+pub struct Log {
+    file: File,
+    overdue_at_start: u64,
+}
 
 impl Log {
     pub fn start() -> Self {
@@ -22,7 +25,10 @@ impl Log {
             .open("/dev/kmsg")
             .unwrap();
         file.seek(SeekFrom::End(0)).unwrap();
-        Self(file)
+        Self {
+            file,
+            overdue_at_start: model::overdue_nmis(),
+        }
     }
 
     /// The new lines and their times, less the kernel's remark that an NMI was slow, as any can be
@@ -30,7 +36,7 @@ impl Log {
     fn records(&mut self) -> Vec<(Duration, String)> {
         let mut record = [0; 8192];
         let next = || {
-            let length = self.0.read(&mut record).ok()?;
+            let length = self.file.read(&mut record).ok()?;
             let record = String::from_utf8_lossy(&record[..length]);
             let (header, text) = record.split_once(';')?;
             let time = Duration::from_micros(header.split(',').nth(2)?.parse().ok()?);
@@ -52,11 +58,16 @@ impl Log {
         Some(time(UNKNOWN_NMI)? - time(ANNOUNCEMENT).unwrap())
     }
 
-    /// Asserts that every NMI since the last look has been claimed.
-    pub fn expect_no_unknown_nmi(&mut self) {
-        assert_eq!(
-            self.lines().iter().find(|line| line.contains(UNKNOWN_NMI)),
-            None
+    /// Asserts that every NMI since the start has been claimed, unless the host has held it up.
+    pub fn expect_no_unknown_nmi(mut self) {
+        // The model judges an interrupt when the CPU next halts.
+        os::sleep_ms(20);
+        let mut unknown = self.lines();
+        unknown.retain(|line| line.contains(UNKNOWN_NMI));
+        let overdue = model::overdue_nmis() - self.overdue_at_start;
+        assert!(
+            unknown.len() as u64 <= overdue,
+            "{overdue} overdue, but {unknown:?}"
         );
     }
 
@@ -82,4 +93,11 @@ impl Log {
 /// Tells whoever reads the console that the next unknown NMI is the test's doing.
 pub fn announce_unknown_nmi() {
     os::write("/dev/kmsg", &format!("{ANNOUNCEMENT}\n"));
+}
+
+/// Tells whoever reads the console that so many of this test's unknown NMIs are the host's doing.
+pub fn report_overdue_nmis(count: u64) {
+    if count != 0 && os::is_root() {
+        os::write("/dev/kmsg", &format!("selftest: overdue NMIs: {count}\n"));
+    }
 }

@@ -3,8 +3,9 @@
 //! Steering the hardware model. On real hardware, a test that tries to is skipped.
 
 use super::{chip::Chip, event::Event, os, workload};
-use crate::harness::require;
+use crate::harness::{note, require};
 use rpmu_control::{request, Later, Op, Tally, Trace};
+use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::{fs::File, os::unix::fs::FileExt};
 
 pub fn is_present() -> bool {
@@ -71,6 +72,28 @@ pub fn violations() -> u64 {
     request(Op::Tally, [Tally::Violations as u64, 0, 0]).unwrap_or(0)
 }
 
+/// How many counter interrupts the host has held up for longer than a driver waits.
+pub fn overdue_nmis() -> u64 {
+    request(Op::Tally, [Tally::OverdueInterrupts as u64, 0, 0]).unwrap_or(0)
+}
+
+/// Runs a test that needs its NMIs to come in time. If it fails when one has not, it runs again.
+pub fn unless_stalled(test: impl Fn()) {
+    for _ in 0..5 {
+        let before = overdue_nmis();
+        let Err(failure) = catch_unwind(AssertUnwindSafe(&test)) else {
+            return;
+        };
+        // The model judges an interrupt when the CPU next halts.
+        os::sleep_ms(20);
+        if overdue_nmis() == before {
+            resume_unwind(failure);
+        }
+        note("the host has held an NMI up, so the test runs again");
+    }
+    test();
+}
+
 /// The instructions that this CPU has run in user mode and in the kernel.
 pub fn instructions() -> [u64; 2] {
     [0, 1].map(|mode| ask(Op::TrueCount, &[mode]))
@@ -100,7 +123,7 @@ pub fn overflowed(chip: &Chip) -> u64 {
 /// Asserts that no counter of any CPU is selected.
 pub fn assert_idle(chip: &Chip) {
     for (cpu, msr) in (0..os::cpu_count())
-        .flat_map(|cpu| chip.switch_msrs().into_iter().map(move |msr| (cpu, msr)))
+        .flat_map(|cpu| chip.enable_msrs().into_iter().map(move |msr| (cpu, msr)))
     {
         let enable = if msr == super::chip::FIXED_CTR_CTRL {
             u64::MAX

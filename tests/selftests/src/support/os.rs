@@ -75,6 +75,20 @@ pub fn set(path: impl Into<PathBuf>, value: &str) -> Undo {
     Undo::new(move || write(path, &old))
 }
 
+/// What ftrace prints of one of its events, such as `nmi/nmi_handler`, during `action`.
+pub fn trace(event: &str, filter: &str, action: impl FnOnce()) -> String {
+    const INSTANCE: &str = "/sys/kernel/tracing/instances/rpmu";
+    let has_event = std::fs::exists(format!("/sys/kernel/tracing/events/{event}"));
+    require(has_event.unwrap(), "a tracepoint that this kernel lacks");
+    std::fs::create_dir(INSTANCE).unwrap();
+    let _remove = Undo::new(|| std::fs::remove_dir(INSTANCE).unwrap());
+    write(format!("{INSTANCE}/events/{event}/filter"), filter);
+    write(format!("{INSTANCE}/events/{event}/enable"), "1");
+    action();
+    write(format!("{INSTANCE}/tracing_on"), "0");
+    read(format!("{INSTANCE}/trace"))
+}
+
 pub fn has_lockdep() -> bool {
     std::fs::exists("/proc/lockdep").unwrap()
 }
@@ -111,6 +125,11 @@ pub fn pin(cpu: usize) {
         libc::sched_setaffinity(0, size_of_val(&set), &set)
     })
     .unwrap();
+}
+
+pub fn close_on_exec(fd: i32) {
+    // SAFETY: The request takes a plain number.
+    check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) }).unwrap();
 }
 
 pub fn is_root() -> bool {

@@ -13,13 +13,13 @@ pub struct Pmu {
     pub is_ours: bool,
 }
 
-fn exists(name: &str) -> bool {
+pub fn exists(name: &str) -> bool {
     Path::new(DEVICES).join(name).exists()
 }
 
 /// Whether the kernel was told to leave its own driver out.
 pub fn is_drop_in() -> bool {
-    os::booted_with("initcall_blacklist=init_hw_perf_events")
+    os::read("/proc/cmdline").contains("initcall_blacklist=init_hw_perf_events")
 }
 
 /// Runs a test on rpmu, and on the kernel's own driver if that is there.

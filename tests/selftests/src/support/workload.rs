@@ -34,6 +34,41 @@ repeat!(
 );
 repeat!(calls_getppid, calls_getppid_end, "mov eax, 110; syscall");
 
+// One system call, and one load from a page that is thrown away after each.
+std::arch::global_asm!(
+    ".text",
+    ".globl one_syscall, after_syscall, one_load",
+    "one_syscall: mov eax, 110; syscall",
+    "after_syscall: ret",
+    "one_load: mov al, [rdi]; ret",
+);
+extern "C" {
+    fn one_syscall();
+    fn after_syscall();
+    fn one_load(address: *const u8);
+}
+
+/// Ways into the kernel, each with the address at which the task is while it is in there.
+pub fn kernel_entries() -> [(fn(), u64); 2] {
+    const PAGE: usize = 4096;
+    #[repr(align(4096))]
+    struct Page([u8; PAGE]);
+    static mut UNTOUCHED: Page = Page([0; PAGE]);
+
+    // SAFETY: The function follows the C calling convention.
+    let system_call = || unsafe { one_syscall() };
+    // SAFETY: Likewise. The page holds zeros, before it is thrown away and after.
+    let page_fault = || unsafe {
+        let page = &raw mut UNTOUCHED.0;
+        one_load(page.cast());
+        libc::madvise(page.cast(), PAGE, libc::MADV_DONTNEED);
+    };
+    [
+        (system_call, after_syscall as usize as u64),
+        (page_fault, one_load as usize as u64),
+    ]
+}
+
 /// Runs this many instructions and a few more. Half of them are branches.
 pub fn spin(instructions: u64) {
     // SAFETY: The function follows the C calling convention, as do the others here.

@@ -1,0 +1,79 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Intel PT, whose interrupt is the counters' and is served by the built-in driver alone.
+
+use super::doctor::ask;
+use crate::support::{pmu, prelude::*};
+
+const PERIOD: u64 = 1 << 30;
+
+fn processor_trace() -> Options {
+    require(pmu::exists("intel_pt"), "Intel PT");
+    let pmu = Pmu {
+        name: "intel_pt",
+        is_ours: false,
+    };
+    pmu.raw(0)
+}
+
+tests!(
+    fn no_event_opens_during_a_session() {
+        let options = processor_trace();
+        let _restore = (Pmu::ours(), Pmu::built_in(), driver::reloaded(""));
+        let (session, mut log) = (options.open(), Log::start());
+        assert_eq!(Pmu::built_in().instructions().error(), None);
+        let error = model::without_writes(|| Pmu::ours().instructions().error());
+        assert_eq!(error, Some(EBUSY));
+        log.expect_once("Intel PT is in use");
+        drop(session);
+        assert_eq!(Pmu::ours().instructions().error(), None);
+        assert_eq!(ask("tracing").1, "note");
+    }
+
+    /// Nothing can keep that one from starting.
+    fn a_later_session_is_reported() {
+        let options = processor_trace();
+        let _restore = (Pmu::ours(), Pmu::built_in(), driver::reloaded(""));
+        let (event, mut log) = (
+            Pmu::ours().instructions().every(PERIOD).open(),
+            Log::start(),
+        );
+        let sample = || {
+            event.during(|| model::retire(PERIOD));
+            os::sleep_ms(20);
+        };
+        sample();
+        assert_eq!(log.driver_lines(), [""; 0]);
+        let _session = options.open();
+        (0..3).for_each(|_| sample());
+        log.expect_once("Intel PT was started while rpmu has events");
+    }
+
+    fn drop_in_mode_says_how_to_leave_it_out() {
+        const CURE: &str = "pt_init,bts_init";
+        processor_trace();
+        require(pmu::is_drop_in(), "drop-in mode");
+        let mut log = Log::start();
+        let _restore = driver::reloaded("");
+        log.expect_once(CURE);
+        let (_, status, cure) = ask("tracing");
+        assert!(
+            status == "warning" && cure.ends_with(CURE),
+            "{status}: {cure}"
+        );
+    }
+
+    fn that_cure_works() {
+        const HAS_PT: u32 = 1 << 25;
+        require(crate::support::chip::cpuid(7).ebx & HAS_PT != 0, "Intel PT");
+        require(
+            os::booted_with("initcall_blacklist=init_hw_perf_events,pt_init,bts_init"),
+            "drop-in mode without Intel PT",
+        );
+        let mut log = Log::start();
+        let _restore = driver::reloaded("");
+        assert!(!pmu::exists("intel_pt") && !pmu::exists("intel_bts"));
+        assert!(log.driver_lines().iter().all(|line| !line.contains("PT")));
+        assert_eq!(ask("tracing").1, "ok");
+    }
+);
