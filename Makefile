@@ -11,7 +11,7 @@ ifneq ($(shell grep -sx CONFIG_CC_IS_CLANG=y "$(KDIR)/include/config/auto.conf")
 export LLVM ?= 1
 endif
 
-.PHONY: all module tools install uninstall deb demo test stress mutants bench perf-tests \
+.PHONY: all module tools install uninstall deb demo check test test-one test-all stress mutants bench perf-tests \
 	install-test lint format selftests html clean help
 
 all: module
@@ -37,8 +37,17 @@ deb:
 demo:
 	@scripts/demo
 
+check:
+	@scripts/buildroot scripts/check
+
 test:
 	@scripts/test
+
+test-one:
+	@scripts/test-one "$$TEST" "$$MACHINE" "$$KERNEL" "$$MODE"
+
+test-all:
+	@scripts/test --all
 
 stress:
 	@scripts/stress "$$SEED"
@@ -79,7 +88,10 @@ help:
 	@echo 'make uninstall     remove it again'
 	@echo 'make deb           build the Debian packages rpmu-dkms and rpmu into build/deb'
 	@echo 'make demo          count, profile and show the socket wiring in QEMU'
+	@echo 'make check         run rustfmt, Clippy and the unit tests of the crates; boots nothing'
 	@echo 'make test          run the unit tests, KUnit suites and selftests in QEMU'
+	@echo 'make test-one      run the selftest TEST=NAME in one guest; takes MACHINE, KERNEL and MODE'
+	@echo 'make test-all      make test, and every other machine and kernel series'
 	@echo 'make stress        NMIs at every instruction, random operations, KASAN; SEED=N replays'
 	@echo 'make mutants       check that make test notices each of some planted mistakes'
 	@echo 'make bench         compare instructions and register accesses with the C drivers'

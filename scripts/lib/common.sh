@@ -7,6 +7,13 @@ TOP=$(cd "$(dirname "${BASH_SOURCE[0]}")/../.." && pwd -P)
 CACHE=${RPMU_CACHE:-${XDG_CACHE_HOME:-$HOME/.cache}/rpmu}
 export TOP CACHE
 
+# A guest's other users read the build root and what is built, whatever the caller's umask is.
+umask 022
+
+# The crates that have unit tests.
+# shellcheck disable=SC2034
+TESTED_CRATES=(rpmu rpmu-model rpmu-judge)
+
 say() { printf 'rpmu: %s\n' "$*" >&2; }
 
 # die CAUSE [CURE...]
@@ -33,6 +40,18 @@ digest() { sha256sum | cut -c1-12; }
 #
 # Plain tar stops at the end marker, which breaks the pipe of a writer that has padding left.
 untar() { tar --extract --ignore-zeros "$@"; }
+
+# judge ARGUMENT...
+#
+# Runs tests/judge, which "scripts/build judge" has built. Paths are from the top of the checkout.
+judge() { "$TOP/scripts/buildroot" build/cargo/release/rpmu-judge "$@"; }
+
+# Fails if a guest's console log shows trouble, and prints that.
+check_console() {
+	local trouble
+	trouble=$(judge guest /dev/null /dev/stdin 0 <"$1") || return
+	[ -z "$trouble" ] || { echo "$trouble" && return 1; }
+}
 
 # logged TITLE LOG COMMAND...
 #
@@ -87,6 +106,12 @@ cached() {
 	fi
 	exec 9>&-
 }
+
+# Copies the checkout into DIR, with what a guest on the stock kernel needs built already.
+copy_checkout() (
+	cd "$TOP" && cp -a --parents Cargo.* Kbuild Makefile include scripts src tests tools \
+		build/{bin,guest/stock,kselftest,module/stock-*,stamps,cargo/release/{librpmu_plugin.so,rpmu-machine}} "$1"
+)
 
 # Leaves DIR empty, read-only subdirectories or not.
 empty_dir() {

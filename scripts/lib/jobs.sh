@@ -7,7 +7,7 @@
 
 # job NAME COMMAND...
 #
-# COMMAND leaves its own output in $base.out and prints results as results.awk does.
+# COMMAND leaves its own output in $base.out and prints results as tests/judge does.
 job() {
 	local base=$out/$1 start=$SECONDS status=0 verdict counts=''
 	"${@:2}" >"$base.results" || status=$?
@@ -32,35 +32,49 @@ start() {
 	job "$@" </dev/null &
 }
 
-# ktap PREFIX COMMAND...
-ktap() {
+# judged ktap|cargo PREFIX COMMAND...
+judged() {
 	local status=0
-	"${@:2}" >"$base.out" 2>&1 || status=$?
-	sed -n "s|^ok [0-9]* |pass\t$1/|p; s|^not ok [0-9]* |fail\t$1/|p" "$base.out"
+	"${@:3}" >"$base.out" 2>&1 || status=$?
+	judge "$1" "$2" <"$base.out"
 	return "$status"
 }
 
-guest() {
-	local machine=$1 kernel=$2 mode=$3 suites=$4 options=() runner='' kunit=0 status=0
-	case $mode in
-	drop-in) options=(--append initcall_blacklist=init_hw_perf_events) ;;
-	runner) runner=--runner ;;
-	poll) options=(--append idle=poll) ;;
-	maxcpus) options=(--append maxcpus=7) ;;
-	kmemleak) options=(--append kmemleak=on) ;;
-	unloaded) options=(--driver none) ;;
+# Prints the option of scripts/vm for a mode of tests/boots.
+mode_option() {
+	case $1 in
+	beside | runner) ;;
+	drop-in) echo --append=initcall_blacklist=init_hw_perf_events ;;
+	no-pt) echo --append=initcall_blacklist=init_hw_perf_events,pt_init,bts_init ;;
+	poll) echo --append=idle=poll ;;
+	maxcpus) echo --append=maxcpus=7 ;;
+	kmemleak) echo --append=kmemleak=on ;;
+	unloaded) echo --driver=none ;;
+	*) die "unknown mode '$1'" "The modes are: beside drop-in no-pt poll maxcpus kmemleak unloaded runner" ;;
 	esac
+}
+
+# guest MACHINE KERNEL MODE SUITES
+guest() {
+	local machine=$1 kernel=$2 mode=$3 suites=$4 options runner='' kunit=0 status=0
+	options=$(mode_option "$mode") || return
+	[ "$mode" != runner ] || runner=--runner
 	case $kernel in
 	debug) kunit=$(grep -rh '^ *#\[test\]' src | wc -l) ;;
-	kasan) options+=(--append kunit.enable=0) ;;
+	kasan) options+=' --append=kunit.enable=0' ;;
 	esac
-	# shellcheck disable=SC2086 # one argument for each suite
-	scripts/vm --machine "$machine" --kernel "$kernel" "${options[@]}" --timeout "$LIMIT" --log "$base.console" -- \
-		env ${RPMU_STRESS:+RPMU_STRESS=1} ${RPMU_SEED:+"RPMU_SEED=$RPMU_SEED"} \
+	# shellcheck disable=SC2086 # one argument for each option and each suite
+	scripts/vm --machine "$machine" --kernel "$kernel" $options --timeout "$LIMIT" --log "$base.console" -- \
+		env ${RPMU_STRESS:+RPMU_STRESS=1} ${RPMU_SEED:+"RPMU_SEED=$RPMU_SEED"} ${RPMU_TEST:+"RPMU_TEST=$RPMU_TEST"} \
 		/src/scripts/guest/selftests $runner $suites >"$base.out" 2>&1 || status=$?
-	awk -v suites="$suites" -v kunit="$kunit" -f scripts/lib/results.awk \
-		part=output "$base.out" part=console "$base.console"
+	# shellcheck disable=SC2086 # one argument for each suite
+	judge guest "${base#"$TOP/"}".{out,console} "$kunit" $suites
 	return "$status"
+}
+
+# Starts the check that nothing on the NMI path can panic, allocate, lock or print.
+start_nmi_path() {
+	start nmi-path judged ktap nmi-path judge nmi-path build/guest/stock/lib/modules/*/rpmu.ko
 }
 
 begin() {
@@ -69,29 +83,17 @@ begin() {
 	trap 'jobs -rp | xargs -r kill' EXIT
 }
 
-# Starts the guests that a file such as tests/boots lists.
+# Starts the guests that files such as tests/boots list.
 start_guests() {
 	local machine kernel mode suites
 	while read -r machine kernel mode suites; do
 		start "$machine-$kernel-$mode-${suites%% *}" guest "$machine" "$kernel" "$mode" "$suites"
-	done < <(grep -v '^#' "$1")
+	done < <(grep -hv '^#' "$@")
 }
 
 # Waits for the jobs, and fails unless all of their tests have passed.
 conclude() {
 	wait
-	awk -F'\t' '
-		{ where = FILENAME; gsub(/^.*\/|\.results$/, "", where) }
-		$1 == "pass" { passed++; has_passed[$2] = 1 }
-		$1 == "fail" { failed++; has_failed[$2] = 1; print "FAILED in " where ": " $2 }
-		$1 == "skip" { skipped[$2] = 1 }
-		END {
-			for (name in skipped)
-				if (!(name in has_passed) && !(name in has_failed)) {
-					failed++
-					print "FAILED: " name " was skipped in every guest"
-				}
-			print passed + 0 " passed, " failed + 0 " failed"
-			exit failed || !passed
-		}' "$out"/*.results
+	local results=("$out"/*.results)
+	judge sum "${results[@]#"$TOP/"}"
 }

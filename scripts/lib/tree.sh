@@ -5,7 +5,10 @@
 
 # The series that the module builds for, oldest first.
 # shellcheck disable=SC2034
-SUPPORTED_SERIES=(7.2 7.3)
+read -ra SUPPORTED_SERIES <"$(dirname "${BASH_SOURCE[0]}")/../../src/supported/kernels"
+
+# The kernels that scripts/kernel can prepare.
+kernel_names() { echo stock debug kasan "${SUPPORTED_SERIES[@]/#/stock-}"; }
 
 # option KDIR NAME
 option() { sed -n "s/^CONFIG_$2=//p" "$1/include/config/auto.conf"; }
