@@ -4,7 +4,7 @@
 
 use super::{
     event::{request, Data, Event},
-    hw::{GeneralRegisters, Vendor},
+    hw::{GeneralRegisters, Registers, Vendor},
     owner::{Counters, Owner},
     state::{Cpu, Cpus},
     stats::Stat,
@@ -28,6 +28,7 @@ impl<V: Vendor> Counters for Cpus<V> {
         let deferral = &cpu.state().deferral;
         deferral.begin();
         cpu.bank().reset();
+        cpu.state().budget.open(cpu.regs.now());
         // Every counter is loaded here.
         deferral.take_waiting();
         cpu.events(cpu.bank().running())

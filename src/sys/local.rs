@@ -18,6 +18,8 @@ pub(crate) unsafe trait Word: Copy {}
 unsafe impl Word for bool {}
 // SAFETY: A naturally aligned scalar of 1 byte.
 unsafe impl Word for u8 {}
+// SAFETY: A naturally aligned scalar of 4 bytes.
+unsafe impl Word for u32 {}
 // SAFETY: A naturally aligned scalar of 8 bytes.
 unsafe impl Word for u64 {}
 // SAFETY: A naturally aligned scalar of 8 bytes.

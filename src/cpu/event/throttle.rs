@@ -23,6 +23,10 @@ const HABITUAL: u8 = 8;
 /// The most that one NMI is charged even then, so that no stall has lasting effects.
 const MAX_CHARGE: u64 = 50_000_000;
 
+/// A window is lengthened to pay for at most so many NMIs, which is enough to double any period until
+/// it fits. So a storm that no period can stop, such as one of new events, does not hold it open.
+const MOST_NMIS_OWED: u64 = 64;
+
 /// Longer than any event takes to fill a window, and far from overflowing.
 const MAX_FLOOR: u64 = 1 << 40;
 
@@ -71,6 +75,8 @@ pub(in crate::cpu) struct Budget {
     opened: Local<u64>,
     time: Local<u64>,
     overflows: Local<u64>,
+    /// The most that one NMI has been charged.
+    longest: Local<u32>,
     /// See [`HABITUAL`].
     long_score: Local<u8>,
 }
@@ -83,14 +89,23 @@ pub(in crate::cpu) struct Spent {
 }
 
 impl Budget {
+    /// Begins a window, with nothing spent.
+    pub(in crate::cpu) fn open(&self, now: u64) {
+        self.opened.set(now);
+        self.time.set(0);
+        self.overflows.set(0);
+        self.longest.set(0);
+    }
+
     pub(in crate::cpu) fn spent(&self, limits: &Limits, now: u64) -> Option<Spent> {
         let age = now.wrapping_sub(self.opened.get());
         // A window that has overspent stays open until its time is the permitted share of its age.
-        if age >= WINDOW && age.saturating_mul(limits.percent) >= self.time.get().wrapping_mul(100)
-        {
-            self.opened.set(now);
-            self.time.set(0);
-            self.overflows.set(0);
+        let is_paid_for = || {
+            let most = u64::from(self.longest.get()).wrapping_mul(MOST_NMIS_OWED);
+            age.saturating_mul(limits.percent) >= self.time.get().min(most).wrapping_mul(100)
+        };
+        if age >= WINDOW && is_paid_for() {
+            self.open(now);
         }
         (self.time.get() >= limits.time || self.overflows.get() >= limits.overflows).then(|| {
             Spent {
@@ -116,6 +131,9 @@ impl Budget {
             }
             time
         };
+        if time > self.longest.get().into() {
+            self.longest.set(time as u32);
+        }
         self.time.add_alone(time);
         self.overflows.add_alone(overflows.into());
     }
@@ -233,6 +251,17 @@ mod tests {
             assert!(budget.spent(&limits, now).is_none());
             budget.charge(if nmi % 4 == 0 { 40 * MS } else { 20_000 }, 1);
             assert!(budget.spent(&limits, now + 40 * MS).is_none());
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_storm_that_goes_on_does_not_hold_its_window_open() -> Result {
+        let (limits, budget) = (Limits::new(25, 100_000)?, Budget::default());
+        for now in (0..100 * MS).step_by(5_000) {
+            budget.spent(&limits, now);
+            budget.charge(4_000, 1);
+            assert!(now - budget.opened.get() < WINDOW);
         }
         Ok(())
     }

@@ -60,7 +60,8 @@ tests!(
     fn rmmod_is_refused_while_a_software_event_has_outlived_its_group() {
         let _restore = (Pmu::ours(), driver::reloaded(""));
         let task_clock = Options::software(perf::PERF_COUNT_SW_TASK_CLOCK);
-        assert_held_by(group([task_clock, Pmu::ours().instructions()]).remove(0));
+        let leader = group([task_clock, Pmu::ours().instructions()]).remove(0);
+        assert_held_by(leader);
         assert_held_by(stray(page_faults()));
         assert_held_by(stray(Options::software(perf::PERF_COUNT_SW_CPU_CLOCK)));
         assert_held_by(stray(Options::tracepoint("sched/sched_switch")));
@@ -91,7 +92,8 @@ tests!(
 
         if let Some(link) = uncore::all("upi_").first() {
             let members = [link.traffic(1, 0), page_faults().all_on(0)];
-            assert_held_by(group(members).remove(1));
+            let member = group(members).remove(1);
+            assert_held_by(member);
         }
         let _unrelated = page_faults().open();
         assert_eq!(driver::unload(), Ok(()));

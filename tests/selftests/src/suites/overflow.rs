@@ -184,22 +184,24 @@ tests!(
         model::need();
         require(Chip::this().intel, "an Intel CPU");
         both(|pmu| {
-            // One counter overflows, and then three at once.
-            for count in [1, 3] {
-                let events = group(vec![pmu.instructions().every(PERIOD); count]);
+            let sample = |counters| {
+                let events = group(vec![pmu.instructions().every(PERIOD); counters]);
                 let mut ring = events[0].map();
                 events[0].enable();
-                for _ in 0..3 {
-                    model::retire(PERIOD);
-                    assert_foreign_nmi_unclaimed();
-                }
-                assert_eq!(ring.take().len(), 3);
-                // Nor just after the last event.
                 model::retire(PERIOD);
-                drop((ring, events));
+                assert_eq!(ring.take().len(), 1);
+                events
+            };
+            // After one overflow, after three at once, and just after the last event.
+            for counters in [1, 3] {
+                let _events = sample(counters);
                 assert_foreign_nmi_unclaimed();
             }
+            drop(sample(1));
+            assert_foreign_nmi_unclaimed();
         });
+        // The kernel logs only ten unknown NMIs in five seconds, and other tests need some.
+        os::sleep_ms(5000);
     }
 
     /// No driver waits that long, so no test may fail by it.

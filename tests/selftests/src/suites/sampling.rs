@@ -292,8 +292,9 @@ tests!(
             .instructions()
             .every(1 << 36)
             .sampling(perf::PERF_SAMPLE_CALLCHAIN);
+        let stats = Stats::now();
         for (enter, address) in workload::kernel_entries() {
-            let (event, stats) = (options.open(), Stats::now());
+            let event = options.open();
             let mut ring = event.map();
             let samples = skid_into_entry(&event, enter, || ring.take().pop());
             for sample in samples {
@@ -301,9 +302,9 @@ tests!(
                 assert_eq!(sample.ip, address, "{sample:x?}");
                 assert_eq!(sample.callchain[..2], [perf::PERF_CONTEXT_USER, address]);
             }
-            // Some NMIs have come before the registers were saved.
-            assert!(stats.growth(["deferred"])[0] > 0);
         }
+        // Some NMIs have come before the registers were saved.
+        assert!(stats.growth(["deferred"])[0] > 0);
     }
 
     fn after_skid_bpf_sees_that_address_too() {

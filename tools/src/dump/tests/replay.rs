@@ -29,7 +29,12 @@ fn every_shipped_machine_comes_back() {
     let files = names(MACHINES.as_ref()).unwrap();
     assert!(files.len() > 10);
     for name in files.iter().map(|file| file.strip_suffix(".toml").unwrap()) {
-        let (original, file) = (shipped(name), replayed(&host(name)));
+        let mut original = shipped(name);
+        // Its overrides offer Intel PT, which a replay does not.
+        if name == "broadwell" {
+            original.truncate(original.find("[override]").unwrap());
+        }
+        let file = replayed(&Modelled::new(&original).host());
         assert_eq!(file.contains("Not replayed"), name == "zen4-32", "{file}");
         let hardware = |text: &str| Modelled::new(text).hardware();
         assert!(hardware(&file) == hardware(&original), "{file}");
