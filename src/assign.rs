@@ -92,8 +92,8 @@ impl Assignment {
         Some(())
     }
 
-    /// Gives an event a counter, moving others aside if it must. Each level of recursion adds a used
-    /// counter to `tried`, so there are at most [`MAX_EVENTS`].
+    /// Gives an event a counter, moving others aside if it must. Each level of recursion adds a
+    /// used counter to `tried`, so there are at most [`MAX_EVENTS`].
     fn assign(&mut self, event: usize, tried: &mut CounterMask) -> Option<()> {
         let constraint = self.constraints[event % MAX_EVENTS];
         let counter = constraint.free_counter(self.used).or_else(|| {
@@ -168,8 +168,8 @@ mod tests {
         assert_eq!(assign([on(!0); MAX_EVENTS + 1]), None);
     }
 
-    /// By Hall's theorem, there is an assignment unless some events can use fewer counters than they
-    /// are.
+    /// By Hall's theorem, there is an assignment unless some events can use fewer counters than
+    /// they are.
     #[test]
     fn every_four_events_on_four_counters_are_assigned_if_they_can_be() {
         for choice in 0..1u32 << 16 {

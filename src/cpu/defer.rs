@@ -2,19 +2,22 @@
 
 //! Why a sample is put off, and how it is made up.
 //!
-//! An overflow is always acknowledged at once, and its events are never lost, since the counter goes
-//! on counting past zero. Only the sample may have to wait:
+//! An overflow is always acknowledged at once, and its events are never lost, since the counter
+//! goes on counting past zero. Only the sample may have to wait:
 //!
-//! | When the NMI comes                           | The sample is taken                       |
-//! |----------------------------------------------|-------------------------------------------|
-//! | the event has been stopped or switched out   | once the event has been started again     |
-//! | the driver is in the middle of an operation  | once that has ended                       |
-//! | perf has the PMU disabled, and would drop it | once perf has enabled it                  |
-//! | a user-only event's task is entering the kernel, and its registers are not saved yet | in the next interrupt |
+//! | When the NMI comes                           | The sample is taken                   |
+//! |----------------------------------------------|---------------------------------------|
+//! | the event has been stopped or switched out   | once the event has been started again |
+//! | the driver is in the middle of an operation  | once that has ended                   |
+//! | perf has the PMU disabled, and would drop it | once perf has enabled it              |
+//! | the task's user registers are not saved yet  | in the next ordinary interrupt        |
+//!
+//! The last concerns a user-only event whose NMI has skidded into the kernel's entry code.
 //!
 //! One rule makes them all up. A period that has ended stays *due* until its sample is taken, and a
-//! counter whose period is due is loaded to overflow at once. So a sample is always taken in its own
-//! task, and none has to be stored.
+//! counter whose period is due is loaded to overflow at once. Only in the last case does an
+//! interrupt get there first. So a sample is always taken in its own task, and none has to be
+//! stored.
 //!
 //! That leaves a CPU little to remember: whether it is [`State::Busy`], and which counters are
 //! waiting to be loaded again.

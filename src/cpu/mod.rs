@@ -103,7 +103,8 @@ fn test_registers(hw: &impl Vendor, identity: &Identity) -> Result {
     Ok(())
 }
 
-/// Intel's two tracing PMUs come up without the built-in driver, which alone serves their interrupt.
+/// Intel's two tracing PMUs come up without the built-in driver, which alone serves their
+/// interrupt.
 fn warn_of_unserved_tracing(perf: &Subsystem) {
     if perf.has_pmu(|name| matches!(name, b"intel_pt" | b"intel_bts")) {
         pr_warn!(

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The path of an overflow, from the NMI to the sample. Nothing here locks, allocates, prints or can
-//! panic.
+//! The path of an overflow, from the NMI to the sample. Nothing here locks, allocates, prints or
+//! can panic.
 
 use super::{
     event::{throttle::Spent, Data, Event},
@@ -19,8 +19,8 @@ struct Moment {
 }
 
 impl<'a, V: Vendor> Cpu<'a, V> {
-    /// Serves every overflow, and returns how many causes the NMI had. Each hardware overflow is one,
-    /// whether or not it leads to a sample.
+    /// Serves every overflow, and returns how many causes the NMI had. Each hardware overflow is
+    /// one, whether or not it leads to a sample.
     #[inline(always)]
     pub(super) fn handle_overflows(&self, nmi: &Nmi) -> u32 {
         let (bank, state) = (self.bank(), self.state());

@@ -101,7 +101,8 @@ impl<V: Vendor> Cpus<V> {
         self.slots.states().map(|state| &state.stats)
     }
 
-    /// Gives an event a counter of this CPU, if need be by moving others. `None` if there is no way.
+    /// Gives an event a counter of this CPU, if need be by moving others. `None` if there is no
+    /// way.
     pub(super) fn assign<'pmu>(
         &'pmu self,
         cpu: &Cpu<'_, V>,

@@ -7,8 +7,8 @@ use crate::{cpu::hw::PeriodRange, sys::local::Local};
 
 /// What is left of the current period.
 ///
-/// When that is not above 0 a sample is due. It stays due until it has been taken, however often the
-/// event is stopped and started, and meanwhile the counter is loaded to overflow at once.
+/// When that is not above 0 a sample is due. It stays due until it has been taken, however often
+/// the event is stopped and started, and meanwhile the counter is loaded to overflow at once.
 #[derive(Default)]
 pub(in crate::cpu) struct Period {
     left: Local<i64>,

@@ -23,8 +23,9 @@ const HABITUAL: u8 = 8;
 /// The most that one NMI is charged even then, so that no stall has lasting effects.
 const MAX_CHARGE: u64 = 50_000_000;
 
-/// A window is lengthened to pay for at most so many NMIs, which is enough to double any period until
-/// it fits. So a storm that no period can stop, such as one of new events, does not hold it open.
+/// A window is lengthened to pay for at most so many NMIs, which is enough to double any period
+/// until it fits. So a storm that no period can stop, such as one of new events, does not hold it
+/// open.
 const MOST_NMIS_OWED: u64 = 64;
 
 /// Longer than any event takes to fill a window, and far from overflowing.

@@ -95,8 +95,8 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
             .sign_extend(self.regs.rdpmc(self.hw.rdpmc_index(counter)))
     }
 
-    /// Sets a counter to overflow after `distance` events, which must be in the event's period range.
-    /// Returns its value as [`Self::read`] would.
+    /// Sets a counter to overflow after `distance` events, which must be in the event's period
+    /// range. Returns its value as [`Self::read`] would.
     pub(in crate::cpu) fn load(
         &self,
         counter: Counter,
@@ -194,8 +194,8 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
         self.state.credits.grant(counters, now);
     }
 
-    /// Whether an NMI that has found no overflow is the PMU's all the same. LVTPC must be as the NMI
-    /// found it.
+    /// Whether an NMI that has found no overflow is the PMU's all the same. LVTPC must be as the
+    /// NMI found it.
     pub(in crate::cpu) fn claim_late_nmi(&self) -> bool {
         let credits = &self.state.credits;
         credits.any()
@@ -251,8 +251,9 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
                 return found;
             }
             // After the reload, or Haswell interrupts again for nothing. An overflow since the
-            // status was read has lost its interrupt, so look once more. One since the unmasking has
-            // an NMI waiting, which the kernel excuses because this one has found several causes.
+            // status was read has lost its interrupt, so look once more. One since the unmasking
+            // has an NMI waiting, which the kernel excuses because this one has found several
+            // causes.
             self.regs.unmask_lvtpc();
             pending = self.overflowed(known);
             if pending.is_empty() {

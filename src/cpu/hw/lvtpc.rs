@@ -3,8 +3,9 @@
 //! LVTPC, the local APIC's entry for counter interrupts. While it is masked, they are lost.
 //!
 //! Intel's hardware masks it each time that it delivers one. The handler must unmask it, but can
-//! also tell by it whether an NMI is the PMU's. AMD's hardware never masks it, but KVM did so on any
-//! CPU until 2024. A hypervisor may hide, and unmasking costs an exit, so the first NMIs find out.
+//! also tell by it whether an NMI is the PMU's. AMD's hardware never masks it, but KVM did so on
+//! any CPU until 2024. A hypervisor may hide, and unmasking costs an exit, so the first NMIs find
+//! out.
 
 use super::registers::Registers;
 use crate::sys::local::Local;

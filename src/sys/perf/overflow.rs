@@ -74,8 +74,9 @@ impl<D> Scheduled<'_, D> {
     /// count. Returns false if the sample had to be dropped, as a user-only one is unless `regs`
     /// are user mode's.
     ///
-    /// perf passes over an event that is stopped or whose [PMU is disabled](Event::is_pmu_disabled).
-    /// It does not throttle these samples. It may call the driver's `read` and `stop`.
+    /// perf passes over an event that is stopped or whose [PMU is
+    /// disabled](Event::is_pmu_disabled). It does not throttle these samples. It may call the
+    /// driver's `read` and `stop`.
     #[inline(always)]
     pub(crate) fn overflow(&self, period: u64, regs: &Regs) -> bool {
         let event = &**self;

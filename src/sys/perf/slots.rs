@@ -2,9 +2,9 @@
 
 //! The events that are added on each CPU, for an NMI handler to find.
 //!
-//! An event enters a slot only in `add`, and leaves it only in `del`. perf calls both on the event's
-//! CPU and never from an NMI, so an event that is found in this CPU's slots lives for as long as
-//! interrupts stay off. Safe code has no way to move or copy what a slot holds.
+//! An event enters a slot only in `add`, and leaves it only in `del`. perf calls both on the
+//! event's CPU and never from an NMI, so an event that is found in this CPU's slots lives for as
+//! long as interrupts stay off. Safe code has no way to move or copy what a slot holds.
 
 use super::event::{Event, Slot};
 use crate::sys::{

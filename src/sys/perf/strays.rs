@@ -106,7 +106,8 @@ unsafe fn hook(event: RawEvent) -> bool {
 ///
 /// Only perf may call this, as the `destroy` of an event that has been through [`hook`].
 unsafe extern "C" fn destroy(event: RawEvent) {
-    // SAFETY: By the contract that is where the event's own `destroy` is, and it is time to call it.
+    // SAFETY: By the contract that is where the event's own `destroy` is, and it is time to call
+    // it.
     unsafe {
         if let Some(own) = transmute::<*mut c_void, Destroy>((*event).pmu_private) {
             own(event);

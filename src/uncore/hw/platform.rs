@@ -10,8 +10,8 @@ use crate::sys::{
     topology::{self, Die, Package},
 };
 
-/// What a survey reads. It writes nothing, and counting does not go through it. KUnit has a scripted
-/// one, for machines that the model cannot present.
+/// What a survey reads. It writes nothing, and counting does not go through it. KUnit has a
+/// scripted one, for machines that the model cannot present.
 pub(in crate::uncore) trait Platform {
     /// Every Intel function with this device ID.
     fn find(&self, device_id: u16) -> impl Iterator<Item = Location>;

@@ -277,7 +277,8 @@ mod suite {
     fn junk_in_the_registers_never_names_a_die_that_is_not_there() -> Result {
         const ROUNDS: usize = 1500;
         let mut state = 0x9e37_79b9_7f4a_7c15u64;
-        // How many surveys have found links, root buses and boxes, and how many have lost something.
+        // How many surveys have found links, root buses and boxes, and how many have lost
+        // something.
         let (mut found, mut damaged) = ([0; 3], 0);
         let sizes = |wiring: &Wiring| {
             [

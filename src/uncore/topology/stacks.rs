@@ -67,8 +67,8 @@ pub(in crate::uncore) enum RootBuses {
     InMsr { msr: Msr, stacks: u8 },
     /// A function on each root bus tells its stack's ID. `pmus` has the PMU of each ID.
     OnEachBus { pmus: &'static [u8] },
-    /// Each socket's MSM lists them by the stacks' IDs. `pmus` pairs each ID with its PMU, and holds
-    /// for one variant of the die.
+    /// Each socket's MSM lists them by the stacks' IDs. `pmus` pairs each ID with its PMU, and
+    /// holds for one variant of the die.
     InMsm {
         variant: u32,
         pmus: &'static [(u8, u8)],

@@ -37,8 +37,8 @@ numbered! {
         Hello,
         /// How many instructions have run in user mode (`a` = 0) or kernel mode.
         TrueCount,
-        /// Counts `a` more user-mode instructions, as if they had been executed. The interrupt of an
-        /// overflow among them comes `b` instructions later.
+        /// Counts `a` more user-mode instructions, as if they had been executed. The interrupt of
+        /// an overflow among them comes `b` instructions later.
         Retire,
         /// The machine-wide [`Tally`] `a`.
         Tally,

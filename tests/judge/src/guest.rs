@@ -20,8 +20,8 @@ const TROUBLE: [&str; 10] = [
 ];
 const CALL_TRACE: &str = "Call Trace:";
 
-/// Each comes with a call trace that is no fault: `intel_uncore`'s complaint that rpmu has its names,
-/// and an allocation that a test has made fail.
+/// Each comes with a call trace that is no fault: `intel_uncore`'s complaint that rpmu has its
+/// names, and an allocation that a test has made fail.
 const EXPECTED: [&str; 2] = [
     "cannot create duplicate filename '/devices/uncore_",
     ": vmalloc error: ",

@@ -3,7 +3,8 @@
 //! Counter interrupts between their overflow and their handler.
 //!
 //! The model delays an interrupt by instructions, but a driver waits for it by the clock, which is
-//! the host's. When the host deschedules a CPU, an interrupt can come later than any hardware's does.
+//! the host's. When the host deschedules a CPU, an interrupt can come later than any hardware's
+//! does.
 
 use std::collections::VecDeque;
 use std::time::{Duration, Instant};
@@ -11,8 +12,8 @@ use std::time::{Duration, Instant};
 /// A little less than the kernel's driver waits for a late NMI.
 const OVERDUE: Duration = Duration::from_millis(80);
 
-/// Instructions within which a handler has looked at an NMI that has been sent, even under KASAN and
-/// behind another NMI.
+/// Instructions within which a handler has looked at an NMI that has been sent, even under KASAN
+/// and behind another NMI.
 const HANDLING: u64 = 20_000;
 
 struct Interrupt {

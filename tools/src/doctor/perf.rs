@@ -88,10 +88,12 @@ pub fn uncore(system: &System) -> Result<Finding> {
 
 pub fn mode(system: &System) -> Result<Finding> {
     Ok(if system.has_built_in_pmu() {
+        // The longer option needs a line of its own.
+        let gap = if has_tracer(system) { '\n' } else { ' ' };
         Status::Note
             .because("beside the built-in driver, an event must name its PMU: rpmu/cycles/")
             .cure(format!(
-                "for drop-in mode, boot with {}",
+                "for drop-in mode,{gap}boot with {}",
                 drop_in_option(system)
             ))
     } else if is_drop_in_boot(system)? {

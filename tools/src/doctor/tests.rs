@@ -638,7 +638,7 @@ fn intel_pt_and_bts_are_named_in_either_mode() {
     // BTS reserves the counters, so beside the built-in driver it takes turns like any event.
     host.write("sys/bus/event_source/devices/intel_bts/type", "8\n");
     host.expect("tracing", Ok, "no Intel PT", "");
-    host.expect("mode", Note, "beside", &format!("for drop-in mode, {cure}"));
+    host.expect("mode", Note, "beside", &cure);
     host.write("sys/bus/event_source/devices/intel_pt/type", "9\n");
     host.expect("tracing", Note, "EBUSY", "not both at once");
 

@@ -25,7 +25,8 @@ const UNITS_MASK: u64 = 0x3ff;
 
 pub type Entry = [u64; 3];
 
-/// Of any capability but a vendor's, such as the one with a serial number, this reads only the header.
+/// Of any capability but a vendor's, such as the one with a serial number, this reads only the
+/// header.
 fn find_bar(system: &System, at: Location) -> Result<Option<u32>> {
     let mut offset = FIRST_CAPABILITY;
     for _ in 0..MAX_CAPABILITIES {

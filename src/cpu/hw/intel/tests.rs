@@ -39,7 +39,8 @@ mod suite {
         }
     }
 
-    /// The rules are tested on this. The selftests hold the real tables against the built-in driver.
+    /// The rules are tested on this. The selftests hold the real tables against the built-in
+    /// driver.
     const INVENTED: Kind = Kind {
         fixed: &[(0x0011, 0), (0x0700, 2)],
         constraints: &[

@@ -191,7 +191,8 @@ tests!(
             (true, Later::Both),
         ] {
             let mut bench = Bench::new(counts_kernel);
-            // No counter runs while perf adds or deletes an event, so only a late NMI can come then.
+            // No counter runs while perf adds or deletes an event, so only a late NMI can come
+            // then.
             let calls = if later == Later::Interrupt {
                 &CALLS[..]
             } else {

@@ -72,8 +72,8 @@ fn read_files() -> bool {
     paths.filter_map(|path| std::fs::read(path).ok()).count() > 0
 }
 
-/// Runs `load` while another CPU tries to open the core PMU's events. Returns what it gives, and how
-/// many events opened before the module was live.
+/// Runs `load` while another CPU tries to open the core PMU's events. Returns what it gives, and
+/// how many events opened before the module was live.
 pub fn opening_during<T>(load: impl FnOnce() -> T) -> (T, usize) {
     let is_loading = || {
         std::fs::read_to_string("/sys/module/rpmu/initstate").is_ok_and(|state| state == "coming\n")

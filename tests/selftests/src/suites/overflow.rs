@@ -89,8 +89,8 @@ fn idle_counter_overflows(count: u64) {
     assert!(model::ask(Op::MsrTally, &[chip.clear_msr(), 1]) >= count);
 }
 
-/// Loads the driver, and unloads it with an NMI on its way. The model delivers that when the CPU next
-/// halts, which on a busy host can be too late to be claimed.
+/// Loads the driver, and unloads it with an NMI on its way. The model delivers that when the CPU
+/// next halts, which on a busy host can be too late to be claimed.
 fn claims_nmi_in_rmmod() -> bool {
     driver::load("").unwrap();
     // A CPU's event, since a context switch would set a task's to overflow again.

@@ -20,6 +20,9 @@ pub fn skid(event: &Event) {
     event.during(|| workload::syscalls((10 * SKID_PERIOD + SKID_PERIOD / 2) / 4));
 }
 
+/// Only the model's overflows ever end it, and one of them does.
+const ENTRY_PERIOD: u64 = 1 << 30;
+
 /// Has an overflow's NMI land ever later in the kernel's entry code, which `enter` leads to, and
 /// returns what `look` finds after each. The entry before is always from another place.
 fn skid_into_entry<T>(event: &Event, enter: fn(), mut look: impl FnMut() -> T) -> Vec<T> {
@@ -290,7 +293,7 @@ tests!(
     fn after_skid_a_sample_shows_where_the_task_entered_the_kernel() {
         let options = Pmu::ours()
             .instructions()
-            .every(1 << 36)
+            .every(ENTRY_PERIOD)
             .sampling(perf::PERF_SAMPLE_CALLCHAIN);
         let stats = Stats::now();
         for (enter, address) in workload::kernel_entries() {
@@ -309,7 +312,7 @@ tests!(
 
     fn after_skid_bpf_sees_that_address_too() {
         for (enter, address) in workload::kernel_entries() {
-            let event = Pmu::ours().instructions().every(1 << 36).open();
+            let event = Pmu::ours().instructions().every(ENTRY_PERIOD).open();
             let mut ring = event.map();
             event.attach(&bpf::expecting(bpf::IP, address));
             let counts = skid_into_entry(&event, enter, || ring.take().len());
