@@ -5,12 +5,12 @@
 //! An overflow is always acknowledged at once, and its events are never lost, since the counter
 //! goes on counting past zero. Only the sample may have to wait:
 //!
-//! | When the NMI comes                           | The sample is taken                   |
-//! |----------------------------------------------|---------------------------------------|
-//! | the event has been stopped or switched out   | once the event has been started again |
-//! | the driver is in the middle of an operation  | once that has ended                   |
-//! | perf has the PMU disabled, and would drop it | once perf has enabled it              |
-//! | the task's user registers are not saved yet  | in the next ordinary interrupt        |
+//! | When the NMI comes                            | The sample is taken                   |
+//! |-----------------------------------------------|---------------------------------------|
+//! | the event has been stopped or switched out    | once the event has been started again |
+//! | the driver is in an operation, or in a sample | once that has ended                   |
+//! | perf has the PMU disabled, and would drop it  | once perf has enabled it              |
+//! | the task's user registers are not saved yet   | in the next ordinary interrupt        |
 //!
 //! The last concerns a user-only event whose NMI has skidded into the kernel's entry code.
 //!
@@ -19,19 +19,21 @@
 //! interrupt get there first. So a sample is always taken in its own task, and none has to be
 //! stored.
 //!
-//! That leaves a CPU little to remember: whether it is [`State::Busy`], and which counters are
-//! waiting to be loaded again.
+//! That leaves a CPU little to remember: its [`State`], and which counters are waiting to be loaded
+//! again.
 
 use crate::counter::{CounterMask, LocalMask};
 use crate::sys::local::LocalByte;
 
+/// What an NMI interrupts. It can land between any two instructions, and unless the CPU is `Ready`
+/// it only notes which counters have overflowed.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
-enum State {
-    /// The NMI handler may change the CPU's events.
+pub(super) enum State {
     #[default]
     Ready,
-    /// The driver is changing them, or the CPU is going through system sleep. An NMI can land
-    /// between any two instructions of that, and must leave them alone.
+    /// An ordinary interrupt is taking a sample. The events are whole, so perf may read them.
+    Sampling,
+    /// The driver is changing the events, or the CPU is going through system sleep.
     Busy,
 }
 
@@ -44,18 +46,13 @@ pub(super) struct Deferral {
 }
 
 impl Deferral {
-    pub(super) fn is_busy(&self) -> bool {
-        self.state.get() == State::Busy
+    pub(super) fn state(&self) -> State {
+        self.state.get()
     }
 
-    /// Keeps the NMI handler off the events, until [`Self::end`].
-    pub(super) fn begin(&self) {
-        self.state.set(State::Busy);
-    }
-
-    /// The caller must then see to the [`Self::waiting`] counters.
-    pub(super) fn end(&self) {
-        self.state.set(State::Ready);
+    /// Whoever makes the CPU ready again must then see to the [`Self::waiting`] counters.
+    pub(super) fn set(&self, state: State) {
+        self.state.set(state);
     }
 
     /// Leaves overflowed counters to whoever next ends an operation with the PMU enabled.

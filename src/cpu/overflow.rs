@@ -4,13 +4,14 @@
 //! can panic.
 
 use super::{
+    defer::State::{self, Busy, Ready, Sampling},
     event::{throttle::Spent, Data, Event},
-    hw::{Registers, Vendor},
-    state::Cpu,
+    hw::{bank::Found, Registers, Vendor},
+    state::{Cpu, Cpus},
     stats::Stat,
 };
 use crate::counter::{Counter, CounterMask};
-use crate::sys::{nmi::Nmi, perf::Scheduled, regs::Regs, x86};
+use crate::sys::{nmi::Nmi, percpu::ThisCpu, perf::Scheduled, regs::Regs, x86};
 
 /// What the throttle knows at the start of an interrupt.
 struct Moment {
@@ -24,33 +25,51 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     pub(super) fn handle_overflows(&self, nmi: &Nmi) -> u32 {
         let (bank, state) = (self.bank(), self.state());
-        // An operation that has been interrupted may be half way through enabling the counters.
-        let found = bank.frozen(!state.deferral.is_busy(), || {
+        if state.deferral.state() != Ready {
+            return Self::put_all_off(self.all, self.regs);
+        }
+        let found = bank.frozen(|| {
             let moment = self.moment();
-            let found = bank.collect(state.deferral.waiting(), moment.now, |counters| {
-                self.serve(counters, nmi, &moment)
+            let found = bank.collect(state.deferral.waiting(), moment.now, |overflowed| {
+                self.serve(self.running_of(overflowed), nmi, &moment)
             });
             if found.overflows != 0 {
-                state.stats.add_in_nmi(Stat::Overflows, found.overflows);
                 self.charge(&moment, found.overflows);
             }
             found
         });
-        if found.stuck {
-            self.all.stuck.give();
-        }
-        self.count_nmi(found.overflows, found.late)
+        self.account_for(found)
+    }
+
+    /// The same for an NMI that has interrupted the driver, which may be half way through enabling
+    /// the counters or charging the budget. An overflow is charged when it is made up.
+    #[cold]
+    #[inline(never)]
+    fn put_all_off(all: &Cpus<V>, regs: &ThisCpu) -> u32 {
+        let cpu = all.this(regs);
+        let waiting = cpu.state().deferral.waiting();
+        cpu.account_for(cpu.bank().collect(waiting, regs.now(), |overflowed| {
+            cpu.put_off(cpu.running_of(overflowed))
+        }))
     }
 
     /// Returns 1 for an NMI that trails the last event, and otherwise 0.
     pub(super) fn handle_late_nmi(&self) -> u32 {
-        self.count_nmi(0, self.bank().claim_late_nmi())
+        self.account_for(Found {
+            late: self.bank().claim_late_nmi(),
+            ..Found::default()
+        })
     }
 
+    /// Adds an NMI to the statistics, and returns how many causes it had.
     #[inline(always)]
-    fn count_nmi(&self, mut causes: u32, late: bool) -> u32 {
-        let stats = &self.state().stats;
-        if late {
+    fn account_for(&self, found: Found) -> u32 {
+        let (stats, mut causes) = (&self.state().stats, found.overflows);
+        stats.add_in_nmi(Stat::Overflows, found.overflows);
+        if found.stuck {
+            self.all.stuck.give();
+        }
+        if found.late {
             stats.add_in_nmi(Stat::Late, 1);
             causes = causes.wrapping_add(1);
         }
@@ -63,17 +82,20 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// Takes the samples for which an NMI found the task's registers not saved yet.
     pub(super) fn follow_up(&self, entry: &Regs) {
+        let deferral = &self.state().deferral;
+        deferral.set(Sampling);
         let moment = self.moment();
         for (counter, event) in self.events(self.bank().running()) {
             let Data {
                 encoding, period, ..
             } = event.data();
             if !encoding.counts_kernel && event.is_running() && period.is_due() {
-                self.serve_event(counter, event, entry, &moment);
+                self.serve_event(counter, event, entry, &moment, Sampling);
             }
         }
-        self.make_up();
         self.charge(&moment, 0);
+        deferral.set(Ready);
+        self.make_up();
     }
 
     #[inline(always)]
@@ -91,26 +113,28 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         self.state().budget.charge(time, overflows);
     }
 
+    /// Those of some overflowed counters that are running. The others' overflows are spurious.
+    #[inline(always)]
+    fn running_of(&self, overflowed: CounterMask) -> CounterMask {
+        let running = overflowed & self.bank().running();
+        if running != overflowed {
+            self.state()
+                .stats
+                .add_in_nmi(Stat::Spurious, (overflowed - running).len());
+        }
+        running
+    }
+
     /// Serves each counter, or puts its sample off for one of the reasons in [`super::defer`].
     #[inline(always)]
-    fn serve(&self, overflowed: CounterMask, nmi: &Nmi, moment: &Moment) {
-        let state = self.state();
-        let active = overflowed & self.bank().running();
-        if active != overflowed {
-            state
-                .stats
-                .add_in_nmi(Stat::Spurious, (overflowed - active).len());
-        }
-        if state.deferral.is_busy() {
-            return self.put_off(active);
-        }
-        for (counter, event) in self.events(active) {
+    fn serve(&self, counters: CounterMask, nmi: &Nmi, moment: &Moment) {
+        for (counter, event) in self.events(counters) {
             if event.is_pmu_disabled(self.regs) {
                 self.put_off(counter.into());
             // An earlier sample may have stopped it, which has brought it up to date.
             } else if event.is_running() {
                 match self.registers_for(&event, nmi) {
-                    Some(regs) => self.serve_event(counter, event, regs, moment),
+                    Some(regs) => self.serve_event(counter, event, regs, moment, Ready),
                     None => self.leave_to_follow_up(counter, &event, nmi),
                 }
             }
@@ -142,17 +166,17 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     fn leave_to_follow_up(&self, counter: Counter, event: &Event<V::Config>, nmi: &Nmi) {
         let state = self.state();
-        state.deferral.begin();
+        state.deferral.set(Busy);
         self.update(event, self.bank().read(counter));
         self.reload(counter, event, 0);
-        state.deferral.end();
+        state.deferral.set(Ready);
         if event.sample_period() != 0 && event.data().period.is_due() {
             state.stats.add_in_nmi(Stat::Deferred, 1);
             nmi.request_follow_up(self.regs);
         }
     }
 
-    /// Reloads an overflowed counter, and takes a sample if one is due.
+    /// Reloads an overflowed counter, and then takes any due sample in the state `afterwards`.
     #[inline(always)]
     fn serve_event(
         &self,
@@ -160,14 +184,15 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         event: Scheduled<'_, Data<V::Config>>,
         regs: &Regs,
         moment: &Moment,
+        afterwards: State,
     ) {
         let state = self.state();
         // A probe on the register accesses must not read an event that is half reloaded.
-        state.deferral.begin();
+        state.deferral.set(Busy);
         self.update(&event, self.bank().read(counter));
         let ended = self.end_period(&event, moment);
         self.reload(counter, &event, 0);
-        state.deferral.end();
+        state.deferral.set(afterwards);
 
         let Some(period) = ended else { return };
         if event.overflow(period, regs) {

@@ -3,6 +3,7 @@
 //! What perf calls, and what the owner does.
 
 use super::{
+    defer::State::{Busy, Ready},
     event::{request, Data, Event},
     hw::{GeneralRegisters, Registers, Vendor},
     owner::{Counters, Owner},
@@ -26,7 +27,7 @@ impl<V: Vendor> Counters for Cpus<V> {
     fn take_over(&self, cpu: &ThisCpu) {
         let cpu = self.this(cpu);
         let deferral = &cpu.state().deferral;
-        deferral.begin();
+        deferral.set(Busy);
         cpu.bank().reset();
         cpu.state().budget.open(cpu.regs.now());
         // Every counter is loaded here.
@@ -34,14 +35,14 @@ impl<V: Vendor> Counters for Cpus<V> {
         cpu.events(cpu.bank().running())
             .for_each(|(_, event)| cpu.program(&event));
         cpu.enable_all();
-        deferral.end();
+        deferral.set(Ready);
         cpu.make_up();
     }
 
     fn suspend(&self, cpu: &ThisCpu) {
         let cpu = self.this(cpu);
         // Until `take_over`, what the counters hold means nothing.
-        cpu.state().deferral.begin();
+        cpu.state().deferral.set(Busy);
         cpu.bank().disable_all();
         for (counter, event) in cpu.events(cpu.bank().running()) {
             cpu.update(&event, cpu.bank().read(counter));
@@ -148,17 +149,15 @@ impl<V: Vendor> perf::Driver for CorePmu<V> {
 
     fn read(&self, cpu: &ThisCpu, event: &Event<V::Config>) {
         let cpu = self.cpus().this(cpu);
-        let deferral = &cpu.state().deferral;
         // A read that has interrupted another operation makes do with the count as it is.
-        if deferral.is_busy() {
+        if cpu.state().deferral.state() == Busy {
             return;
         }
-        deferral.begin();
-        if event.is_running() {
-            cpu.update(event, cpu.bank().read(event.data().counter.get()));
-        }
-        deferral.end();
-        cpu.make_up();
+        cpu.exclusive(|| {
+            if event.is_running() {
+                cpu.update(event, cpu.bank().read(event.data().counter.get()));
+            }
+        });
     }
 
     fn enable(&self, cpu: &ThisCpu) {

@@ -5,7 +5,10 @@
 //! A CPU is of one kind, so however many core PMUs a machine has, they share one [`Cpus`].
 
 use super::{
-    defer::Deferral,
+    defer::{
+        Deferral,
+        State::{Busy, Ready},
+    },
     event::{
         throttle::{Budget, Limits},
         Data, Event,
@@ -156,11 +159,11 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     pub(super) fn exclusive<T>(&self, operation: impl FnOnce() -> T) -> T {
         let deferral = &self.state().deferral;
         // A probe or another PMU's NMI handler may have come in here. The outer call tidies up.
-        let is_nested = deferral.is_busy();
-        deferral.begin();
+        let before = deferral.state();
+        deferral.set(Busy);
         let result = operation();
-        if !is_nested {
-            deferral.end();
+        deferral.set(before);
+        if before == Ready {
             self.make_up();
         }
         result
@@ -179,9 +182,9 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             // leaves it more room.
             let mut at_least = 0u64;
             while !deferral.waiting().is_empty() && !cpu.bank().is_disabled() {
-                deferral.begin();
+                deferral.set(Busy);
                 Cpu::reload_waiting(all, regs, at_least);
-                deferral.end();
+                deferral.set(Ready);
                 at_least = at_least.saturating_mul(8).max(256);
             }
         }

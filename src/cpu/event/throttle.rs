@@ -70,7 +70,7 @@ impl Limits {
     }
 }
 
-/// What a CPU has spent in the current window.
+/// What a CPU has spent in the current window. No NMI uses it while anything else does.
 #[derive(Default)]
 pub(in crate::cpu) struct Budget {
     opened: Local<u64>,

@@ -203,12 +203,11 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
             && credits.spend(self.regs.now())
     }
 
-    /// Runs `action` with all counters disabled, if that is `allowed`, any of them would count it,
-    /// and one write can do it.
+    /// Runs `action` with all counters disabled, if any of them would count it and one write can do
+    /// it.
     #[inline(always)]
-    pub(in crate::cpu) fn frozen<T>(&self, allowed: bool, action: impl FnOnce() -> T) -> T {
+    pub(in crate::cpu) fn frozen<T>(&self, action: impl FnOnce() -> T) -> T {
         let freeze = !self.state.in_kernel.get().is_empty()
-            && allowed
             && self.hw.layout().has_global_registers
             && self.is_enabled();
         if freeze {

@@ -74,7 +74,7 @@ mod suite {
     fn nmi<V: Vendor>(bank: &Bank<'_, V, Script>, known: u32) -> (u32, u64) {
         let mut served = 0;
         let serve = |counters: CounterMask| served |= counters.general().bits();
-        let found = bank.frozen(true, || bank.collect(CounterMask::new(known, 0), 0, serve));
+        let found = bank.frozen(|| bank.collect(CounterMask::new(known, 0), 0, serve));
         (found.overflows + u32::from(found.late), served)
     }
 

@@ -28,7 +28,8 @@ macro_rules! intel {
     ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
         => $core:ident $(, $uncore:path)?;)*) => {
         /// The family and model of each listed CPU, and its kind of core.
-        pub(super) const LISTED: &[(u32, u32, &Kind)] = &[$(($family, $model, &super::$core::KIND)),*];
+        pub(super) const LISTED: &[(u32, u32, &Kind)] =
+            &[$(($family, $model, &super::$core::KIND)),*];
     };
 }
 include!("../../../supported/intel.rs");
