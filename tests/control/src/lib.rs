@@ -96,7 +96,8 @@ numbered! {
         Overflow,
         /// The [`Trace`] `a`.
         Trace,
-        /// All that any counter of any CPU has counted while it had the event code `a`.
+        /// All that any counter of any CPU has counted while it had the event code `a`, and
+        /// `b` in that event's extra register. The metrics have perf's codes, from 0x8000.
         Counted,
         /// While `a` is 1, and the CPU does not halt, an xAPIC holds all interrupts but NMIs back.
         HoldInterrupts,
@@ -104,6 +105,12 @@ numbered! {
         MaskLvtpc,
         /// The CPU stands still for `a` milliseconds, as when a busy host deschedules it.
         Stall,
+        /// Runs `a` instructions in system management mode.
+        Smi,
+        /// Runs `a` user-mode instructions in a transaction, which aborts unless `b` is 0.
+        Transaction,
+        /// Writes `a` to LVTPC, as KVM does round a guest that has the PMU. Not tallied.
+        SetLvtpc,
     }
 }
 
@@ -193,6 +200,10 @@ numbered! {
         Deaf,
         /// Every access faults, as under others.
         Faulting,
+        /// Only Intel's extra registers fault, as under KVM.
+        NoExtraRegisters,
+        /// It works, but software is trying which registers there are, so a fault is no violation.
+        Probed,
     }
 }
 

@@ -13,6 +13,8 @@ pub struct Activity {
     pub instructions: u64,
     /// Jumps, calls and returns, taken or not.
     pub branches: u64,
+    /// The conditional ones among those.
+    pub conditional: u64,
     /// Instructions that read memory.
     pub loads: u64,
     /// Instructions that write memory.
@@ -20,6 +22,14 @@ pub struct Activity {
 }
 
 impl Activity {
+    /// Instructions that neither branch nor touch memory.
+    pub fn plain(instructions: u64) -> Self {
+        Self {
+            instructions,
+            ..Self::default()
+        }
+    }
+
     /// One cycle for each instruction, and one more each if it branches, loads or stores.
     pub fn cycles(&self) -> u64 {
         self.instructions + self.branches + self.loads + self.stores
@@ -30,6 +40,7 @@ impl AddAssign for Activity {
     fn add_assign(&mut self, more: Self) {
         self.instructions += more.instructions;
         self.branches += more.branches;
+        self.conditional += more.conditional;
         self.loads += more.loads;
         self.stores += more.stores;
     }
@@ -65,12 +76,62 @@ pub(crate) struct Clock {
     pub core_mhz: u64,
 }
 
+/// What top-down analysis puts an issue slot down to, in the order of PERF_METRICS. The first four
+/// make up all slots, and each of the others is a part of the one four before it.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub(crate) enum Category {
+    Retiring,
+    BadSpeculation,
+    FrontendBound,
+    BackendBound,
+    HeavyOperations,
+    BranchMispredicts,
+    FetchLatency,
+    MemoryBound,
+}
+
+impl Category {
+    pub const ALL: [Self; 8] = [
+        Self::Retiring,
+        Self::BadSpeculation,
+        Self::FrontendBound,
+        Self::BackendBound,
+        Self::HeavyOperations,
+        Self::BranchMispredicts,
+        Self::FetchLatency,
+        Self::MemoryBound,
+    ];
+
+    /// Its slots, in sixteenths. An instruction has four slots.
+    pub fn sixteenths(self, activity: &Activity) -> u128 {
+        let [all, branches, conditional, loads, stores] = [
+            activity.instructions,
+            activity.branches,
+            activity.conditional,
+            activity.loads,
+            activity.stores,
+        ]
+        .map(u128::from);
+        match self {
+            Self::Retiring => 16 * all + 16 * stores,
+            Self::BadSpeculation => 2 * all + 8 * branches,
+            Self::FrontendBound => 8 * all + 4 * branches,
+            Self::BackendBound => 38 * all - 16 * stores - 12 * branches,
+            Self::HeavyOperations => 2 * all + 16 * stores,
+            Self::BranchMispredicts => all + 6 * conditional,
+            Self::FetchLatency => 3 * all + 4 * branches,
+            Self::MemoryBound => 4 * all + 6 * loads,
+        }
+    }
+}
+
 /// What a counter can be connected to.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Signal {
     Nothing,
     Instructions,
     Branches,
+    ConditionalBranches,
     Loads,
     Stores,
     Cycles,
@@ -82,6 +143,11 @@ pub(crate) enum Signal {
     PerInstruction(u64),
     /// One for this many instructions.
     EveryNth(u64),
+    Slots(Category),
+    /// The slots that retire or are speculated in vain.
+    Issued,
+    /// What is left for the back end if each cycle has this many slots.
+    BackendOfWidth(u64),
 }
 
 impl Signal {
@@ -92,10 +158,15 @@ impl Signal {
     }
 
     pub fn total(self, activity: &Activity, clock: Clock) -> u64 {
+        use Category::*;
+        let sum = |categories: &[Category]| -> u128 {
+            categories.iter().map(|own| own.sixteenths(activity)).sum()
+        };
         match self {
             Self::Nothing => 0,
             Self::Instructions => activity.instructions,
             Self::Branches => activity.branches,
+            Self::ConditionalBranches => activity.conditional,
             Self::Loads => activity.loads,
             Self::Stores => activity.stores,
             Self::Cycles => activity.cycles(),
@@ -106,6 +177,12 @@ impl Signal {
             Self::BranchMisses => activity.branches / 32,
             Self::PerInstruction(rate) => activity.instructions.wrapping_mul(rate),
             Self::EveryNth(n) => activity.instructions / n,
+            Self::Slots(category) => (sum(&[category]) / 16) as u64,
+            Self::Issued => (sum(&[Retiring, BadSpeculation]) / 16) as u64,
+            Self::BackendOfWidth(width) => {
+                let slots = 16 * u128::from(width) * u128::from(activity.cycles());
+                ((slots - sum(&[Retiring, BadSpeculation, FrontendBound])) / 16) as u64
+            }
         }
     }
 
@@ -122,7 +199,8 @@ impl Signal {
     /// The most that one instruction can add.
     pub fn max_rate(self, clock: Clock) -> u64 {
         match self {
-            Self::Cycles => 4,
+            Self::Cycles | Self::Slots(_) | Self::Issued => 4,
+            Self::BackendOfWidth(width) => 4 * width,
             Self::RefCycles => (4 * clock.tsc_mhz).div_ceil(clock.core_mhz),
             Self::PerInstruction(rate) => rate,
             _ => 1,

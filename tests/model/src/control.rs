@@ -29,7 +29,7 @@ impl System {
             Op::Stall => std::thread::sleep(Duration::from_millis(a.min(LONGEST_STALL_MS))),
             Op::Trace => return Some(self.cpu(this).trap.trace(Trace::from_number(a)?)),
             Op::Counted => {
-                let counted = |cpu| self.cpu(cpu).pmu.as_ref()?.counted.get(&a).copied();
+                let counted = |cpu| self.cpu(cpu).pmu.as_ref()?.counted.get(&(a, b)).copied();
                 return Some(
                     (0..self.cpu_count())
                         .filter_map(counted)
@@ -38,15 +38,15 @@ impl System {
             }
             Op::Retire | Op::DelayInterrupt if a.max(b) > MAX_STEP => return None,
             Op::Retire => {
-                let activity = Activity {
-                    instructions: a,
-                    ..Activity::default()
-                };
                 let mut cpu = self.cpu(this);
                 cpu.interrupt_delay += b;
-                cpu.retire(Mode::User, activity);
+                cpu.retire(Mode::User, Activity::plain(a));
                 cpu.interrupt_delay -= b;
             }
+            Op::Smi | Op::Transaction if a > MAX_STEP => return None,
+            Op::Smi => self.cpu(this).system_management(a)?,
+            Op::Transaction => self.cpu(this).transaction(a, b != 0)?,
+            Op::SetLvtpc => self.cpu(this).new_lvtpc = Some(a as u32),
             Op::Tally => return Some(self.ledger.lock().unwrap().get(Tally::from_number(a)?)),
             Op::MsrTally => return Some(self.ledger.lock().unwrap().get_msr(a as u32, b != 0)),
             Op::Peek => {

@@ -5,6 +5,8 @@
 use crate::activity::{Activity, Clock, Mode, Signal};
 use crate::machine::Machine;
 use crate::pmu::{Pmu, Register};
+use crate::siblings::{Thread, Usage};
+use crate::smm::Smm;
 use crate::tally::Ledger;
 use crate::transit::Transit;
 use crate::trap::{Stage, Trap};
@@ -43,7 +45,11 @@ pub struct Cpu {
     pub(crate) totals: [Activity; 2],
     halted: Duration,
     pub(crate) pmu: Option<Pmu>,
+    thread: Thread,
+    smm: Option<Smm>,
     pub(crate) health: Health,
+    /// What a test wants LVTPC to become.
+    pub(crate) new_lvtpc: Option<u32>,
     x2apic_lvtpc: u32,
     pub(crate) always_masks_lvtpc: bool,
     transit: Transit,
@@ -59,7 +65,12 @@ pub struct Cpu {
 }
 
 impl Cpu {
-    pub(crate) fn new(machine: &Machine, index: usize, ledger: Arc<Mutex<Ledger>>) -> Self {
+    pub(crate) fn new(
+        machine: &Machine,
+        index: usize,
+        thread: Thread,
+        ledger: Arc<Mutex<Ledger>>,
+    ) -> Self {
         Self {
             index,
             apic_id: machine.apic_id(index),
@@ -68,7 +79,14 @@ impl Cpu {
             totals: Default::default(),
             halted: Duration::ZERO,
             pmu: Pmu::new(machine),
+            thread,
+            smm: machine
+                .pmu
+                .as_ref()
+                .is_some_and(|pmu| pmu.smm_freeze)
+                .then(Smm::default),
             health: Health::Working,
+            new_lvtpc: None,
             x2apic_lvtpc: LVT_MASKED,
             always_masks_lvtpc: false,
             transit: Transit::default(),
@@ -84,6 +102,8 @@ impl Cpu {
 
     pub(crate) fn lose_power(&mut self, machine: &Machine) {
         self.pmu = Pmu::new(machine);
+        self.thread.announce(Usage::default());
+        self.smm.iter_mut().for_each(|smm| *smm = Smm::default());
         self.x2apic_lvtpc = LVT_MASKED;
         self.transit = Transit::default();
     }
@@ -117,6 +137,29 @@ impl Cpu {
             .for_each(|what| self.violation(what));
     }
 
+    /// Runs plain instructions in system management mode. `None` if that is not modelled.
+    pub(crate) fn system_management(&mut self, instructions: u64) -> Option<()> {
+        if self.smm.as_mut()?.interrupt(instructions) {
+            self.retire(Mode::Kernel, Activity::plain(instructions));
+        }
+        Some(())
+    }
+
+    /// Runs plain instructions in a transaction. `None` without TSX.
+    pub(crate) fn transaction(&mut self, instructions: u64, aborts: bool) -> Option<()> {
+        let checkpoint = self.pmu.as_mut()?.begin_transaction()?;
+        self.retire(Mode::User, Activity::plain(instructions));
+        self.pmu.as_mut()?.end_transaction(checkpoint, aborts);
+        Some(())
+    }
+
+    /// The CPU enters a guest of its own, or leaves it.
+    pub fn set_in_guest(&mut self, in_guest: bool) {
+        self.pmu
+            .iter_mut()
+            .for_each(|pmu| pmu.svm.in_guest = in_guest);
+    }
+
     /// Lets time pass in halt, where the TSC runs and no counter does.
     pub fn rest(&mut self, time: Duration) {
         self.halted += time;
@@ -124,11 +167,15 @@ impl Cpu {
 
     /// The time stamp counter.
     pub fn tsc(&self) -> u64 {
-        let running = self
-            .totals
+        self.total(Signal::RefCycles) + self.halted.as_micros() as u64 * self.clock.tsc_mhz
+    }
+
+    /// In both modes.
+    fn total(&self, signal: Signal) -> u64 {
+        self.totals
             .iter()
-            .map(|total| Signal::RefCycles.total(total, self.clock));
-        running.sum::<u64>() + self.halted.as_micros() as u64 * self.clock.tsc_mhz
+            .map(|total| signal.total(total, self.clock))
+            .sum()
     }
 
     pub(crate) fn raise(&mut self) {
@@ -146,13 +193,7 @@ impl Cpu {
             return false;
         };
         let transit = std::mem::take(&mut self.transit);
-        self.retire(
-            Mode::User,
-            Activity {
-                instructions,
-                ..Activity::default()
-            },
-        );
+        self.retire(Mode::User, Activity::plain(instructions));
         self.transit = transit;
         true
     }
@@ -219,6 +260,11 @@ impl Cpu {
                 LINUX_PRIORITY
             });
         }
+        match self.new_lvtpc.take() {
+            None => {}
+            Some(entry) if apic.lvtpc().is_some() => apic.set_lvtpc(entry),
+            Some(entry) => self.x2apic_lvtpc = entry,
+        }
         self.spring_trap();
         if std::mem::take(&mut self.foreign_nmi) {
             apic.send_nmi(self.apic_id);
@@ -265,6 +311,14 @@ impl Cpu {
         if msr == X2APIC_LVTPC {
             return Some(Ok(self.x2apic_lvtpc.into()));
         }
+        let (cycles, reference) = (self.total(Signal::Cycles), self.total(Signal::RefCycles));
+        if let Some(value) = self
+            .smm
+            .as_ref()
+            .and_then(|smm| smm.rdmsr(msr, cycles, reference))
+        {
+            return Some(Ok(value));
+        }
         let result = self.access(msr, None)?;
         let pmu = self.pmu.as_mut()?;
         if pmu.register(msr) == Some(Register::Status) && self.set_after_status_read != 0 {
@@ -281,7 +335,18 @@ impl Cpu {
             self.x2apic_lvtpc = value as u32;
             return Some(Ok(()));
         }
-        Some(self.access(msr, Some(value))?.map(drop))
+        self.smm.iter_mut().for_each(|smm| smm.wrmsr(msr, value));
+        self.pmu.as_mut()?.svm.wrmsr(msr, value);
+        let result = self.access(msr, Some(value))?;
+        if let Some(usage) = self.pmu.as_ref()?.usage() {
+            let corrupted = self.thread.announce(usage);
+            if corrupted != 0 {
+                self.violation(&format!(
+                    "counters {corrupted:#b} leak between the two threads"
+                ));
+            }
+        }
+        Some(result.map(drop))
     }
 
     fn access(&mut self, msr: u32, write: Option<u64>) -> Option<Result<u64, Fault>> {
@@ -290,8 +355,9 @@ impl Cpu {
         let result = match (self.health, write) {
             (Health::Deaf, _) => Ok(0),
             (Health::Faulting, _) => Err(Fault),
-            (Health::Working, None) => pmu.read(register),
-            (Health::Working, Some(value)) => pmu.write(register, value).map(|()| 0),
+            (Health::NoExtraRegisters, _) if matches!(register, Register::Extra(_)) => Err(Fault),
+            (_, None) => pmu.read(register),
+            (_, Some(value)) => pmu.write(register, value).map(|()| 0),
         };
         self.ledger().count_msr(msr, write.is_some());
         if result.is_err() && self.health == Health::Working {
@@ -307,9 +373,14 @@ impl Cpu {
     pub fn rdpmc(&mut self, index: u32) -> Result<u64, Fault> {
         self.ledger().count(Tally::Rdpmcs);
         self.reloaded_by = self.kernel_instructions() + LONGEST_RELOAD;
-        let result = self.pmu.as_ref().ok_or(Fault)?.rdpmc(index);
+        let pmu = self.pmu.as_ref().ok_or(Fault)?;
+        let result = pmu.rdpmc(index);
         if result.is_err() {
             self.violation(&format!("rdpmc {index:#x} faults"));
+        } else if pmu.is_corrupt(index) {
+            self.violation(&format!(
+                "counter {index} is read after TSX force-abort has ended"
+            ));
         }
         result
     }
@@ -342,14 +413,7 @@ mod tests {
     }
 
     fn cpu(machine: &str) -> Cpu {
-        Cpu::new(&shipped(machine), 0, Arc::default())
-    }
-
-    fn instructions(instructions: u64) -> Activity {
-        Activity {
-            instructions,
-            ..Activity::default()
-        }
+        Cpu::new(&shipped(machine), 0, Thread::default(), Arc::default())
     }
 
     #[test]
@@ -380,10 +444,10 @@ mod tests {
         );
         cpu.interrupt_delay = 100;
         cpu.raise();
-        cpu.retire(Mode::Kernel, instructions(99));
+        cpu.retire(Mode::Kernel, Activity::plain(99));
         cpu.deliver(&mut apic);
         assert_eq!((apic.nmis, cpu.headroom(Mode::User)), (0, 1));
-        cpu.retire(Mode::User, instructions(1));
+        cpu.retire(Mode::User, Activity::plain(1));
         cpu.deliver(&mut apic);
         assert_eq!(apic.nmis, 1);
     }
@@ -391,7 +455,7 @@ mod tests {
     #[test]
     fn the_tsc_runs_in_halt_and_at_its_own_frequency() {
         let mut cpu = cpu("skx-2s");
-        cpu.retire(Mode::User, instructions(3000));
+        cpu.retire(Mode::User, Activity::plain(3000));
         cpu.rest(Duration::from_micros(2));
         assert_eq!(cpu.tsc(), 3 * 2400);
     }

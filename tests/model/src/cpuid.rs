@@ -2,6 +2,7 @@
 
 //! What the model adds to the emulator's CPUID.
 
+use crate::activity::Mode;
 use crate::machine::{Machine, PmuSpec, Vendor};
 
 const EAX: usize = 0;
@@ -16,6 +17,8 @@ pub(crate) struct Patch {
     pub register: usize,
     pub mask: u32,
     pub value: u32,
+    /// Programs are not told, since they would use instructions that QEMU lacks.
+    kernel_only: bool,
 }
 
 impl Patch {
@@ -25,21 +28,22 @@ impl Patch {
             register,
             mask: u32::MAX,
             value,
+            kernel_only: false,
         }
     }
 
     fn flag(leaf: u32, register: usize, bit: u32, on: bool) -> Self {
         Self {
-            leaf,
-            register,
             mask: 1 << bit,
-            value: u32::from(on) << bit,
+            ..Self::whole(leaf, register, u32::from(on) << bit)
         }
     }
 
-    pub fn applies(&self, leaf: u32, subleaf: u32) -> bool {
+    pub fn applies(&self, mode: Mode, leaf: u32, subleaf: u32) -> bool {
         // Callers leave junk in ecx for the leaves that have no subleaves.
-        self.leaf == leaf && (subleaf == 0 || !matches!(leaf, 4 | 7 | 0xb | 0xd | 0x1f | 0x23))
+        self.leaf == leaf
+            && (subleaf == 0 || !matches!(leaf, 4 | 7 | 0xb | 0xd | 0x1f | 0x23))
+            && (mode == Mode::Kernel || !self.kernel_only)
     }
 }
 
@@ -54,10 +58,8 @@ pub(crate) fn patches(machine: &Machine) -> Vec<Patch> {
         patches.extend(values.filter_map(|(register, value)| {
             let mask = raw.mask.map_or(u32::MAX, |masks| masks[register]);
             Some(Patch {
-                leaf: raw.leaf,
-                register,
                 mask,
-                value: value? & mask,
+                ..Patch::whole(raw.leaf, register, value? & mask)
             })
         }));
     }
@@ -81,6 +83,13 @@ fn intel(pmu: &PmuSpec) -> Vec<Patch> {
     vec![
         // PDCM: IA32_PERF_CAPABILITIES exists.
         Patch::flag(1, ECX, 15, true),
+        // APERF and MPERF
+        Patch::flag(6, ECX, 0, pmu.smm_freeze),
+        // RTM
+        Patch {
+            kernel_only: true,
+            ..Patch::flag(7, EBX, 11, pmu.tsx)
+        },
         Patch::flag(7, EDX, 13, pmu.tsx_force_abort),
         Patch::whole(
             0xa,

@@ -25,6 +25,8 @@ pub enum Hook {
     Rdtsc,
     /// `hlt`
     Halt,
+    /// `vmrun`
+    Vmrun,
     /// `int3` in kernel mode.
     Breakpoint,
     /// A store to `displacement` plus general register `base`, in the range where Linux maps the
@@ -108,6 +110,8 @@ impl Classifier {
             ));
         }
         decoded.activity.branches = u64::from(insn.flow_control() != FlowControl::Next);
+        decoded.activity.conditional =
+            u64::from(insn.flow_control() == FlowControl::ConditionalBranch);
         decoded.hook = hook(&insn, mode);
         decoded.may_leave = decoded.hook.is_some()
             || decoded.activity.cycles() > 1
@@ -140,6 +144,7 @@ fn hook(insn: &Instruction, mode: Mode) -> Option<Hook> {
         (Mnemonic::Rdmsr, _) => Some(Hook::Rdmsr),
         (Mnemonic::Wrmsr, _) => Some(Hook::Wrmsr),
         (Mnemonic::Hlt, _) => Some(Hook::Halt),
+        (Mnemonic::Vmrun, _) => Some(Hook::Vmrun),
         (Mnemonic::Int3, _) => Some(Hook::Breakpoint),
         (Mnemonic::In, _) if is_dx(1) => accumulator(0, false).map(Hook::Port),
         (Mnemonic::Out, _) if is_dx(0) => accumulator(1, true).map(Hook::Port),
@@ -197,6 +202,20 @@ mod tests {
             } = decode(bytes, Mode::User);
             assert_eq!((a.branches, a.loads, a.stores), expected, "{bytes:x?}");
             assert_eq!(may_leave, expected != (0, 0, 0), "{bytes:x?}");
+        }
+    }
+
+    #[test]
+    fn only_a_jump_with_a_condition_is_conditional() {
+        for (bytes, expected) in [
+            (&[0x75, 0xfb][..], 1),   // jnz
+            (&[0xe2, 0xfe], 1),       // loop
+            (&[0xeb, 0xfe], 0),       // jmp
+            (&[0x0f, 0x44, 0xc3], 0), // cmove eax, ebx
+            (&[0xf3, 0xa4], 0),       // rep movsb
+        ] {
+            let activity = decode(bytes, Mode::User).activity;
+            assert_eq!(activity.conditional, expected, "{bytes:x?}");
         }
     }
 

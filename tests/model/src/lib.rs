@@ -15,6 +15,8 @@ pub mod decode;
 pub mod machine;
 pub mod pci;
 mod pmu;
+mod siblings;
+mod smm;
 pub mod system;
 mod tally;
 mod transit;

@@ -2,10 +2,12 @@
 
 //! A running machine.
 
+use crate::activity::Mode;
 use crate::cpu::Cpu;
 use crate::cpuid::{self, Patch};
 use crate::machine::Machine;
 use crate::pci::Address;
+use crate::siblings::Thread;
 use crate::tally::Ledger;
 use crate::uncore::Uncore;
 use crate::Fault;
@@ -28,10 +30,10 @@ impl System {
     /// Powers `machine` on.
     pub fn new(machine: Machine) -> Self {
         let ledger = Arc::<Mutex<Ledger>>::default();
-        let cpu = |index| Mutex::new(Cpu::new(&machine, index, ledger.clone()));
+        let cpu = |(index, thread)| Mutex::new(Cpu::new(&machine, index, thread, ledger.clone()));
         let mut uncore = Uncore::new(&machine, ledger.clone());
         Self {
-            cpus: (0..machine.cpu_count()).map(cpu).collect(),
+            cpus: Thread::all(&machine).enumerate().map(cpu).collect(),
             has_pci: !uncore.pci().is_empty(),
             uncore: Mutex::new(uncore),
             cpuid: RwLock::new(cpuid::patches(&machine)),
@@ -84,14 +86,14 @@ impl System {
     }
 
     /// The bits of eax, ebx, ecx and edx that the model decides for a leaf, and their values.
-    pub fn cpuid(&self, leaf: u32, subleaf: u32) -> [(u32, u32); 4] {
+    pub fn cpuid(&self, mode: Mode, leaf: u32, subleaf: u32) -> [(u32, u32); 4] {
         let mut answer = [(0, 0); 4];
         for patch in self
             .cpuid
             .read()
             .unwrap()
             .iter()
-            .filter(|p| p.applies(leaf, subleaf))
+            .filter(|p| p.applies(mode, leaf, subleaf))
         {
             let (mask, value) = &mut answer[patch.register];
             *mask |= patch.mask;
@@ -138,13 +140,13 @@ mod tests {
                cpuid = [{ leaf = 0xa, ebx = 4 }, { leaf = 1, eax = 7, ecx = 6, mask = [0, 0, 3, 0] }]
                msr = [{ socket = 1, address = 0x345, value = 9 }]";
         let system = System::new(Machine::parse(&text).unwrap());
-        assert_eq!(system.cpuid(0xa, 0)[1], (u32::MAX, 4));
+        assert_eq!(system.cpuid(Mode::User, 0xa, 0)[1], (u32::MAX, 4));
         let pdcm = 1 << 15;
         assert_eq!(
-            system.cpuid(1, 0)[..3],
+            system.cpuid(Mode::User, 1, 0)[..3],
             [(0, 0), (0, 0), (pdcm | 3, pdcm | 2)]
         );
-        assert_eq!(system.rdmsr(0, 0x345), Some(Ok(1 << 13)));
+        assert_eq!(system.rdmsr(0, 0x345), Some(Ok(0b11 << 12)));
         assert_eq!(system.rdmsr(1, 0x345), Some(Ok(9)));
     }
 }

@@ -98,7 +98,7 @@ impl Emulator {
     pub fn intercept(&self, vcpu: &mut Vcpu, index: usize, site: &Site) -> Option<Outcome> {
         let system = &self.system;
         match site.hook {
-            Hook::Cpuid => Some(self.cpuid(vcpu, index)),
+            Hook::Cpuid => Some(self.cpuid(vcpu, index, site.mode)),
             Hook::Rdmsr => {
                 let msr = vcpu.get(RCX) as u32;
                 let result = self.synced(vcpu, index, || system.rdmsr(index, msr))?;
@@ -135,6 +135,10 @@ impl Emulator {
                 self.synced(vcpu, index, || system.cpu(index).halt());
                 None
             }
+            Hook::Vmrun => {
+                self.set_in_guest(vcpu, index, true);
+                None
+            }
             Hook::Breakpoint => {
                 retry_if_stale(vcpu, site.next(vcpu).wrapping_sub(1));
                 None
@@ -167,10 +171,16 @@ impl Emulator {
         }
     }
 
-    fn cpuid(&self, vcpu: &mut Vcpu, index: usize) -> Outcome {
+    pub fn set_in_guest(&self, vcpu: &mut Vcpu, index: usize, in_guest: bool) {
+        self.synced(vcpu, index, || {
+            self.system.cpu(index).set_in_guest(in_guest)
+        });
+    }
+
+    fn cpuid(&self, vcpu: &mut Vcpu, index: usize, mode: Mode) -> Outcome {
         let (leaf, subleaf) = (vcpu.get(RAX) as u32, vcpu.get(RCX) as u32);
         if leaf != rpmu_control::LEAF {
-            let patches = self.system.cpuid(leaf, subleaf).into_iter();
+            let patches = self.system.cpuid(mode, leaf, subleaf).into_iter();
             return patches.zip([RAX, RBX, RCX, RDX]).fold(
                 Outcome::default(),
                 |outcome, ((mask, value), register)| {

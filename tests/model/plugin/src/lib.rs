@@ -26,6 +26,8 @@ use vcpu::Vcpu;
 /// Where a CPU starts after power comes on.
 const RESET_VECTOR: u64 = 0xffff_fff0;
 
+const VMRUN: [u8; 3] = [0x0f, 0x01, 0xd8];
+
 static EMULATOR: OnceLock<Emulator> = OnceLock::new();
 
 thread_local! {
@@ -131,6 +133,9 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         if address == RESET_VECTOR {
             call(on_reset, null_mut());
         }
+        if index == 0 && mode == Mode::Kernel && vcpu.peek(address.wrapping_sub(3)) == Some(VMRUN) {
+            call(on_guest_exit, null_mut());
+        }
         let end_before = || vcpu.peek(address.wrapping_sub(2));
         if follows_hook.unwrap_or_else(|| end_before().is_some_and(may_have_outcome)) {
             call(on_next_instruction, null_mut());
@@ -182,6 +187,12 @@ extern "C" fn on_site(cpu: c_uint, site: ffi::Opaque) {
 extern "C" fn on_deadline(cpu: c_uint, _: ffi::Opaque) {
     // SAFETY: This is a CPU's callback.
     emulator().synced(&mut unsafe { Vcpu::current() }, cpu as usize, || ());
+}
+
+/// The host goes on after its `vmrun`.
+extern "C" fn on_guest_exit(cpu: c_uint, _: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback.
+    emulator().set_in_guest(&mut unsafe { Vcpu::current() }, cpu as usize, false);
 }
 
 extern "C" fn on_next_instruction(_: c_uint, _: ffi::Opaque) {

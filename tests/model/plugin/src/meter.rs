@@ -4,7 +4,8 @@
 //!
 //! Each CPU has one word for each mode. It holds four 16-bit counts, so a run of instructions
 //! costs one addition. The top count is the instructions; it starts as far below [`LIMIT`] as the
-//! CPU may run unobserved, so one comparison tells when the model must look.
+//! CPU may run unobserved, so one comparison tells when the model must look. Conditional branches
+//! have a word of their own.
 
 use crate::ffi;
 use rpmu_model::activity::{Activity, Mode};
@@ -34,9 +35,10 @@ impl Meter {
         Self { scoreboard }
     }
 
-    /// Word 0 of a mode holds its counts, and word 1 the instruction count that they began with.
+    /// Word 0 of a mode holds its counts, word 1 the instruction count that they began with, and
+    /// word 2 its conditional branches.
     fn word(&self, mode: Mode, index: usize) -> ffi::ScoreboardU64 {
-        let offset = 8 * (2 * mode as usize + index);
+        let offset = 8 * (3 * mode as usize + index);
         ffi::ScoreboardU64 {
             scoreboard: self.scoreboard as ffi::Opaque,
             offset,
@@ -45,7 +47,7 @@ impl Meter {
 
     /// The word after those of the modes.
     fn module_word(&self) -> ffi::ScoreboardU64 {
-        self.word(Mode::Kernel, 2)
+        self.word(Mode::Kernel, 3)
     }
 
     /// How many instructions `cpu` has run in modules since the last call.
@@ -74,6 +76,9 @@ impl Meter {
             );
         };
         add(self.word(Mode::at(address), 0), pack(activity));
+        if activity.conditional != 0 {
+            add(self.word(Mode::at(address), 2), activity.conditional);
+        }
         if address >= MODULES {
             add(self.module_word(), activity.instructions);
         }
@@ -107,6 +112,7 @@ impl Meter {
         Activity {
             instructions: (counts >> 48) - get(1),
             branches: (counts >> 32) & 0xffff,
+            conditional: get(2),
             loads: (counts >> 16) & 0xffff,
             stores: counts & 0xffff,
         }
@@ -119,6 +125,7 @@ impl Meter {
         unsafe {
             ffi::qemu_plugin_u64_set(self.word(mode, 0), cpu as u32, start << 48);
             ffi::qemu_plugin_u64_set(self.word(mode, 1), cpu as u32, start);
+            ffi::qemu_plugin_u64_set(self.word(mode, 2), cpu as u32, 0);
         }
     }
 }

@@ -78,6 +78,11 @@ fn pmu(spec: &PmuSpec, vendor: Vendor) -> Verdict {
             ("fixed_counters", spec.fixed_counters != 0),
             ("full_width_writes", spec.full_width_writes),
             ("tsx_force_abort", spec.tsx_force_abort),
+            ("tsx", spec.tsx),
+            ("topdown", spec.has_metrics()),
+            ("smm_freeze", spec.smm_freeze),
+            ("leaks_to_sibling", spec.leaks_to_sibling),
+            ("user_only_counters", spec.user_only_counters.is_some()),
             ("min_period", spec.min_period != 0),
             ("restrictions", !spec.restrictions.is_empty()),
         ] {
@@ -92,6 +97,17 @@ fn pmu(spec: &PmuSpec, vendor: Vendor) -> Verdict {
     within("pmu.version", spec.version, 2..=5)?;
     within("pmu.counters", spec.counters, 1..=8)?;
     within("pmu.fixed_counters", spec.fixed_counters, 0..=4)?;
+    require!(
+        !spec.has_metrics() || spec.fixed_counters == 4,
+        "pmu.topdown needs the fourth fixed counter"
+    );
+    for &counter in spec.user_only_counters.iter().flatten() {
+        within(
+            "pmu.user_only_counters: a counter",
+            counter,
+            0..=spec.counters - 1,
+        )?;
+    }
     for rule in &spec.restrictions {
         for &counter in rule.counters.iter().flatten() {
             let key = format_args!("a counter of event {:#x}", rule.event).to_string();
@@ -192,6 +208,19 @@ mod tests {
                 "bus = 0x17",
                 "socket 1: bus 0x17 is taken",
             ),
+            (
+                "haswell",
+                "[pmu]",
+                "[pmu]\ntopdown = true",
+                "needs the fourth fixed counter",
+            ),
+            (
+                "haswell",
+                "[pmu]",
+                "[pmu]\nuser_only_counters = [4]",
+                "a counter is 4",
+            ),
+            ("zen4", "[pmu]", "[pmu]\ntsx = true", "pmu.tsx is for Intel"),
             ("skx-2s", "bus = 0x85", "bus = 0x185", "expected u8"),
             (
                 "skx-2s",

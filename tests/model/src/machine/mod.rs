@@ -81,13 +81,30 @@ pub(crate) struct PmuSpec {
     #[serde(default)]
     pub full_width_writes: bool,
     #[serde(default)]
+    pub tsx: bool,
+    #[serde(default)]
     pub tsx_force_abort: bool,
+    topdown: Option<bool>,
+    #[serde(default)]
+    pub smm_freeze: bool,
+    #[serde(default)]
+    pub leaks_to_sibling: bool,
+    /// The only general counters that count with the kernel left out.
+    pub user_only_counters: Option<Vec<usize>>,
     #[serde(default)]
     pub min_period: u64,
     #[serde(default, deserialize_with = "wide")]
     pub status_at_reset: u64,
     #[serde(default)]
     pub restrictions: Vec<Restriction>,
+}
+
+impl PmuSpec {
+    /// Whether there is a PERF_METRICS.
+    pub fn has_metrics(&self) -> bool {
+        self.topdown
+            .unwrap_or(self.version >= 5 && self.fixed_counters >= 4)
+    }
 }
 
 /// An event that does not work everywhere. The first that matches applies.
@@ -275,7 +292,7 @@ impl Machine {
         }
     }
 
-    fn threads(&self) -> usize {
+    pub(crate) fn threads(&self) -> usize {
         1 + usize::from(self.cpu.smt)
     }
 

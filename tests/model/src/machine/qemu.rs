@@ -7,7 +7,7 @@ use super::{Generation, Machine, Vendor};
 /// x86-64-v3, which every modelled CPU has. Without the hypervisor bit, or the kernel's uncore
 /// driver would not load.
 const FEATURES: &str = "+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+movbe,+xsave,+xsaveopt,+avx,+avx2,\
-                        +fma,+f16c,+bmi1,+bmi2,+abm,+rdtscp,+rdrand,+arat,-svm,-hypervisor";
+                        +fma,+f16c,+bmi1,+bmi2,+abm,+rdtscp,+rdrand,+arat,-hypervisor";
 
 const MEMORY_MIB: usize = 2048;
 
@@ -17,8 +17,8 @@ impl Machine {
         let cpu = &self.cpu;
         let sockets = self.sockets.len();
         let vendor = match cpu.vendor {
-            Vendor::Amd => "AuthenticAMD,xlevel=0x80000022",
-            Vendor::Intel => "GenuineIntel",
+            Vendor::Amd => "AuthenticAMD,xlevel=0x80000022,+svm,+npt",
+            Vendor::Intel => "GenuineIntel,-svm",
         };
         let nodes = sockets * cpu.clusters;
         let node_mib = MEMORY_MIB / nodes;

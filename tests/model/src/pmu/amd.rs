@@ -3,8 +3,8 @@
 //! The core PMU of AMD Zen: version 1 has no global registers, version 2 is PerfMonV2.
 
 use super::{select, Pmu, Register, Wiring};
-use crate::activity::Signal;
-use crate::machine::PmuSpec;
+use crate::activity::{Category, Signal};
+use crate::machine::{Machine, PmuSpec};
 
 const EVENT_HIGH: u64 = 0xf << 32;
 const GUEST_ONLY: u64 = 1 << 40;
@@ -16,6 +16,45 @@ const MERGE: u64 = EVENT_HIGH | 0xff;
 /// The floating-point operations of one instruction, and the most that a lone counter can add.
 const FLOPS: u64 = 20;
 const MAX_INCREMENT: u64 = 15;
+
+const EFER: u32 = 0xc000_0080;
+const SVME: u64 = 1 << 12;
+
+/// What the host and guest filters go by.
+pub(crate) struct Svm {
+    is_on: bool,
+    pub in_guest: bool,
+}
+
+impl Svm {
+    pub(super) fn new(machine: &Machine) -> Self {
+        let mut fixed = machine
+            .overrides
+            .msr
+            .iter()
+            .filter(|raw| raw.address == EFER);
+        Self {
+            is_on: fixed.any(|raw| raw.value & SVME != 0),
+            in_guest: false,
+        }
+    }
+
+    /// Takes note of a write, which QEMU carries out.
+    pub fn wrmsr(&mut self, msr: u32, value: u64) {
+        if msr == EFER && !self.in_guest {
+            self.is_on = value & SVME != 0;
+        }
+    }
+
+    /// While SVM is off, either filter stops the counter. Both together are as good as none.
+    fn lets_count(&self, select: u64) -> bool {
+        match select & (GUEST_ONLY | HOST_ONLY) {
+            GUEST_ONLY => self.is_on && self.in_guest,
+            HOST_ONLY => self.is_on && !self.in_guest,
+            _ => true,
+        }
+    }
+}
 
 pub(super) fn register(spec: &PmuSpec, msr: u32) -> Option<Register> {
     let n = msr as usize & 0x1f;
@@ -50,16 +89,22 @@ pub(super) fn is_merged(pmu: &Pmu, n: usize) -> bool {
 
 pub(super) fn wiring(pmu: &Pmu, n: usize) -> Option<Wiring> {
     let select = pmu.selects[n];
-    // The modelled CPU never has SVM on, and then either filter stops the counter.
-    if matches!(select & (GUEST_ONLY | HOST_ONLY), GUEST_ONLY | HOST_ONLY) {
+    if !pmu.svm.lets_count(select) {
         return None;
     }
     let signal = match select & (select::EVENT | EVENT_HIGH) {
         0 | MERGE => Signal::Nothing,
+        // Locks that were taken speculatively, and slots that went to the other thread.
+        0x0825 | 0x1_0000_60a0 => Signal::Nothing,
         0x76 => Signal::Cycles,
         0xc0 => Signal::Instructions,
         0xc2 => Signal::Branches,
         0xc3 => Signal::BranchMisses,
+        0xd1 => Signal::ConditionalBranches,
+        0xc1 => Signal::Slots(Category::Retiring),
+        0x07aa => Signal::Issued,
+        0x1_0000_01a0 => Signal::Slots(Category::FrontendBound),
+        0x1_0000_1ea0 => Signal::BackendOfWidth(if pmu.family >= 0x1a { 8 } else { 6 }),
         0x0129 => Signal::Loads,
         0x0229 => Signal::Stores,
         0x1_0000_0120 if pmu.has_status() => Signal::RefCycles,

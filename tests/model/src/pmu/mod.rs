@@ -3,12 +3,16 @@
 //! The core PMU of one CPU: what AMD's and Intel's have in common.
 
 mod amd;
+mod extra;
 mod intel;
+mod metrics;
 #[cfg(test)]
 mod tests;
+mod tsx;
 
-use crate::activity::{Activity, Clock, Mode, Signal};
+use crate::activity::{Activity, Category, Clock, Mode, Signal};
 use crate::machine::{Machine, PmuSpec, Vendor};
+use crate::siblings::Usage;
 use crate::Fault;
 use std::collections::BTreeMap;
 
@@ -17,6 +21,9 @@ const WRAP: u64 = 1 << 48;
 
 /// Where the fixed counters start in the global registers.
 const FIXED_SHIFT: usize = 32;
+
+/// The bit of the fixed counter for slots.
+const SLOTS_COUNTER: usize = FIXED_SHIFT + 3;
 
 /// Bits of an event select register that both vendors have.
 mod select {
@@ -43,6 +50,9 @@ pub(crate) enum Register {
     StatusSet,
     Capabilities,
     ForceAbort,
+    Metrics,
+    /// By its place in [`extra::ADDRESSES`].
+    Extra(usize),
     /// In the PMU's address range, but not on this part.
     Absent,
 }
@@ -75,6 +85,7 @@ pub(crate) struct Outcome {
 
 pub(crate) struct Pmu {
     vendor: Vendor,
+    family: u8,
     clock: Clock,
     pub spec: PmuSpec,
     /// Counter values, by bit in the global registers.
@@ -82,14 +93,17 @@ pub(crate) struct Pmu {
     selects: [u64; FIXED_SHIFT],
     fixed_control: u64,
     global_control: u64,
-    force_abort: u64,
+    extra: [extra::Extra; 4],
+    metrics: metrics::Metrics,
+    tsx: tsx::Tsx,
+    pub svm: amd::Svm,
     /// Counters that software has written and that have not counted since.
     loaded: u64,
     pub status: u64,
     /// Status bits that ignore their acknowledgement.
     pub stuck: u64,
-    /// All that has been counted, by event code.
-    pub counted: BTreeMap<u64, u64>,
+    /// All that has been counted, by event code and the value of its extra register.
+    pub counted: BTreeMap<(u64, u64), u64>,
 }
 
 impl Pmu {
@@ -98,13 +112,20 @@ impl Pmu {
         let spec = machine.pmu.clone()?;
         Some(Self {
             vendor: machine.cpu.vendor,
+            family: machine.cpu.family,
             clock: machine.clock(),
             values: [0; 64],
             selects: [0; FIXED_SHIFT],
             fixed_control: 0,
             // So that software which knows nothing of this register can count.
             global_control: (1 << spec.counters) - 1,
-            force_abort: 0,
+            extra: match machine.cpu.vendor {
+                Vendor::Amd => Default::default(),
+                Vendor::Intel => extra::of(machine, spec.version),
+            },
+            metrics: Default::default(),
+            tsx: Default::default(),
+            svm: amd::Svm::new(machine),
             loaded: 0,
             status: spec.status_at_reset,
             stuck: 0,
@@ -138,6 +159,7 @@ impl Pmu {
                 Register::Absent
             }
             Register::FixedCounter(n) if n >= self.spec.fixed_counters => Register::Absent,
+            Register::Extra(n) if self.extra[n].bits == 0 => Register::Absent,
             register => register,
         })
     }
@@ -150,10 +172,13 @@ impl Pmu {
             Register::FixedControl => self.fixed_control,
             Register::GlobalControl => self.global_control,
             Register::Status => self.status,
-            Register::StatusClear | Register::StatusSet if self.vendor == Vendor::Intel => 0,
+            // AMD's too: KVM reads them on the host to see whether they exist.
+            Register::StatusClear | Register::StatusSet => 0,
             Register::Capabilities => intel::capabilities(&self.spec),
-            Register::ForceAbort => self.force_abort,
-            Register::StatusClear | Register::StatusSet | Register::Absent => return Err(Fault),
+            Register::ForceAbort => self.tsx.force_abort,
+            Register::Metrics => self.metrics.read(),
+            Register::Extra(n) => self.extra[n].value,
+            Register::Absent => return Err(Fault),
         })
     }
 
@@ -174,7 +199,12 @@ impl Pmu {
             Register::GlobalControl => self.global_control = value,
             Register::StatusClear => self.status &= !value | self.stuck,
             Register::StatusSet => self.status |= value & self.counter_bits(),
-            Register::ForceAbort => self.force_abort = value,
+            Register::ForceAbort => {
+                self.tsx.exposed |= value < self.tsx.force_abort;
+                self.tsx.force_abort = value;
+            }
+            Register::Metrics => self.metrics.write(value, self.values[SLOTS_COUNTER]),
+            Register::Extra(n) => self.extra[n].value = value,
             Register::Status | Register::Capabilities | Register::Absent => return Err(Fault),
         }
         Ok(())
@@ -183,6 +213,9 @@ impl Pmu {
     fn load(&mut self, bit: usize, value: u64) {
         self.values[bit] = value % WRAP;
         self.loaded |= 1 << bit;
+        if bit == tsx::CORRUPTED_COUNTER {
+            self.tsx.exposed = self.spec.tsx_force_abort && self.tsx.force_abort == 0;
+        }
     }
 
     pub fn rdpmc(&self, index: u32) -> Result<u64, Fault> {
@@ -191,6 +224,7 @@ impl Pmu {
             0 if n < self.spec.counters => {
                 Ok(self.values[n] | self.upper_half(n).map_or(0, |odd| self.values[odd] << 48))
             }
+            0x2000 if n == 0 && self.spec.has_metrics() => Ok(self.metrics.read()),
             0x4000 if n < self.spec.fixed_counters => Ok(self.values[FIXED_SHIFT + n]),
             _ => Err(Fault),
         }
@@ -214,6 +248,52 @@ impl Pmu {
             Some(n) => [0xc0, 0x3c, 0x013c, 0x01a4][n],
             None => self.selects[bit] & select::EVENT,
         }
+    }
+
+    /// What is in the extra register of a counter's event, if that has one.
+    fn extra_value(&self, bit: usize) -> Option<u64> {
+        let code = *self.selects.get(bit)? as u16;
+        let register = self
+            .extra
+            .iter()
+            .find(|extra| extra.events.contains(&code))?;
+        Some(register.value)
+    }
+
+    /// What the other thread must keep clear of. `None` unless events leak to it.
+    pub fn usage(&self) -> Option<Usage> {
+        self.spec.leaks_to_sibling.then(|| {
+            let mut usage = Usage::default();
+            for bit in self.globally_enabled().filter(|&bit| bit < FIXED_SHIFT) {
+                let counting = u64::from(self.selects[bit] & select::ENABLE != 0) << bit;
+                usage.counting |= counting;
+                if matches!(self.selects[bit] as u8, 0xd0..=0xd3) {
+                    usage.leaking |= counting;
+                }
+            }
+            usage
+        })
+    }
+
+    fn add_to_truth(&mut self, key: (u64, u64), events: u64) {
+        let counted = self.counted.entry(key).or_default();
+        *counted = counted.wrapping_add(events);
+    }
+
+    /// Counts the metrics of some `slots` that their counter has yet to add. Returns whether they
+    /// overflow.
+    fn advance_metrics(&mut self, slots: u64, before: &Activity, after: &Activity) -> bool {
+        if self.global_control & metrics::BIT == 0 {
+            return false;
+        }
+        self.metrics.advance(before, after);
+        for category in Category::ALL {
+            let total = |activity| Signal::Slots(category).total(activity, self.clock);
+            let code = 0x8000 | ((category as u64) << 8);
+            self.add_to_truth((code, 0), total(after).wrapping_sub(total(before)));
+        }
+        let so_far = self.values[SLOTS_COUNTER];
+        so_far < metrics::CAPACITY && so_far + slots >= metrics::CAPACITY
     }
 
     /// How many plain user-mode instructions make the first counter overflow. One that is further
@@ -266,8 +346,12 @@ impl Pmu {
 
             let total = |activity| wiring.signal.total(activity, self.clock);
             let events = total(after).wrapping_sub(total(before)) % WRAP;
-            let counted = self.counted.entry(self.code(bit)).or_default();
-            *counted = counted.wrapping_add(events);
+            self.add_to_truth((self.code(bit), self.extra_value(bit).unwrap_or(0)), events);
+            if bit == SLOTS_COUNTER && self.advance_metrics(events, before, after) {
+                self.status |= metrics::BIT;
+                outcome.overflows += 1;
+                outcome.interrupts += u32::from(wiring.interrupts);
+            }
             let sum = self.values[bit] + events;
             self.values[bit] = sum % WRAP;
             if sum < WRAP {

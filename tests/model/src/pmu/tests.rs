@@ -70,7 +70,7 @@ fn overflow_sets_status_until_a_one_is_written_to_clear() {
 fn amd_faults_on_what_it_lacks() {
     let mut zen = Bench::new("zen4");
     assert_eq!(zen.wrmsr(0xc000_0300, 0), Err(Fault));
-    assert_eq!(zen.rdmsr(0xc000_0302), Err(Fault));
+    assert_eq!(zen.rdmsr(0xc000_0302), Ok(0));
     assert_eq!(zen.wrmsr(0xc000_0301, 1 << 6), Err(Fault));
     assert_eq!(zen.wrmsr(0xc001_0200, 1 << 21), Err(Fault));
     assert_eq!(zen.wrmsr(0xc001_020c, 0), Err(Fault));

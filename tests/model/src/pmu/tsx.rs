@@ -1,0 +1,53 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What transactions do to Intel's counters.
+
+use super::{select, Pmu};
+
+/// In a select: count only inside transactions.
+pub(super) const IN_TX: u64 = 1 << 32;
+/// In a select: take back what a transaction has counted if it aborts.
+pub(super) const CHECKPOINTED: u64 = 1 << 33;
+
+/// The one counter that can be checkpointed.
+pub(super) const CHECKPOINTED_COUNTER: usize = 2;
+/// The counter that transactions corrupt unless they are forced to abort.
+pub(super) const CORRUPTED_COUNTER: usize = 3;
+
+#[derive(Default)]
+pub(super) struct Tsx {
+    pub in_transaction: bool,
+    pub force_abort: u64,
+    /// A transaction could have run since [`CORRUPTED_COUNTER`] was written.
+    pub exposed: bool,
+}
+
+/// The value of [`CHECKPOINTED_COUNTER`], and the status, before a transaction.
+pub(crate) struct Checkpoint(u64, u64);
+
+impl Pmu {
+    /// `None` without TSX.
+    pub fn begin_transaction(&mut self) -> Option<Checkpoint> {
+        self.tsx.in_transaction = self.spec.tsx;
+        self.spec
+            .tsx
+            .then_some(Checkpoint(self.values[CHECKPOINTED_COUNTER], self.status))
+    }
+
+    /// An overflow's interrupt aborts the transaction, which takes back all but the interrupt.
+    pub fn end_transaction(&mut self, Checkpoint(value, status): Checkpoint, aborts: bool) {
+        const RUNNING: u64 = CHECKPOINTED | select::ENABLE;
+        self.tsx.in_transaction = false;
+        let overflow = self.status & !status & (1 << CHECKPOINTED_COUNTER);
+        if self.selects[CHECKPOINTED_COUNTER] & RUNNING == RUNNING && (aborts || overflow != 0) {
+            self.values[CHECKPOINTED_COUNTER] = value;
+            self.status &= !overflow;
+        }
+    }
+
+    /// Whether `rdpmc` of `index` gives a count that a transaction could have changed.
+    pub fn is_corrupt(&self, index: u32) -> bool {
+        let has_counted = self.loaded & (1 << CORRUPTED_COUNTER) == 0;
+        index as usize == CORRUPTED_COUNTER && self.tsx.exposed && has_counted
+    }
+}
