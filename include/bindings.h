@@ -15,3 +15,6 @@
 #include <asm/nmi.h>
 
 #include "helpers.h"
+
+/* bindgen cannot evaluate a macro that uses BIT(). */
+const int rpmu_PERF_EV_CAP_SIBLING = PERF_EV_CAP_SIBLING;

@@ -9,6 +9,7 @@
 
 struct delayed_work;
 struct irq_work;
+struct mm_struct;
 struct module;
 struct pci_dev;
 struct pt_regs;
@@ -22,7 +23,11 @@ int rpmu_rdmsrq_safe(u32 msr, u64 *value);
 int rpmu_wrmsrq_safe(u32 msr, u64 value);
 bool rpmu_cr4_pce(void);
 bool rpmu_virtualization_enabled(void);
+void rpmu_set_freeze_in_smm(bool on);
+bool rpmu_mm_count_rdpmc(struct mm_struct *mm, bool add);
+bool rpmu_mm_may_run_on(struct mm_struct *mm, unsigned int cpu);
 void rpmu_lvtpc_set_nmi(void);
+bool rpmu_lvtpc_is_nmi(void);
 bool rpmu_lvtpc_is_masked(void);
 void rpmu_inc_perf_irq_stat(void);
 
@@ -48,6 +53,8 @@ void rpmu_schedule_delayed_work(struct delayed_work *work, unsigned int ms);
 void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *));
 
 unsigned int rpmu_topology_logical_die_id(unsigned int cpu);
+unsigned int rpmu_topology_this_core(void);
+bool rpmu_topology_is_second_thread(void);
 unsigned int rpmu_topology_max_packages(void);
 unsigned int rpmu_topology_max_dies_per_package(void);
 int rpmu_topology_phys_to_logical_pkg(unsigned int package);

@@ -4,8 +4,9 @@
 
 use crate::counter::{Counter, CounterMask, COUNTERS};
 
-/// The most events that one CPU or one box can count at once.
-pub(crate) const MAX_EVENTS: usize = 16;
+/// The most events that one CPU or one box can count at once: twelve counters and eight top-down
+/// metrics on Sapphire Rapids.
+pub(crate) const MAX_EVENTS: usize = 20;
 
 /// The counters that an event can use.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]
@@ -28,6 +29,18 @@ impl Constraint {
         Self {
             counters,
             pair: true,
+        }
+    }
+
+    pub(crate) fn is_pair(self) -> bool {
+        self.pair
+    }
+
+    /// The same, but for some counters that no pair may need.
+    pub(crate) fn without(self, counters: CounterMask) -> Self {
+        Self {
+            counters: self.counters - counters,
+            ..self
         }
     }
 
@@ -84,7 +97,7 @@ impl Assignment {
     fn assign_all(&mut self) -> Option<()> {
         for pairs in [true, false] {
             for event in 0..self.len {
-                if self.constraints[event % MAX_EVENTS].pair == pairs {
+                if self.constraints[event.min(MAX_EVENTS - 1)].pair == pairs {
                     self.assign(event, &mut CounterMask::default())?;
                 }
             }
@@ -95,7 +108,7 @@ impl Assignment {
     /// Gives an event a counter, moving others aside if it must. Each level of recursion adds a
     /// used counter to `tried`, so there are at most [`MAX_EVENTS`].
     fn assign(&mut self, event: usize, tried: &mut CounterMask) -> Option<()> {
-        let constraint = self.constraints[event % MAX_EVENTS];
+        let constraint = self.constraints[event.min(MAX_EVENTS - 1)];
         let counter = constraint.free_counter(self.used).or_else(|| {
             constraint.counters.iter().find(|&counter| {
                 let untried = !tried.contains(counter);
@@ -104,7 +117,7 @@ impl Assignment {
                 other.is_some_and(|other| self.assign(other.into(), tried).is_some())
             })
         })?;
-        self.counters[event % MAX_EVENTS] = counter;
+        self.counters[event.min(MAX_EVENTS - 1)] = counter;
         self.used = self.used | constraint.occupied(counter);
         self.movable[counter.index()] = (!constraint.pair).then_some(event as u8);
         Some(())

@@ -30,7 +30,7 @@ use kernel::prelude::*;
 use sys::compat;
 
 macro_rules! declare {
-    ($flag:tt, $off:tt) => {
+    ($flag:tt, $off:tt, $on:tt) => {
         module! {
             type: Rpmu,
             name: "rpmu",
@@ -48,6 +48,14 @@ macro_rules! declare {
                 unlisted_cpu: $flag {
                     default: $off,
                     description: "Count architectural events on a model that the driver does not list",
+                },
+                allow_tsx_force_abort: $flag {
+                    default: $on,
+                    description: "Use Skylake's fourth counter, which makes transactions abort (default 1)",
+                },
+                user_rdpmc: $flag {
+                    default: $on,
+                    description: "In drop-in mode, allow rdpmc to a task that maps an event (default 1)",
                 },
             },
         }
@@ -77,6 +85,8 @@ impl kernel::Module for Rpmu {
                 compat::parameter(module_parameters::max_sample_rate.value()),
             )?,
             unlisted_cpu: compat::is_on(module_parameters::unlisted_cpu.value()),
+            allow_tsx_force_abort: compat::is_on(module_parameters::allow_tsx_force_abort.value()),
+            user_rdpmc: compat::is_on(module_parameters::user_rdpmc.value()),
         };
         sys::x86::set_up_clock();
         let perf = sys::perf::Subsystem::find(module)?;

@@ -12,15 +12,25 @@ mod event;
 
 mod stats;
 
+mod refusals;
+
 mod owner;
+
+mod guests;
 
 mod defer;
 
+mod siblings;
+
 mod state;
+
+mod assignment;
 
 mod overflow;
 
 mod pmu;
+
+mod switches;
 
 pub(crate) use event::throttle::Limits;
 
@@ -28,6 +38,7 @@ use crate::sys::{
     cpuhp,
     perf::{self, Role, Subsystem},
     smp, syscore,
+    sysfs::{Group, Groups},
     x86::{self, Identity, VendorId},
 };
 use hw::{
@@ -36,13 +47,16 @@ use hw::{
 };
 use kernel::{debugfs, fmt, prelude::*, str::CString, sync::Arc};
 use owner::Owner;
-use pmu::CorePmu;
+use pmu::{CorePmu, Rdpmc};
+use refusals::Refusals;
 use state::Cpus;
 
 /// The module's parameters.
 pub(crate) struct Options {
     pub(crate) limits: Limits,
     pub(crate) unlisted_cpu: bool,
+    pub(crate) allow_tsx_force_abort: bool,
+    pub(crate) user_rdpmc: bool,
 }
 
 #[expect(dead_code, reason = "held only to be dropped")]
@@ -65,16 +79,18 @@ impl Driver {
             built_in: perf.has_pmu(|name| matches!(name, b"cpu" | b"cpu_core")),
             smt: x86::smt_possible(),
             unlisted_cpu: options.unlisted_cpu,
+            allow_tsx_force_abort: options.allow_tsx_force_abort,
+            built_in_tsx_switch: perf.built_in_switch(c"allow_tsx_force_abort"),
         };
         let refuse = |why: Unsupported| why.report(&environment.identity);
         let running = match environment.identity.vendor {
             VendorId::Amd => {
                 let hw = smp::on_this_cpu(|cpu| Amd::probe(cpu, &environment)).map_err(refuse)?;
-                Either::Amd(Running::new(perf, hw, &environment, options.limits)?)
+                Either::Amd(Running::new(perf, hw, &environment, options)?)
             }
             VendorId::Intel => {
                 let hw = smp::on_this_cpu(|cpu| Intel::probe(cpu, &environment)).map_err(refuse)?;
-                Either::Intel(Running::new(perf, hw, &environment, options.limits)?)
+                Either::Intel(Running::new(perf, hw, &environment, options)?)
             }
             VendorId::Other => return Err(refuse(Unsupported::Vendor)),
         };
@@ -133,7 +149,7 @@ impl<V: Vendor> Running<V> {
         perf: &Subsystem,
         hw: V,
         environment: &Environment,
-        limits: Limits,
+        options: Options,
     ) -> Result<Pin<KBox<Self>>> {
         test_registers(&hw, &environment.identity)?;
         let (role, name, processor_trace) = if environment.built_in {
@@ -143,14 +159,24 @@ impl<V: Vendor> Running<V> {
             (Role::MainCore, c"cpu", None)
         };
         let (kind, layout) = (hw.name(), *hw.layout());
-        let groups = event::names::describe(&hw, role)?;
+        let mut groups = event::names::describe(&hw, role)?;
         let owner = Arc::pin_init(
-            Owner::new(Cpus::new(hw, limits)?, processor_trace),
+            Owner::new(Cpus::new(hw, options.limits)?, processor_trace),
             GFP_KERNEL,
         )?;
-        let pmu = perf::Unregistered::new(CorePmu {
-            owner: owner.clone(),
-        })?;
+        let refusals = Arc::new(Refusals::default(), GFP_KERNEL)?;
+        let mut own_files = Group::new(None)?;
+        own_files.add_live(fmt!("last_refusal"), refusals.clone())?;
+        switches::add_files(&mut own_files, &owner)?;
+        groups.push(own_files, GFP_KERNEL)?;
+        let groups = Groups::new(groups)?;
+
+        let rdpmc = match role {
+            Role::MainCore if options.user_rdpmc => Rdpmc::WhenMapped,
+            Role::MainCore => Rdpmc::Nobody,
+            _ => Rdpmc::AsBuiltIn,
+        };
+        let pmu = perf::Unregistered::new(CorePmu::new(owner.clone(), refusals, rdpmc)?)?;
         let directory = debugfs::Dir::new(c"rpmu");
 
         let running = KBox::pin_init(

@@ -25,6 +25,9 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     pub(super) fn handle_overflows(&self, nmi: &Nmi) -> u32 {
         let (bank, state) = (self.bank(), self.state());
+        if bank.is_lent_to_guest() {
+            return 0;
+        }
         if state.deferral.state() != Ready {
             return Self::put_all_off(self.all, self.regs);
         }
@@ -56,7 +59,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// Returns 1 for an NMI that trails the last event, and otherwise 0.
     pub(super) fn handle_late_nmi(&self) -> u32 {
         self.account_for(Found {
-            late: self.bank().claim_late_nmi(),
+            late: !self.bank().is_lent_to_guest() && self.bank().claim_late_nmi(),
             ..Found::default()
         })
     }

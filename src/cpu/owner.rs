@@ -183,6 +183,17 @@ impl<C: Counters> Owner<C> {
         Ok(())
     }
 
+    /// Has every running event programmed anew.
+    pub(super) fn restart(&self) {
+        let _lease = self.lease.lock();
+        smp::on_each_cpu(|cpu| self.restart_on(cpu));
+    }
+
+    fn restart_on(&self, cpu: &ThisCpu) {
+        syscore::Handler::suspend(self, cpu);
+        syscore::Handler::resume(self, cpu);
+    }
+
     /// Undoes [`Self::acquire`].
     pub(super) fn release(&self) {
         let mut lease = self.lease.lock();
@@ -201,10 +212,7 @@ impl<C: Counters> cpuhp::Handler for Owner<C> {
     fn online(&self, _cpu: CpuId) {
         let _lease = self.lease.lock();
         // Threads that are bound to this CPU may have started events on it already.
-        smp::on_this_cpu(|cpu| {
-            syscore::Handler::suspend(self, cpu);
-            syscore::Handler::resume(self, cpu);
-        });
+        smp::on_this_cpu(|cpu| self.restart_on(cpu));
     }
 }
 

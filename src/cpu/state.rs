@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Each CPU's state, and the steps by which an event is started, stopped and moved on one.
+//! Each CPU's state, and the steps by which an event is started, read and stopped on one.
 //!
 //! A CPU is of one kind, so however many core PMUs a machine has, they share one [`Cpus`].
 
@@ -15,17 +15,18 @@ use super::{
     },
     hw::{
         bank::{self, Bank},
-        Vendor,
+        Reading, Vendor,
     },
+    siblings::Cores,
     stats::Stats,
 };
-use crate::assign::{Assignment, Constraint, MAX_EVENTS};
+use crate::assign::MAX_EVENTS;
 use crate::counter::{Counter, CounterMask, LocalMask, COUNTERS};
 use crate::notice::Notice;
 use crate::sys::{
     local::Local,
     percpu::ThisCpu,
-    perf::{Added, LocalSlots, Scheduled, Slots},
+    perf::{LocalSlots, Scheduled, Slots},
 };
 use kernel::prelude::*;
 
@@ -33,9 +34,11 @@ use kernel::prelude::*;
 pub(super) struct State<S> {
     bank: bank::State<S>,
     /// The counters that events have, running or not.
-    used: LocalMask,
+    pub(super) used: LocalMask,
     /// The slot of the event on each of those.
-    slots: [Local<u8>; COUNTERS],
+    pub(super) slots: [Local<u8>; COUNTERS],
+    /// Whether perf is reading a whole group.
+    pub(super) is_reading_group: Local<bool>,
     pub(super) deferral: Deferral,
     pub(super) budget: Budget,
     pub(super) stats: Stats,
@@ -47,6 +50,7 @@ impl<S: Default> Default for State<S> {
             bank: Default::default(),
             used: Default::default(),
             slots: [const { Local::new(0) }; COUNTERS],
+            is_reading_group: Default::default(),
             deferral: Default::default(),
             budget: Default::default(),
             stats: Default::default(),
@@ -62,7 +66,11 @@ pub(super) type CpuSlots<V> =
 pub(super) struct Cpus<V: Vendor> {
     pub(super) hw: V,
     pub(super) limits: Limits,
-    slots: CpuSlots<V>,
+    pub(super) slots: CpuSlots<V>,
+    /// There if some events leak to the other thread.
+    pub(super) cores: Option<Cores>,
+    /// Whether some task has been allowed `rdpmc`. Its children inherit that, unseen by the driver.
+    pub(super) is_exposed: Local<bool>,
     #[pin]
     pub(super) stuck: Notice,
     #[pin]
@@ -83,10 +91,13 @@ fn print_throttled() {
 impl<V: Vendor> Cpus<V> {
     pub(super) fn new(hw: V, limits: Limits) -> Result<impl PinInit<Self>> {
         let slots = Slots::new()?;
+        let cores = hw.layout().leaks_to_sibling.then(Cores::new).transpose()?;
         Ok(pin_init!(Self {
             hw,
             limits,
             slots,
+            cores,
+            is_exposed: Local::new(false),
             stuck <- Notice::once(print_stuck),
             throttled <- Notice::once(print_throttled),
         }))
@@ -103,30 +114,13 @@ impl<V: Vendor> Cpus<V> {
     pub(super) fn stats(&self) -> impl Iterator<Item = &Stats> {
         self.slots.states().map(|state| &state.stats)
     }
-
-    /// Gives an event a counter of this CPU, if need be by moving others. `None` if there is no
-    /// way.
-    pub(super) fn assign<'pmu>(
-        &'pmu self,
-        cpu: &Cpu<'_, V>,
-        event: &Event<V::Config>,
-        added: Added<'pmu, Data<V::Config>>,
-    ) -> Option<()> {
-        let (constraint, used) = (event.data().encoding.constraint, &cpu.state().used);
-        let counter = constraint
-            .free_counter(used.get())
-            .or_else(|| Cpu::make_room(self, cpu.regs, constraint))?;
-        cpu.put_on(counter, event, self.slots.insert(cpu.regs, added)?);
-        used.insert(constraint.occupied(counter));
-        Some(())
-    }
 }
 
 /// This CPU. Whatever changes an event must do so in [`Cpu::exclusive`].
 pub(super) struct Cpu<'a, V: Vendor> {
     pub(super) all: &'a Cpus<V>,
     pub(super) regs: &'a ThisCpu,
-    local: LocalSlots<'a, Data<V::Config>, State<V::State>, MAX_EVENTS>,
+    pub(super) local: LocalSlots<'a, Data<V::Config>, State<V::State>, MAX_EVENTS>,
 }
 
 impl<'a, V: Vendor> Cpu<'a, V> {
@@ -217,10 +211,11 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// Brings the event up to a new `value` of its counter.
     pub(super) fn update(&self, event: &Event<V::Config>, value: u64) {
-        let events = value.wrapping_sub(event.prev_count().get()) & self.all.hw.layout().mask();
-        event.prev_count().set(value);
+        let data = event.data();
+        let events = value.wrapping_sub(event.prev_count().get()) & data.counter_bits;
+        event.prev_count().set(value & data.page_bits);
         event.count().add(events);
-        event.data().period.advance(events);
+        data.period.advance(events);
     }
 
     /// How far from overflow to load the event's counter.
@@ -240,9 +235,9 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     pub(super) fn reload(&self, counter: Counter, event: &Event<V::Config>, at_least: u64) {
         let distance = Self::distance(event, at_least);
-        event
-            .prev_count()
-            .set(self.bank().load(counter, &event.data().encoding, distance));
+        let data = event.data();
+        let value = self.bank().load(counter, &data.encoding, distance);
+        event.prev_count().set(value & data.page_bits);
         if event.offers_rdpmc() {
             event.update_user_page(self.regs);
         }
@@ -252,12 +247,15 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     pub(super) fn program(&self, event: &Event<V::Config>) {
         let Data {
-            counter, encoding, ..
+            counter,
+            encoding,
+            page_bits,
+            ..
         } = event.data();
         let distance = Self::distance(event, 0);
         event
             .prev_count()
-            .set(self.bank().start(counter.get(), encoding, distance));
+            .set(self.bank().start(counter.get(), encoding, distance) & page_bits);
         event.set_running(true);
         event.update_user_page(self.regs);
     }
@@ -283,54 +281,61 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             counter,
             encoding,
             period,
+            ..
         } = event.data();
         self.update(event, self.bank().stop(counter.get(), encoding));
         event.set_running(false);
         event.period_left().set(period.left());
+        if self.all.is_exposed.get() {
+            Self::wipe(
+                self.all,
+                self.regs,
+                encoding.constraint.occupied(counter.get()),
+            );
+        }
     }
 
-    fn put_on(&self, counter: Counter, event: &Event<V::Config>, slot: usize) {
-        event.data().counter.set(counter);
-        self.state().slots[counter.index()].set(slot as u8);
+    /// Leaves nothing of other events in the counters that are not running.
+    pub(super) fn wipe_idle_counters(&self) {
+        let running = self.events(self.bank().running());
+        let idle = running.fold(self.all.hw.layout().counters, |idle, (counter, event)| {
+            idle - event.data().encoding.constraint.occupied(counter)
+        });
+        Self::wipe(self.all, self.regs, idle);
     }
 
-    /// Frees the counter of an event that is stopped.
-    pub(super) fn unassign(&self, event: &Event<V::Config>) {
+    #[cold]
+    #[inline(never)]
+    fn wipe(all: &Cpus<V>, regs: &ThisCpu, counters: CounterMask) {
+        counters
+            .iter()
+            .for_each(|counter| all.hw.wipe(regs, counter));
+    }
+
+    /// Brings a running event up to date, for a reader.
+    #[inline(always)]
+    pub(super) fn read(&self, event: &Event<V::Config>) {
         let Data {
             counter, encoding, ..
         } = event.data();
-        self.state()
-            .used
-            .remove(encoding.constraint.occupied(counter.get()));
+        match encoding.reading {
+            Reading::Direct => {}
+            Reading::Whole => return Self::read_whole(self.all, self.regs, counter.get()),
+            // The leader has just been read, and the shares are to add up to that.
+            Reading::ShareOf(_) if self.state().is_reading_group.get() => {}
+            Reading::ShareOf(whole) => Self::read_whole(self.all, self.regs, whole),
+        }
+        self.update(event, self.bank().read(counter.get()));
     }
 
-    /// Moves events to other counters so that one more fits, and returns the counter for that one.
-    /// perf has the PMU disabled, so the events that move miss nothing.
-    #[cold]
     #[inline(never)]
-    fn make_room(all: &Cpus<V>, regs: &ThisCpu, new: Constraint) -> Option<Counter> {
+    fn read_whole(all: &Cpus<V>, regs: &ThisCpu, whole: Counter) {
         let cpu = all.this(regs);
-        let used = &cpu.state().used;
-        if used.get() == all.hw.layout().counters {
-            return None;
-        }
-        let events = || (0..MAX_EVENTS).filter_map(|slot| Some((slot, cpu.local.event(slot)?)));
-        let constraints = events().map(|(_, event)| event.data().encoding.constraint);
-        let assignment = Assignment::find(Iterator::chain([new].into_iter(), constraints))?;
-        let room = assignment.counters().next()?;
-
-        // One event's new counter may be another's old one, so all stop before any starts.
-        let mut restart = CounterMask::EMPTY;
-        for ((slot, event), to) in events().zip(assignment.counters().skip(1)) {
-            if event.is_running() && event.data().counter.get() != to {
-                cpu.stop(&event);
-                restart = restart | to.into();
+        cpu.bank().frozen(|| {
+            for (counter, event) in cpu.events(cpu.bank().running() & whole.into()) {
+                cpu.update(&event, cpu.bank().read(counter));
+                cpu.reload(counter, &event, 0);
             }
-            cpu.put_on(to, &event, slot);
-        }
-        cpu.events(restart).for_each(|(_, event)| cpu.start(&event));
-        used.take();
-        used.insert(assignment.used() - new.occupied(room));
-        Some(room)
+        });
     }
 }

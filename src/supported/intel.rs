@@ -18,8 +18,8 @@ intel! {
     INTEL_KABYLAKE         6 0x9e => skylake; // and Coffee Lake
     INTEL_COMETLAKE        6 0xa5 => skylake;
     INTEL_COMETLAKE_L      6 0xa6 => skylake;
-    INTEL_ICELAKE_X        6 0x6a => icelake, icx::ICE_LAKE;
-    INTEL_ICELAKE_D        6 0x6c => icelake, icx::ICE_LAKE_D;
+    INTEL_ICELAKE_X        6 0x6a => icelake::SERVER, icx::ICE_LAKE;
+    INTEL_ICELAKE_D        6 0x6c => icelake::SERVER, icx::ICE_LAKE_D;
     INTEL_ICELAKE          6 0x7d => icelake;
     INTEL_ICELAKE_L        6 0x7e => icelake;
     INTEL_TIGERLAKE_L      6 0x8c => icelake;

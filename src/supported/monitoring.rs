@@ -20,6 +20,10 @@ const MSRS: &[(u32, u32)] = &[
     (MSR_P6_EVNTSEL0, 8),
     (MSR_CORE_PERF_FIXED_CTR0, 4),
     (MSR_CORE_PERF_FIXED_CTR_CTRL, 4),
+    (MSR_PERF_METRICS, 1),
+    (MSR_OFFCORE_RSP_0, 2),
+    (MSR_PEBS_LD_LAT_THRESHOLD, 1),
+    (MSR_PEBS_FRONTEND, 1),
     (MSR_IA32_PERF_CAPABILITIES, 1),
     (MSR_TSX_FORCE_ABORT, 1),
     // The uncore of Skylake and Ice Lake: the root buses, global control, and IIO

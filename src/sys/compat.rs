@@ -24,10 +24,10 @@ mod series {
         action()
     }
 
-    /// Declares the module, by calling `$declare!` with [`Flag`] and its default.
+    /// Declares the module, by calling `$declare!` with [`Flag`] and its two values.
     macro_rules! with_flag {
         ($declare:ident) => {
-            $declare!(bool, false);
+            $declare!(bool, false, true);
         };
     }
     pub(crate) use with_flag;
@@ -53,10 +53,10 @@ mod series {
         result
     }
 
-    /// Declares the module, by calling `$declare!` with [`Flag`] and its default.
+    /// Declares the module, by calling `$declare!` with [`Flag`] and its two values.
     macro_rules! with_flag {
         ($declare:ident) => {
-            $declare!(u8, 0);
+            $declare!(u8, 0, 1);
         };
     }
     pub(crate) use with_flag;

@@ -2,6 +2,7 @@
 
 #include <linux/cpu.h>
 #include <linux/irq_work.h>
+#include <linux/mm_types.h>
 #include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/percpu.h>
@@ -52,6 +53,28 @@ bool rpmu_virtualization_enabled(void)
 	return (__read_cr4() & X86_CR4_VMXE) || (rpmu_rdmsrq(MSR_EFER) & EFER_SVME);
 }
 
+/* The other bits of this register can point the CPU at a buffer. */
+void rpmu_set_freeze_in_smm(bool on)
+{
+	u64 value = rpmu_rdmsrq(MSR_IA32_DEBUGCTLMSR);
+
+	if (!!(value & DEBUGCTLMSR_FREEZE_IN_SMM) != on)
+		wrmsrq_safe(MSR_IA32_DEBUGCTLMSR, value ^ DEBUGCTLMSR_FREEZE_IN_SMM);
+}
+
+/* Returns whether that has changed what the address space may do. */
+bool rpmu_mm_count_rdpmc(struct mm_struct *mm, bool add)
+{
+	if (add)
+		return atomic_inc_return(&mm->context.perf_rdpmc_allowed) == 1;
+	return atomic_dec_and_test(&mm->context.perf_rdpmc_allowed);
+}
+
+bool rpmu_mm_may_run_on(struct mm_struct *mm, unsigned int cpu)
+{
+	return atomic_read(&mm->mm_users) && cpumask_test_cpu(cpu, mm_cpumask(mm));
+}
+
 /* apic_write() is a static call that modules cannot link. */
 void rpmu_lvtpc_set_nmi(void)
 {
@@ -61,6 +84,11 @@ void rpmu_lvtpc_set_nmi(void)
 bool rpmu_lvtpc_is_masked(void)
 {
 	return apic->read(APIC_LVTPC) & APIC_LVT_MASKED;
+}
+
+bool rpmu_lvtpc_is_nmi(void)
+{
+	return GET_APIC_DELIVERY_MODE(apic->read(APIC_LVTPC)) == APIC_MODE_NMI;
 }
 
 void rpmu_inc_perf_irq_stat(void)
@@ -161,6 +189,16 @@ void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *))
 unsigned int rpmu_topology_logical_die_id(unsigned int cpu)
 {
 	return topology_logical_die_id(cpu);
+}
+
+unsigned int rpmu_topology_this_core(void)
+{
+	return topology_logical_core_id(smp_processor_id());
+}
+
+bool rpmu_topology_is_second_thread(void)
+{
+	return cpu_data(smp_processor_id()).topo.apicid & 1;
 }
 
 unsigned int rpmu_topology_max_packages(void)

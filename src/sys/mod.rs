@@ -12,6 +12,7 @@ pub(crate) mod nmi;
 pub(crate) mod pci;
 pub(crate) mod percpu;
 pub(crate) mod perf;
+pub(crate) mod poller;
 pub(crate) mod regs;
 pub(crate) mod smp;
 pub(crate) mod sort;

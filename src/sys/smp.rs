@@ -66,6 +66,17 @@ pub(crate) fn on_this_cpu<T>(action: impl FnOnce(&ThisCpu) -> T) -> T {
     compat::with_interrupts_off(|| action(&unsafe { ThisCpu::assume() }))
 }
 
+/// Has this CPU give up the address space that it holds lazily, so that it switches to the next.
+///
+/// # Safety
+///
+/// The caller must be a kernel thread without an address space.
+pub(super) unsafe extern "C" fn leave_address_space(_: *mut c_void) -> c_long {
+    // SAFETY: Interrupts are off, and such a thread holds its address space lazily.
+    on_this_cpu(|_| unsafe { bindings::leave_mm() });
+    0
+}
+
 /// Makes every online CPU switch address spaces at least once. Does nothing for a caller that has
 /// no address space to lend.
 pub(crate) fn switch_address_spaces() {
@@ -77,11 +88,9 @@ pub(crate) fn switch_address_spaces() {
         unsafe {
             core_bindings::kthread_use_mm(mm.cast());
             core_bindings::kthread_unuse_mm(mm.cast());
+            // The CPU may have had `mm` loaded already.
+            leave_address_space(ptr::null_mut())
         }
-        // The CPU may have had `mm` loaded already.
-        // SAFETY: Interrupts are off, and a kernel thread holds its address space lazily.
-        on_this_cpu(|_| unsafe { bindings::leave_mm() });
-        0
     }
 
     let task = current!();

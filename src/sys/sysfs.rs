@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Read-only sysfs files of a device.
+//! The sysfs files of a device.
 
 use core::ptr;
 use kernel::{
@@ -8,11 +8,12 @@ use kernel::{
     fmt::{self, Write},
     page::PAGE_SIZE,
     prelude::*,
-    str::{CString, Formatter},
+    str::{kstrtobool, CString, Formatter},
     types::Opaque,
 };
 
 const READ_ONLY: bindings::umode_t = 0o444;
+const WRITABLE: bindings::umode_t = 0o644;
 
 /// The one line that a file holds.
 pub(crate) trait Text: Send + Sync + 'static {
@@ -23,6 +24,14 @@ pub(crate) trait Text: Send + Sync + 'static {
 
     /// Writes the line, without its end.
     fn show(&self, out: &mut Formatter<'_>) -> Result;
+
+    /// Whether root may turn the file on and off.
+    fn is_switch(&self) -> bool {
+        false
+    }
+
+    /// Root has done so. May sleep.
+    fn turn(&self, _on: bool) {}
 }
 
 impl Text for CString {
@@ -80,6 +89,23 @@ unsafe extern "C" fn show(
 
 /// # Safety
 ///
+/// `attribute` must be that of a live [`File`], and `text` a C string of `length` bytes.
+unsafe extern "C" fn store(
+    _device: *mut bindings::device,
+    attribute: *mut bindings::device_attribute,
+    text: *const c_char,
+    length: usize,
+) -> isize {
+    // SAFETY: By the contract.
+    let (file, text) = unsafe { (&*attribute.cast::<File>(), CStr::from_char_ptr(text)) };
+    match kstrtobool(text).map(|on| file.text.turn(on)) {
+        Ok(()) => length as isize,
+        Err(error) => error.to_errno() as isize,
+    }
+}
+
+/// # Safety
+///
 /// `attribute` must be that of a live [`File`].
 unsafe extern "C" fn mode(
     _device: *mut bindings::kobject,
@@ -87,8 +113,9 @@ unsafe extern "C" fn mode(
     _index: c_int,
 ) -> bindings::umode_t {
     // SAFETY: By the contract.
-    match unsafe { &(*attribute.cast::<File>()).text }.exists() {
-        true => READ_ONLY,
+    let (text, mode) = unsafe { (&(*attribute.cast::<File>()).text, (*attribute).mode) };
+    match text.exists() {
+        true => mode,
         false => 0,
     }
 }
@@ -127,6 +154,10 @@ impl Group {
         attribute.attr.name = name.as_char_ptr();
         attribute.attr.mode = READ_ONLY;
         attribute.__bindgen_anon_1.show = Some(show);
+        if text.is_switch() {
+            attribute.attr.mode = WRITABLE;
+            attribute.__bindgen_anon_2.store = Some(store);
+        }
         #[cfg(CONFIG_DEBUG_LOCK_ALLOC)]
         {
             attribute.attr.key = kernel::static_lock_class!().as_ptr();

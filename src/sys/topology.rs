@@ -2,7 +2,7 @@
 
 //! The kernel's numbering of packages, dies and NUMA nodes.
 
-use super::bindings;
+use super::{bindings, percpu::ThisCpu};
 use kernel::cpu::CpuId;
 
 /// A logical die: the numbers are dense, and the same as in sysfs.
@@ -21,6 +21,17 @@ pub(crate) struct NumaNode(pub(super) i32);
 pub(crate) fn die_of(cpu: CpuId) -> Die {
     // SAFETY: A `CpuId` is in range.
     Die(unsafe { bindings::rpmu_topology_logical_die_id(cpu.into()) })
+}
+
+/// This CPU's core, numbered densely over the machine, and whether it is the second of two threads.
+pub(crate) fn core_and_thread(_cpu: &ThisCpu) -> (u32, bool) {
+    // SAFETY: The caller cannot leave this CPU.
+    unsafe {
+        (
+            bindings::rpmu_topology_this_core(),
+            bindings::rpmu_topology_is_second_thread(),
+        )
+    }
 }
 
 /// How many dies the machine can have, online or not.

@@ -65,6 +65,18 @@ pub(crate) fn is_lvtpc_masked(_cpu: &ThisCpu) -> bool {
     unsafe { bindings::rpmu_lvtpc_is_masked() }
 }
 
+/// Whether that entry is set to deliver an NMI.
+pub(crate) fn is_lvtpc_nmi(_cpu: &ThisCpu) -> bool {
+    // SAFETY: Reading the entry has no side effect.
+    unsafe { bindings::rpmu_lvtpc_is_nmi() }
+}
+
+/// Sets whether Intel's counters stand still in system management mode.
+pub(crate) fn set_freeze_in_smm(_cpu: &ThisCpu, on: bool) {
+    // SAFETY: This changes only that bit, and with interrupts off nobody changes another meanwhile.
+    unsafe { bindings::rpmu_set_freeze_in_smm(on) }
+}
+
 /// Adds one to the PMI row of `/proc/interrupts`.
 pub(crate) fn count_pmi(_cpu: &ThisCpu) {
     // SAFETY: The caller cannot leave this CPU.

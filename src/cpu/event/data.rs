@@ -4,7 +4,7 @@
 
 use super::period::Period;
 use crate::counter::Counter;
-use crate::cpu::hw::Encoding;
+use crate::cpu::hw::{Encoding, Reading};
 use crate::sys::{local::LocalByte, perf};
 
 /// An event whose vendor has a configuration of type `C`.
@@ -16,15 +16,29 @@ pub(in crate::cpu) struct Data<C> {
     pub(in crate::cpu) period: Period,
     /// Means nothing unless the event is added.
     pub(in crate::cpu) counter: LocalByte<Counter>,
+    /// The bits that its counter has.
+    pub(in crate::cpu) counter_bits: u64,
+    /// The bits of a sign-extended value that a reader of the event's page gets from `rdpmc`.
+    pub(in crate::cpu) page_bits: u64,
+    /// Whether it must be started again when virtualization is turned on or off.
+    pub(in crate::cpu) is_watched: bool,
 }
 
 impl<C> Data<C> {
-    pub(super) fn new(encoding: Encoding<C>) -> Self {
+    /// For a PMU whose real counters have the bits `mask`.
+    pub(super) fn new(encoding: Encoding<C>, mask: u64) -> Self {
         Self {
+            counter_bits: if let Reading::ShareOf(_) = encoding.reading {
+                u64::MAX
+            } else {
+                mask
+            },
             encoding,
             // The first start takes the true period from perf.
             period: Period::new(1),
             counter: LocalByte::default(),
+            page_bits: u64::MAX,
+            is_watched: false,
         }
     }
 }

@@ -6,7 +6,7 @@ use crate::cpu::hw::Vendor;
 use crate::format::Field;
 use crate::sys::{
     perf::{Generic, Role},
-    sysfs::{Group, Groups},
+    sysfs::Group,
 };
 use kernel::{prelude::*, str::CString};
 
@@ -30,7 +30,7 @@ fn names(event: Generic) -> &'static [&'static str] {
 fn terms(hw: &impl Vendor, config: u64) -> Result<CString> {
     let mut text = CString::try_from(c"")?;
     // The first field is the event select, which is given even if it is 0.
-    for (index, field) in hw.format().enumerate() {
+    for (index, field) in hw.format().filter(|field| !field.is_in_config1).enumerate() {
         let (name, value) = (field.name, field.get(config));
         if index == 0 || value != 0 {
             let (before, comma) = (text.to_str()?, if index == 0 { "" } else { "," });
@@ -41,7 +41,7 @@ fn terms(hw: &impl Vendor, config: u64) -> Result<CString> {
 }
 
 /// There is no `cpus` file, or perf would take the machine for a hybrid.
-pub(in crate::cpu) fn describe(hw: &impl Vendor, role: Role) -> Result<Groups> {
+pub(in crate::cpu) fn describe(hw: &impl Vendor, role: Role) -> Result<KVec<Group>> {
     let mut events = Group::new(Some(c"events"))?;
     // perf supplies the other names by itself, but only for the main PMU.
     let name_count = if role == Role::MainCore {
@@ -54,10 +54,18 @@ pub(in crate::cpu) fn describe(hw: &impl Vendor, role: Role) -> Result<Groups> {
             events.add_live(fmt!("{name}"), terms(hw, config)?)?;
         }
     }
+    // perf opens a bare name on every PMU that has it. With these twice, the built-in driver's
+    // metrics would be wrong.
+    for event in hw.named_events().filter(|_| role == Role::MainCore) {
+        events.add_live(fmt!("{}", event.name), terms(hw, event.config)?)?;
+        if let Some(scale) = event.scale {
+            events.add(fmt!("{}.scale", event.name), fmt!("{scale}"))?;
+        }
+    }
 
     let mut caps = Group::new(Some(c"caps"))?;
     caps.add(fmt!("max_precise"), fmt!("0"))?;
     caps.add(fmt!("pmu_name"), fmt!("{}", hw.name()))?;
 
-    Groups::new(kernel::kvec![Field::group(hw.format())?, events, caps]?)
+    Ok(kernel::kvec![Field::group(hw.format())?, events, caps]?)
 }

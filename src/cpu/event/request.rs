@@ -4,41 +4,83 @@
 
 use super::data::Data;
 use crate::assign::Assignment;
-use crate::cpu::hw::{Encoding, Vendor};
-use crate::sys::{
-    perf::{self, Request},
-    x86,
-};
-use kernel::error::{code::EINVAL, Result};
+use crate::cpu::hw::{Encoding, Reading, Refusal, Vendor};
+use crate::sys::perf::{self, Attr, Generic, Request, Selection};
+use core::num::NonZero;
 
 pub(in crate::cpu) fn accept<V: Vendor>(
     hw: &V,
     request: &Request<'_, Data<V::Config>>,
-) -> Result<Data<V::Config>> {
+) -> Result<Data<V::Config>, Refusal> {
     let encoding = hw.encode(request.attr())?;
-    // Refusing an inherited event would fail the fork. Since its parent was admitted, KVM may have
-    // started, the task may have dropped its rights, or more of the group may have been enabled.
+    // Refusing an inherited event would fail the fork. Since its parent was admitted, the task may
+    // have dropped its rights, or more of the group may have been enabled.
     if !request.is_inherited() {
-        admit(request, &encoding)?;
+        admit(hw, request, &encoding)?;
     }
-    Ok(Data::new(encoding))
+    if let Reading::ShareOf(_) = encoding.reading {
+        request.require_leader();
+    }
+    if let Some(period) = first_period(hw, request.attr()) {
+        request.set_first_period(period);
+    }
+    Ok(Data::new(encoding, hw.layout().mask()))
 }
 
-fn admit<C>(request: &Request<'_, Data<C>>, encoding: &Encoding<C>) -> Result {
-    let attr = request.attr();
-    // Only the built-in driver can tell KVM which counters to stop around a guest.
-    if !attr.counts_host() || (!attr.counts_guests() && x86::virtualization_enabled()) {
-        return Err(EINVAL);
-    }
-    if let Some(period) = attr.fixed_period() {
+fn admit<V: Vendor>(
+    hw: &V,
+    request: &Request<'_, Data<V::Config>>,
+    encoding: &Encoding<V::Config>,
+) -> Result<(), Refusal> {
+    if let Some(period) = request.attr().fixed_period() {
         encoding.periods.check(period)?;
     }
     if encoding.counts_sibling {
-        perf::allow_cpu()?;
+        perf::allow_cpu().map_err(|_| Refusal::AnyThreadDenied)?;
     }
-    let group = request
+    let leader = request
+        .leader()
+        .map(|leader| leader.data().encoding.reading);
+    if matches!(encoding.reading, Reading::ShareOf(_)) && leader != Some(Reading::Whole) {
+        return Err(Refusal::MetricWithoutSlots);
+    }
+
+    // The whole group must fit on a CPU that has nothing else.
+    let mut group = request
         .group()
-        .map(|event| event.data().encoding.constraint);
-    Assignment::find(group.chain([encoding.constraint])).ok_or(EINVAL)?;
-    Ok(())
+        .map(|event| &event.data().encoding)
+        .chain([encoding]);
+    Assignment::find(group.clone().map(|event| event.constraint)).ok_or(Refusal::TooFewCounters)?;
+    let idle = V::State::default();
+    group
+        .all(|event| hw.claim(&idle, &event.config))
+        .then_some(())
+        .ok_or(Refusal::TooFewExtraRegisters)
+}
+
+/// For an event that asks for a frequency, a guess at its period. perf would begin with 1, and
+/// take a burst of NMIs to learn better. It mends a guess that is too high within a tick.
+fn first_period(hw: &impl Vendor, attr: &Attr) -> Option<NonZero<u32>> {
+    // How often such events may happen in a second, on a slow CPU that is half idle.
+    const EVERY_CYCLE: u32 = 500_000_000;
+    const BRANCH: u32 = EVERY_CYCLE / 4;
+    const CACHE: u32 = EVERY_CYCLE / 20;
+    const UNKNOWN: u32 = 256_000;
+
+    let frequency = attr.frequency()?;
+    let rate_of = |event| match event {
+        Generic::Branches | Generic::BranchMisses => BRANCH,
+        Generic::CacheReferences | Generic::CacheMisses => CACHE,
+        _ => EVERY_CYCLE,
+    };
+    let rate = match attr.selection().ok()? {
+        Selection::Generic(event) => rate_of(event),
+        Selection::Cache(_) => CACHE,
+        Selection::Raw(config) => hw
+            .generic_events()
+            .find(|&(_, own)| own == config)
+            .map_or(UNKNOWN, |(event, _)| rate_of(event)),
+    };
+    // Odd, so that it is less likely to keep step with a loop.
+    NonZero::new(u64::from(rate).checked_div(frequency)? as u32 | 1)
 }

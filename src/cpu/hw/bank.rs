@@ -2,13 +2,14 @@
 
 //! One CPU's counters: starting and stopping them, disabling them all, and finding their overflows.
 //!
-//! A running counter has been loaded with its top bit set, so a clear one means an overflow.
+//! A counter that is read directly has been loaded with its top bit set, so a clear one means an
+//! overflow.
 
 use super::{
     late::Credits,
     lvtpc,
     registers::Registers,
-    vendor::{Encoding, Vendor},
+    vendor::{Encoding, Reading, Vendor},
 };
 use crate::counter::{Counter, CounterMask, LocalMask};
 use crate::sys::local::LocalByte;
@@ -88,11 +89,26 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
         self.hw.enable_all(self.regs, &self.state.vendor, running);
     }
 
+    /// Whether KVM has given the PMU to a guest. perf has then taken every event off this CPU, and
+    /// LVTPC delivers the guest's interrupts by a vector. No NMI is ours, and no register.
+    #[inline(always)]
+    pub(in crate::cpu) fn is_lent_to_guest(&self) -> bool {
+        self.running().is_empty() && !self.regs.is_lvtpc_nmi()
+    }
+
+    /// See [`Vendor::claim`].
+    pub(in crate::cpu) fn claim(&self, event: &Encoding<V::Config>) -> bool {
+        self.hw.claim(&self.state.vendor, &event.config)
+    }
+
+    pub(in crate::cpu) fn release(&self, event: &Encoding<V::Config>) {
+        self.hw.release(&self.state.vendor, &event.config);
+    }
+
     /// The counter's value, sign-extended: negative until it overflows.
+    #[inline(always)]
     pub(in crate::cpu) fn read(&self, counter: Counter) -> u64 {
-        self.hw
-            .layout()
-            .sign_extend(self.regs.rdpmc(self.hw.rdpmc_index(counter)))
+        self.hw.read(self.regs, &self.state.vendor, counter)
     }
 
     /// Sets a counter to overflow after `distance` events, which must be in the event's period
@@ -103,14 +119,13 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
         event: &Encoding<V::Config>,
         distance: u64,
     ) -> u64 {
-        let value = distance.wrapping_neg();
-        self.hw.write(
+        self.hw.load(
             self.regs,
+            &self.state.vendor,
             counter,
             &event.config,
-            value & self.hw.layout().mask(),
-        );
-        value
+            distance.wrapping_neg(),
+        )
     }
 
     /// Starts a counter, after [`Self::load`]ing it.
@@ -120,7 +135,14 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
         event: &Encoding<V::Config>,
         distance: u64,
     ) -> u64 {
-        let (state, value) = (self.state, self.load(counter, event, distance));
+        let state = self.state;
+        let value = self.hw.first_load(
+            self.regs,
+            &state.vendor,
+            counter,
+            &event.config,
+            distance.wrapping_neg(),
+        );
         state.running.insert(counter.into());
         if event.counts_kernel {
             state.in_kernel.insert(counter.into());
@@ -141,16 +163,15 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
     /// Stops a counter and returns its last value.
     pub(in crate::cpu) fn stop(&self, counter: Counter, event: &Encoding<V::Config>) -> u64 {
         let state = self.state;
-        self.hw.stop(
+        let value = self.hw.stop(
             self.regs,
             &state.vendor,
             counter,
             &event.config,
             self.is_enabled(),
         );
-        let value = self.read(counter);
         // Its NMI may come when there is nothing left to show for it.
-        if value as i64 >= 0 {
+        if value as i64 >= 0 && event.reading == Reading::Direct {
             state.credits.grant(counter.into(), self.regs.now());
         }
         state.running.remove(counter.into());
@@ -203,6 +224,16 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
             && credits.spend(self.regs.now())
     }
 
+    /// For an NMI that has found no overflow: the counters whose overflow it has undone itself, by
+    /// aborting a transaction.
+    fn rolled_back(&self) -> CounterMask {
+        let counters = self.hw.checkpointed(&self.state.vendor) & self.running();
+        match !counters.is_empty() && self.regs.is_lvtpc_masked() {
+            true => counters,
+            false => CounterMask::EMPTY,
+        }
+    }
+
     /// Runs `action` with all counters disabled, if any of them would count it and one write can do
     /// it.
     #[inline(always)]
@@ -240,7 +271,8 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
         let mut pending = self.overflowed(known);
         if pending.is_empty() {
             self.state.lvtpc.doubt();
-            found.late = self.claim_late_nmi();
+            pending = self.rolled_back();
+            found.late = pending.is_empty() && self.claim_late_nmi();
         }
         for _ in 0..MAX_ROUNDS {
             self.acknowledge(pending, now);

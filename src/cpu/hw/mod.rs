@@ -7,7 +7,13 @@ mod registers;
 
 mod select;
 
+mod refusal;
+
+mod switch;
+
 mod vendor;
+
+mod encode;
 
 pub(super) mod probe;
 
@@ -29,5 +35,7 @@ mod tests;
 
 pub(super) use amd::Amd;
 pub(super) use intel::Intel;
+pub(super) use refusal::Refusal;
 pub(super) use registers::Registers;
-pub(super) use vendor::{Encoding, GeneralRegisters, PeriodRange, Vendor};
+pub(super) use switch::Switch;
+pub(super) use vendor::{Encoding, GeneralRegisters, PeriodRange, Reading, Vendor};

@@ -5,6 +5,7 @@
 use super::{registers::Registers, select::Select, vendor::Vendor};
 use crate::sys::{
     msr::Msr,
+    perf::BuiltInSwitch,
     x86::{Identity, VendorId},
 };
 use kernel::prelude::*;
@@ -18,6 +19,10 @@ pub(in crate::cpu) struct Environment {
     pub(in crate::cpu) smt: bool,
     /// Whether the user admits models that the driver does not list.
     pub(in crate::cpu) unlisted_cpu: bool,
+    /// Whether a counter may be used at the cost of making transactions abort.
+    pub(in crate::cpu) allow_tsx_force_abort: bool,
+    /// The built-in driver's setting of the same, which must be on too.
+    pub(in crate::cpu) built_in_tsx_switch: Option<BuiltInSwitch>,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -14,7 +14,13 @@ pub(in crate::cpu) trait Registers {
     fn try_wrmsr(&self, msr: Msr, value: u64) -> Result;
     fn rdpmc(&self, index: u32) -> u64;
     fn is_lvtpc_masked(&self) -> bool;
+    fn is_lvtpc_nmi(&self) -> bool;
     fn unmask_lvtpc(&self);
+    fn set_freeze_in_smm(&self, on: bool);
+    /// Whether VMX or SVM is on.
+    fn virtualization_enabled(&self) -> bool;
+    /// Whether the current task may use `rdpmc`.
+    fn user_rdpmc_enabled(&self) -> bool;
     /// In nanoseconds.
     fn now(&self) -> u64;
 }
@@ -50,6 +56,22 @@ impl Registers for ThisCpu {
 
     fn unmask_lvtpc(&self) {
         x86::unmask_lvtpc(self);
+    }
+
+    fn is_lvtpc_nmi(&self) -> bool {
+        x86::is_lvtpc_nmi(self)
+    }
+
+    fn set_freeze_in_smm(&self, on: bool) {
+        x86::set_freeze_in_smm(self, on);
+    }
+
+    fn virtualization_enabled(&self) -> bool {
+        x86::virtualization_enabled()
+    }
+
+    fn user_rdpmc_enabled(&self) -> bool {
+        x86::user_rdpmc_enabled()
     }
 
     fn now(&self) -> u64 {

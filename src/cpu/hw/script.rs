@@ -18,6 +18,7 @@ pub(super) struct Script {
     /// What `rdpmc` gives, by its operand.
     pub(super) counters: Cell<[u64; 8]>,
     pub(super) lvtpc_masked: Cell<bool>,
+    pub(super) virtualization: Cell<bool>,
     pub(super) now: Cell<u64>,
     writes: Cell<KVec<(u32, u64)>>,
 }
@@ -44,6 +45,8 @@ impl Script {
                 built_in: true,
                 smt: false,
                 unlisted_cpu: false,
+                allow_tsx_force_abort: true,
+                built_in_tsx_switch: None,
             },
         )
     }
@@ -122,6 +125,20 @@ impl Registers for Script {
     fn unmask_lvtpc(&self) {
         self.lvtpc_masked.set(false);
         record(&self.writes, UNMASK);
+    }
+
+    fn is_lvtpc_nmi(&self) -> bool {
+        true
+    }
+
+    fn set_freeze_in_smm(&self, _on: bool) {}
+
+    fn virtualization_enabled(&self) -> bool {
+        self.virtualization.get()
+    }
+
+    fn user_rdpmc_enabled(&self) -> bool {
+        false
     }
 
     fn now(&self) -> u64 {

@@ -51,22 +51,16 @@ mod suite {
         Ok(())
     }
 
-    fn event(select: u64) -> Encoding<Select> {
-        let config = Select::from_raw(select);
-        Encoding {
-            config,
-            constraint: Constraint::default(),
-            periods: PeriodRange::of_width(48),
-            counts_kernel: config.os(),
-            counts_sibling: false,
-        }
+    fn event<C: From<Select>>(select: u64) -> Encoding<C> {
+        let (select, periods) = (Select::from_raw(select), PeriodRange::of_width(48));
+        Encoding::new(select.into(), Constraint::default(), periods, select.os())
     }
 
-    fn start<V: Vendor<Config = Select>>(bank: &Bank<'_, V, Script>, bit: u32, select: u64) {
+    fn start<V: Vendor<Config: From<Select>>>(bank: &Bank<'_, V, Script>, bit: u32, select: u64) {
         bank.start(Counter::from_bit(bit), &event(select), 100);
     }
 
-    fn stop<V: Vendor<Config = Select>>(bank: &Bank<'_, V, Script>, bit: u32) -> u64 {
+    fn stop<V: Vendor<Config: From<Select>>>(bank: &Bank<'_, V, Script>, bit: u32) -> u64 {
         bank.stop(Counter::from_bit(bit), &event(USER))
     }
 
@@ -109,6 +103,21 @@ mod suite {
             bank.disable_all();
             stop(bank, 0);
             assert!(bank.regs.wrote(&[(AMD_CTL, USER & !ENABLE)]));
+        })
+    }
+
+    #[test]
+    fn the_filter_for_the_host_is_set_only_while_svm_is_on() -> Result {
+        const HOST_ONLY: u64 = 1 << 41;
+        on_amd(6, |bank| {
+            bank.disable_all();
+            for (svm, expected) in [(false, USER), (true, USER | HOST_ONLY)] {
+                bank.regs.virtualization.set(svm);
+                start(bank, 0, USER | HOST_ONLY);
+                assert!(bank
+                    .regs
+                    .wrote(&[(AMD_CTL + 1, TOP - 100), (AMD_CTL, expected)]));
+            }
         })
     }
 
@@ -268,7 +277,7 @@ mod suite {
     }
 
     #[test]
-    fn transactions_abort_exactly_while_counter_3_is_selected() -> Result {
+    fn transactions_abort_from_before_counter_3_is_loaded_until_it_is_cleared() -> Result {
         on_intel(|bank| {
             bank.disable_all();
             bank.regs.reads.set(&[0b100, 0b101]);
@@ -276,8 +285,8 @@ mod suite {
             stop(bank, 3);
             bank.enable_all();
             assert!(bank.regs.wrote(&[
-                (0xc4, TOP - 100),
                 (0x10f, 0b101),
+                (0xc4, TOP - 100),
                 (0x189, USER),
                 (0x189, 0),
                 (0x10f, 0b100)

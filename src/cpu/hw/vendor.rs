@@ -2,15 +2,14 @@
 
 //! What a vendor supplies.
 
-use super::registers::Registers;
+use super::{refusal::Refusal, registers::Registers, switch::Switch};
 use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask};
 use crate::format::Field;
 use crate::sys::{
     msr::Msr,
-    perf::{Attr, Generic},
+    perf::{Attr, Cache, Generic},
 };
-use kernel::prelude::*;
 
 /// The size of a PMU.
 #[derive(Clone, Copy)]
@@ -20,6 +19,8 @@ pub(in crate::cpu) struct Layout {
     pub(in crate::cpu) width: u32,
     /// Whether there are global control and status registers.
     pub(in crate::cpu) has_global_registers: bool,
+    /// Whether some events [leak](Encoding::leaks) to a second thread that the cores may have.
+    pub(in crate::cpu) leaks_to_sibling: bool,
 }
 
 impl Layout {
@@ -56,12 +57,57 @@ impl PeriodRange {
     }
 
     /// Refuses a period that an erratum forbids. Period 1 is as good as 2 wherever 2 is allowed.
-    pub(in crate::cpu) fn check(&self, period: u64) -> Result {
+    pub(in crate::cpu) fn check(&self, period: u64) -> Result<(), Refusal> {
         if period.max(2) < self.min {
-            return Err(EINVAL);
+            return Err(Refusal::ShortPeriod);
         }
         Ok(())
     }
+}
+
+/// An event in the PMU's own format.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Code {
+    pub(in crate::cpu) config: u64,
+    pub(in crate::cpu) config1: u64,
+}
+
+impl From<u64> for Code {
+    fn from(config: u64) -> Self {
+        Self { config, config1: 0 }
+    }
+}
+
+/// An event that has a name in sysfs, beside the generic ones.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Named {
+    pub(in crate::cpu) name: &'static str,
+    pub(in crate::cpu) config: u64,
+    /// What the perf tool is to multiply its count by.
+    pub(in crate::cpu) scale: Option<u8>,
+}
+
+impl Named {
+    pub(super) const fn new(name: &'static str, config: u64) -> Self {
+        Self {
+            name,
+            config,
+            scale: None,
+        }
+    }
+}
+
+/// How an event's count comes from the hardware.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::cpu) enum Reading {
+    /// From its counter, which is loaded with its top bit set.
+    Direct,
+    /// From its counter, of which others are shares. Those are precise only to a part of the whole,
+    /// so it is loaded again after each read.
+    Whole,
+    /// As a share of the whole on that counter, which must be its group's leader. Its own counter
+    /// is a 64-bit total that the vendor keeps, and that moves on when the whole is read.
+    ShareOf(Counter),
 }
 
 /// What a vendor makes of an event's attributes.
@@ -74,6 +120,29 @@ pub(in crate::cpu) struct Encoding<C> {
     pub(in crate::cpu) counts_kernel: bool,
     /// Whether it counts the core's other thread too, which may be running anyone's task.
     pub(in crate::cpu) counts_sibling: bool,
+    /// Whether it adds to the other thread's counter of the same number.
+    pub(in crate::cpu) leaks: bool,
+    pub(in crate::cpu) reading: Reading,
+}
+
+impl<C> Encoding<C> {
+    /// For an event that is special in no way.
+    pub(super) fn new(
+        config: C,
+        constraint: Constraint,
+        periods: PeriodRange,
+        counts_kernel: bool,
+    ) -> Self {
+        Self {
+            config,
+            constraint,
+            periods,
+            counts_kernel,
+            counts_sibling: false,
+            leaks: false,
+            reading: Reading::Direct,
+        }
+    }
 }
 
 /// The two registers of a general counter, at the addresses by which they are reserved.
@@ -97,21 +166,36 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
     /// Whether the hardware masks LVTPC each time that it delivers a counter's interrupt.
     const MASKS_LVTPC: bool;
 
+    /// Whether the hardware can tell a guest's events from the host's by itself.
+    const FILTERS_GUESTS: bool;
+
     /// The name of the kind of core.
     fn name(&self) -> &'static str;
 
     fn layout(&self) -> &Layout;
 
-    /// The fields of `config`, beginning with the event select.
+    /// The fields of `config` and `config1`, beginning with the event select.
     fn format(&self) -> impl Iterator<Item = Field>;
 
     /// perf's generic hardware events that this CPU can count, and their `config`.
     fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)>;
 
-    /// Touches no register. The errors are those on which the perf tool falls back or explains
-    /// itself: `ENOENT` for a generic event that this CPU lacks, `EOPNOTSUPP` for an event that the
-    /// driver cannot count correctly, and otherwise `EINVAL`.
-    fn encode(&self, attr: &Attr) -> Result<Encoding<Self::Config>>;
+    /// perf's generic cache events that this CPU can count.
+    fn cache_events(&self) -> impl Iterator<Item = (Cache, Code)>;
+
+    /// Those that make no sense on this CPU, though they do on others.
+    fn meaningless_cache_events(&self) -> &[Cache];
+
+    fn named_events(&self) -> impl Iterator<Item = Named> {
+        core::iter::empty()
+    }
+
+    fn switches(&self) -> impl Iterator<Item = &Switch> {
+        core::iter::empty()
+    }
+
+    /// Touches no register. May sleep.
+    fn encode(&self, attr: &Attr) -> Result<Encoding<Self::Config>, Refusal>;
 
     fn general_registers(&self) -> impl Iterator<Item = GeneralRegisters>;
 
@@ -120,8 +204,43 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
 
     fn rdpmc_index(&self, counter: Counter) -> u32;
 
-    /// Sets a counter that counts, or is about to count, with `config`.
-    fn write(&self, regs: &impl Registers, counter: Counter, config: &Self::Config, value: u64);
+    /// Takes what an event needs of this CPU beside a counter, if that is to be had. Touches no
+    /// register.
+    fn claim(&self, _state: &Self::State, _config: &Self::Config) -> bool {
+        true
+    }
+
+    /// Undoes [`Self::claim`].
+    fn release(&self, _state: &Self::State, _config: &Self::Config) {}
+
+    /// A counter's value, sign-extended.
+    fn read(&self, regs: &impl Registers, state: &Self::State, counter: Counter) -> u64;
+
+    /// Sets a running counter that has just been read, to `value` if it is read
+    /// [directly](Reading::Direct). Returns what [`Self::read`] would now give.
+    fn load(
+        &self,
+        regs: &impl Registers,
+        state: &Self::State,
+        counter: Counter,
+        config: &Self::Config,
+        value: u64,
+    ) -> u64;
+
+    /// The same for a counter that is about to be started.
+    fn first_load(
+        &self,
+        regs: &impl Registers,
+        state: &Self::State,
+        counter: Counter,
+        config: &Self::Config,
+        value: u64,
+    ) -> u64 {
+        self.load(regs, state, counter, config, value)
+    }
+
+    /// Leaves nothing for `rdpmc` to see in a counter that is not running.
+    fn wipe(&self, regs: &impl Registers, counter: Counter);
 
     /// Has a counter count: at once if `all_enabled`, and otherwise from [`Self::enable_all`] on.
     fn start(
@@ -133,7 +252,7 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
         all_enabled: bool,
     );
 
-    /// Undoes [`Self::start`].
+    /// Undoes [`Self::start`], and returns the counter's last value.
     fn stop(
         &self,
         regs: &impl Registers,
@@ -141,7 +260,7 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
         counter: Counter,
         config: &Self::Config,
         all_enabled: bool,
-    );
+    ) -> u64;
 
     /// Lets the `running` counters count. If there is none, all stay disabled.
     fn enable_all(&self, regs: &impl Registers, state: &Self::State, running: CounterMask);
@@ -155,6 +274,11 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
     /// The counters that have overflowed since they were last acknowledged. Needs
     /// [`Layout::has_global_registers`], as does the next.
     fn status(&self, regs: &impl Registers) -> CounterMask;
+
+    /// The counters whose overflow can be taken back, status bit and all, after it has interrupted.
+    fn checkpointed(&self, _state: &Self::State) -> CounterMask {
+        CounterMask::EMPTY
+    }
 
     /// Clears these counters' status bits and no others.
     fn acknowledge(&self, regs: &impl Registers, counters: CounterMask);

@@ -45,12 +45,16 @@ impl Cache {
     pub(crate) const L1D: Self = Self(bindings::PERF_COUNT_HW_CACHE_L1D);
     /// Reads of the first-level instruction cache.
     pub(crate) const L1I: Self = Self(bindings::PERF_COUNT_HW_CACHE_L1I);
+    /// Reads of the last-level cache.
+    pub(crate) const LLC: Self = Self(bindings::PERF_COUNT_HW_CACHE_LL);
     /// Reads of the data TLB.
     pub(crate) const DTLB: Self = Self(bindings::PERF_COUNT_HW_CACHE_DTLB);
     /// Reads of the instruction TLB.
     pub(crate) const ITLB: Self = Self(bindings::PERF_COUNT_HW_CACHE_ITLB);
     /// Reads of the branch predictor.
     pub(crate) const BPU: Self = Self(bindings::PERF_COUNT_HW_CACHE_BPU);
+    /// Reads of the NUMA node's own memory.
+    pub(crate) const NODE: Self = Self(bindings::PERF_COUNT_HW_CACHE_NODE);
 
     /// Writes in place of reads.
     pub(crate) const fn writes(self) -> Self {
@@ -103,10 +107,17 @@ impl Attr {
         })
     }
 
-    /// Whether the event is for the PMU of type `own`. The main PMU has the generic events too.
-    pub(super) fn is_for(&self, own: u32) -> bool {
+    /// The same, with `config1`.
+    #[cfg(CONFIG_KUNIT = "y")]
+    pub(crate) fn with_config1(mut self, config1: u64) -> Self {
+        self.0.__bindgen_anon_3.config1 = config1;
+        self
+    }
+
+    /// Whether the event is for the PMU of type `own`. A core PMU is offered generic events too.
+    pub(super) fn is_for(&self, own: u32, is_core: bool) -> bool {
         let generic = [bindings::PERF_TYPE_HARDWARE, bindings::PERF_TYPE_HW_CACHE];
-        self.0.type_ == own || (own == bindings::PERF_TYPE_RAW && generic.contains(&self.0.type_))
+        self.0.type_ == own || (is_core && generic.contains(&self.0.type_))
     }
 
     /// Whether the event names the main PMU, by `PERF_TYPE_RAW`.
@@ -128,12 +139,17 @@ impl Attr {
         .ok_or(EINVAL)
     }
 
-    /// Whether `config1` or a later one is set.
-    pub(crate) fn has_extra_config(&self) -> bool {
-        let attr = &self.0;
-        // SAFETY: Every member of these unions is a `u64`.
-        let (one, two) = unsafe { (attr.__bindgen_anon_3.config1, attr.__bindgen_anon_4.config2) };
-        one | two | attr.config3 | attr.config4 != 0
+    /// The second word of the event's configuration.
+    pub(crate) fn config1(&self) -> u64 {
+        // SAFETY: Every member of the union is a `u64`.
+        unsafe { self.0.__bindgen_anon_3.config1 }
+    }
+
+    /// Whether `config2` or a later one is set.
+    pub(crate) fn has_later_config(&self) -> bool {
+        // SAFETY: Every member of the union is a `u64`.
+        let config2 = unsafe { self.0.__bindgen_anon_4.config2 };
+        config2 | self.0.config3 | self.0.config4 != 0
     }
 
     /// Whether `exclude_user` is clear.
@@ -174,6 +190,11 @@ impl Attr {
     /// The sampling period, unless the event only counts or asks for a frequency.
     pub(crate) fn fixed_period(&self) -> Option<u64> {
         (self.is_sampling() && self.0.freq() == 0).then(|| self.period_or_frequency())
+    }
+
+    /// The samples per second, if the event asks for a frequency.
+    pub(crate) fn frequency(&self) -> Option<u64> {
+        (self.is_sampling() && self.0.freq() != 0).then(|| self.period_or_frequency())
     }
 
     fn period_or_frequency(&self) -> u64 {

@@ -3,8 +3,8 @@
 //! The operations of a PMU, and the functions through which perf calls them.
 
 use super::{
-    event::{Event, Private},
-    overflow,
+    event::{disable_count, Event, Private},
+    overflow, rdpmc,
     request::Request,
     slots::{self, Added},
     strays,
@@ -58,6 +58,21 @@ pub(crate) trait Driver: Sized + Send + Sync + 'static {
     /// Keeps all of this CPU's events from counting while perf changes them.
     fn disable(&self, cpu: &ThisCpu);
 
+    /// perf is about to read a whole group on this CPU, from its leader on.
+    fn begin_group_read(&self, _cpu: &ThisCpu) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// Ends that, and returns whether it had begun.
+    fn end_group_read(&self, _cpu: &ThisCpu) -> bool {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
+    /// A task is about to be allowed `rdpmc`, with which it can read any counter. May sleep.
+    fn expose_counters(&self) {
+        build_error!(VTABLE_DEFAULT_ERROR)
+    }
+
     /// The operand with which user space can `rdpmc` a running event.
     fn rdpmc_index(&self, _event: &Event<Self::Data>) -> Option<u32> {
         build_error!(VTABLE_DEFAULT_ERROR)
@@ -93,8 +108,9 @@ impl<T: Driver> Deref for Pmu<T> {
 type RawEvent = *mut bindings::perf_event;
 
 /// The `extern` functions share one contract: perf calls them for a registered `Self` and for its
-/// events, in the context that `struct pmu` documents. All but `event_init`, `destroy`, `event_idx`
-/// and `check_period` run with interrupts off, on the CPU that the event is scheduled on.
+/// events, in the context that `struct pmu` documents. All but `event_init`, `destroy`, `mapped`,
+/// `unmapped`, `event_idx` and `check_period` run with interrupts off, on the CPU that the event is
+/// scheduled on.
 #[allow(clippy::missing_safety_doc)]
 impl<T: Driver> Pmu<T> {
     pub(super) fn new(driver: T) -> impl PinInit<Self> {
@@ -117,6 +133,15 @@ impl<T: Driver> Pmu<T> {
             pmu_disable: Some(Self::disable_callback),
             ..Zeroable::zeroed()
         };
+        if T::HAS_BEGIN_GROUP_READ {
+            table.start_txn = Some(Self::start_txn_callback);
+            table.commit_txn = Some(Self::commit_txn_callback);
+            table.cancel_txn = Some(Self::cancel_txn_callback);
+        }
+        if T::HAS_EXPOSE_COUNTERS {
+            table.event_mapped = Some(Self::mapped_callback);
+            table.event_unmapped = Some(Self::unmapped_callback);
+        }
         if T::HAS_RDPMC_INDEX {
             table.event_idx = Some(Self::event_idx_callback);
         }
@@ -148,12 +173,17 @@ impl<T: Driver> Pmu<T> {
             // SAFETY: perf has set the event's PMU, and holds the lock of its group.
             let (pmu, request) = unsafe { ((*raw).pmu, Request::from_raw(raw)) };
             // SAFETY: The PMU is registered, and perf holds a reference to its module.
-            let (driver, kind, is_loading) = unsafe {
-                let is_loading = bindings::rpmu_module_is_coming((*pmu).module);
-                (Self::driver(pmu), (*pmu).type_ as u32, is_loading)
+            let (driver, is_ours, is_loading) = unsafe {
+                let is_core = (*pmu).task_ctx_nr == bindings::perf_hw_context;
+                let is_ours = request.attr().is_for((*pmu).type_ as u32, is_core);
+                (
+                    Self::driver(pmu),
+                    is_ours,
+                    bindings::rpmu_module_is_coming((*pmu).module),
+                )
             };
             // A load can still fail, and would then free the PMU whatever events it has.
-            if is_loading || !request.attr().is_for(kind) {
+            if is_loading || !is_ours {
                 return Err(ENOENT);
             }
             // First, so that nothing can fail once the driver has accepted.
@@ -241,6 +271,63 @@ impl<T: Driver> Pmu<T> {
         // SAFETY: By the shared contract.
         let (driver, cpu) = unsafe { (Self::driver(raw), ThisCpu::assume()) };
         driver.disable(&cpu);
+    }
+
+    /// While a group is added, this nests as `perf_pmu_disable()` does, which is not exported.
+    unsafe extern "C" fn start_txn_callback(raw: *mut bindings::pmu, flags: c_uint) {
+        // SAFETY: By the shared contract.
+        let (driver, cpu) = unsafe { (Self::driver(raw), ThisCpu::assume()) };
+        if flags != bindings::PERF_PMU_TXN_ADD {
+            return driver.begin_group_read(&cpu);
+        }
+        // SAFETY: By the shared contract the PMU is registered.
+        let depth = unsafe { disable_count(raw, &cpu) };
+        let before = depth.get();
+        depth.set(before.wrapping_add(1));
+        if before == 0 {
+            driver.disable(&cpu);
+        }
+    }
+
+    unsafe extern "C" fn cancel_txn_callback(raw: *mut bindings::pmu) {
+        // SAFETY: By the shared contract.
+        let (driver, cpu) = unsafe { (Self::driver(raw), ThisCpu::assume()) };
+        if driver.end_group_read(&cpu) {
+            return;
+        }
+        // SAFETY: By the shared contract the PMU is registered.
+        let depth = unsafe { disable_count(raw, &cpu) };
+        let after = depth.get().wrapping_sub(1);
+        depth.set(after);
+        if after == 0 {
+            driver.enable(&cpu);
+        }
+    }
+
+    /// Each `add` has taken effect by itself, so there is nothing to commit or to take back.
+    unsafe extern "C" fn commit_txn_callback(raw: *mut bindings::pmu) -> c_int {
+        // SAFETY: By the shared contract.
+        unsafe { Self::cancel_txn_callback(raw) };
+        0
+    }
+
+    unsafe extern "C" fn mapped_callback(raw: RawEvent, mm: *mut bindings::mm_struct) {
+        // SAFETY: By the shared contract.
+        let (driver, event) = unsafe { Self::open(raw) };
+        if event.offers_rdpmc() {
+            driver.expose_counters();
+            // SAFETY: perf passes the address space of a live mapping.
+            unsafe { rdpmc::count_mapping(mm, true) };
+        }
+    }
+
+    unsafe extern "C" fn unmapped_callback(raw: RawEvent, mm: *mut bindings::mm_struct) {
+        // SAFETY: By the shared contract. The mapping was counted, since the offer never changes.
+        unsafe {
+            if Event::<T::Data>::from_raw(raw).offers_rdpmc() {
+                rdpmc::count_mapping(mm, false);
+            }
+        }
     }
 
     unsafe extern "C" fn event_idx_callback(raw: RawEvent) -> c_int {

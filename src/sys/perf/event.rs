@@ -41,6 +41,19 @@ impl<D> Private<D> {
 #[repr(transparent)]
 pub(crate) struct Event<D>(Opaque<bindings::perf_event>, PhantomData<*mut D>);
 
+/// How deeply perf has a PMU disabled on this CPU.
+///
+/// # Safety
+///
+/// `pmu` must be registered, and stay so as long as the result lives.
+pub(super) unsafe fn disable_count(pmu: *mut bindings::pmu, cpu: &ThisCpu) -> &Local<u32> {
+    // SAFETY: By the contract it has a context on every CPU. The count is an `int`.
+    unsafe {
+        let context = *cpu.locate((*pmu).cpu_pmu_context);
+        Local::from_raw((&raw mut (*context).pmu_disable_count).cast())
+    }
+}
+
 /// A word of the event as a [`Local`].
 macro_rules! word {
     ($event:expr, $type:ty, $($field:ident).+) => {
@@ -152,11 +165,8 @@ impl<D> Event<D> {
     /// Whether perf has the event's PMU disabled on this CPU. That begins just before perf calls
     /// [`Driver::disable`](super::Driver::disable), and ends just before it calls `enable`.
     pub(crate) fn is_pmu_disabled(&self, cpu: &ThisCpu) -> bool {
-        // SAFETY: A PMU with an event is registered, and so has a context on every CPU.
-        unsafe {
-            let context = *cpu.locate((*(*self.as_raw()).pmu).cpu_pmu_context);
-            (&raw const (*context).pmu_disable_count).read_volatile() != 0
-        }
+        // SAFETY: A PMU with an event is registered.
+        unsafe { disable_count((*self.as_raw()).pmu, cpu) }.get() != 0
     }
 
     /// Adds to what `PERF_FORMAT_LOST` reports.

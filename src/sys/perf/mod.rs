@@ -16,6 +16,10 @@ mod slots;
 
 mod overflow;
 
+mod rdpmc;
+
+mod built_in;
+
 mod subsystem;
 
 mod strays;
@@ -25,6 +29,7 @@ mod driver;
 mod registration;
 
 pub(crate) use attr::{Attr, Cache, Generic, Selection};
+pub(crate) use built_in::BuiltInSwitch;
 pub(crate) use driver::{Driver, Pmu};
 pub(crate) use event::Event;
 pub(crate) use registration::{Registration, Role, Unregistered};

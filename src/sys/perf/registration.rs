@@ -33,7 +33,8 @@ impl<T: Driver> Unregistered<T> {
 pub(crate) enum Role {
     /// The CPU's own: it has `PERF_TYPE_RAW` and is offered the generic events.
     MainCore,
-    /// A PMU of the CPU that is reached only by its name.
+    /// A PMU of the CPU that is reached only by its type, which a generic event has in the upper
+    /// half of its `config`.
     OtherCore,
     /// Counts outside the CPUs.
     Uncore,
@@ -69,7 +70,11 @@ impl<T: Driver> Registration<T> {
             );
             match role {
                 Role::MainCore => (bindings::PERF_TYPE_RAW as c_int, hardware, mediated),
-                Role::OtherCore => (-1, hardware, mediated),
+                Role::OtherCore => (
+                    -1,
+                    hardware,
+                    mediated | bindings::PERF_PMU_CAP_EXTENDED_HW_TYPE,
+                ),
                 Role::Uncore => (
                     -1,
                     bindings::perf_invalid_context,
@@ -155,8 +160,11 @@ impl<T: Driver> Drop for Registration<T> {
     fn drop(&mut self) {
         strays::wait_for_the_last();
         self.cancel_rotation();
-        // SAFETY: By the invariant the PMU is registered. perf refuses only one that has an
-        // `event_unmapped` operation.
-        unsafe { bindings::perf_pmu_unregister(self.pmu.raw.get()) };
+        // SAFETY: By the invariant the PMU is registered, and with no event nobody looks for the
+        // operation. perf refuses only a PMU that has it, while a closed event is still listed.
+        unsafe {
+            (*self.pmu.raw.get()).event_unmapped = None;
+            bindings::perf_pmu_unregister(self.pmu.raw.get());
+        }
     }
 }

@@ -4,7 +4,7 @@
 
 use super::{attr::Attr, event::Event};
 use crate::sys::bindings;
-use core::marker::PhantomData;
+use core::{marker::PhantomData, num::NonZero};
 use kernel::{cpu::CpuId, error::to_result, prelude::*};
 
 /// An event that perf is offering to a PMU whose events have a `D`.
@@ -48,6 +48,29 @@ impl<'a, D> Request<'a, D> {
         CpuId::from_i32(unsafe { (*self.event).cpu })
     }
 
+    /// Whether the event follows one task, and so is scheduled in whenever that is.
+    pub(crate) fn is_per_task(&self) -> bool {
+        // SAFETY: By the invariant the event is alive.
+        let attached = unsafe { (*self.event).attach_state };
+        attached & bindings::PERF_ATTACH_TASK != 0
+    }
+
+    /// Sets the period with which an event that asks for a frequency begins.
+    pub(crate) fn set_first_period(&self, period: NonZero<u32>) {
+        let period = u64::from(period.get());
+        // SAFETY: By the invariant nobody else can see the event. It is a hardware event, which
+        // decides the union, and `period_left` is a 64-bit integer.
+        unsafe {
+            let hw = &raw mut (*self.event).hw;
+            (*hw).sample_period = period;
+            let periods = &raw mut (*hw).__bindgen_anon_2.__bindgen_anon_1;
+            (*periods).last_period = period;
+            (&raw mut (*periods).period_left)
+                .cast::<u64>()
+                .write(period);
+        }
+    }
+
     /// Ties an event that has a CPU to another.
     pub(crate) fn move_to(&self, cpu: CpuId) {
         if self.cpu().is_some() {
@@ -57,7 +80,8 @@ impl<'a, D> Request<'a, D> {
         }
     }
 
-    /// Has the event's page tell user space that `rdpmc` may work.
+    /// Has the event's page tell user space that `rdpmc` may work, and allows that instruction in
+    /// each address space that maps the page.
     pub(crate) fn offer_rdpmc(&self) {
         // SAFETY: By the invariant nobody else can see the event, and the union is the driver's.
         unsafe {
@@ -66,8 +90,25 @@ impl<'a, D> Request<'a, D> {
         }
     }
 
+    /// Has perf put the event in its error state should it lose its group's leader.
+    pub(crate) fn require_leader(&self) {
+        // SAFETY: By the invariant nobody else can see the event.
+        unsafe { (*self.event).event_caps |= bindings::rpmu_PERF_EV_CAP_SIBLING };
+    }
+
+    /// The leader of the group that the event is to join, if that is this PMU's.
+    pub(crate) fn leader(&self) -> Option<&'a Event<D>> {
+        // SAFETY: By the invariant the event and its leader are alive. Another event with our PMU
+        // has been accepted.
+        unsafe {
+            let leader = (*self.event).group_leader;
+            (leader != self.event && (*leader).pmu == (*self.event).pmu)
+                .then(|| Event::from_raw(leader))
+        }
+    }
+
     /// This PMU's events that will be scheduled together with the new one.
-    pub(crate) fn group(&self) -> impl Iterator<Item = &'a Event<D>> {
+    pub(crate) fn group(&self) -> impl Iterator<Item = &'a Event<D>> + Clone {
         // SAFETY: By the invariant the event and its leader are alive.
         let (pmu, leader) = unsafe { ((*self.event).pmu, (*self.event).group_leader) };
         let next = move |&member: &*mut bindings::perf_event| {

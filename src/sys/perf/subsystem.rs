@@ -2,6 +2,7 @@
 
 //! perf itself, and the PMUs that the kernel has of its own.
 
+use super::built_in::BuiltInSwitch;
 use crate::sys::bindings;
 use core::ptr;
 use kernel::{bindings as core_bindings, device::Device, error::from_err_ptr, prelude::*};
@@ -127,6 +128,18 @@ impl Subsystem {
     pub(crate) fn software_pmu(&self, name: &[u8]) -> Option<SoftwarePmu> {
         let index = SOFTWARE.iter().position(|&own| own == name)?;
         *self.software.get(index)?
+    }
+
+    /// A setting of the built-in core driver, if that is there and has it.
+    pub(crate) fn built_in_switch(&self, name: &CStr) -> Option<BuiltInSwitch> {
+        let pmu = self.find_pmu(|own| own == b"cpu")?;
+        // SAFETY: The PMU was found by its device, and one without a module is built in.
+        unsafe {
+            (*pmu)
+                .module
+                .is_null()
+                .then(|| BuiltInSwitch::find(pmu, name))?
+        }
     }
 
     /// Whether there is a PMU whose name `matches`.

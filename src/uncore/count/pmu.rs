@@ -243,7 +243,11 @@ impl perf::Driver for Uncore {
         let Selection::Raw(config) = attr.selection()? else {
             return Err(ENOENT);
         };
-        if attr.is_sampling() || attr.has_extra_config() || !self.can_count(config) {
+        if attr.is_sampling()
+            || attr.config1() != 0
+            || attr.has_later_config()
+            || !self.can_count(config)
+        {
             return Err(EINVAL);
         }
         // A CPU that has never been online seems to be on die 0.

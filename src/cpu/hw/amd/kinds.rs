@@ -39,6 +39,13 @@ const CACHE: &[(Cache, u64)] = &[
     (Cache::BPU.misses(), 0x00c3),
 ];
 
+pub(super) const MEANINGLESS_CACHE: &[Cache] = &[
+    Cache::NODE.writes(),
+    Cache::NODE.writes().misses(),
+    Cache::NODE.prefetches(),
+    Cache::NODE.prefetches().misses(),
+];
+
 pub(super) const UNLISTED: Kind = Kind {
     name: "unlisted",
     generic: &[BASIC],

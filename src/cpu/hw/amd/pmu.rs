@@ -12,17 +12,18 @@ use super::{
 use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask};
 use crate::cpu::hw::{
+    encode,
     probe::{Environment, Unsupported},
+    refusal::Refusal,
     registers::Registers,
     select::{Select, COMMON_FIELDS},
-    vendor::{Encoding, GeneralRegisters, Layout, PeriodRange, Vendor},
+    vendor::{Code, Encoding, GeneralRegisters, Layout, PeriodRange, Vendor},
 };
 use crate::format::Field;
 use crate::sys::{
-    compat,
     local::Local,
     msr::Msr,
-    perf::{Attr, Generic},
+    perf::{Attr, Cache, Generic},
     x86::Identity,
 };
 use kernel::{error::Result, macros::kunit_tests};
@@ -126,6 +127,7 @@ impl Amd {
             counters: CounterMask::new((1 << count) - 1, 0),
             width: WIDTH,
             has_global_registers,
+            leaks_to_sibling: false,
         };
         Ok(Self { layout, listed })
     }
@@ -140,6 +142,7 @@ impl Vendor for Amd {
     type State = Selects;
 
     const MASKS_LVTPC: bool = false;
+    const FILTERS_GUESTS: bool = true;
 
     fn name(&self) -> &'static str {
         self.kind().name
@@ -159,30 +162,44 @@ impl Vendor for Amd {
         self.kind().generic.iter().copied().flatten().copied()
     }
 
-    fn encode(&self, attr: &Attr) -> Result<Encoding<Select>> {
-        let select = Select::requested(
-            attr,
-            self.format(),
-            self.generic_events(),
-            self.kind().cache,
-        )?;
-        let raw = select.into_raw();
-        let known = self.listed.is_some() || kinds::BASIC.iter().any(|&(_, code)| code == raw);
-        // A user's merge event would change the counter below it, which is another event's.
-        if !known || raw & EVENT == MERGE {
-            return Err(compat::eopnotsupp());
+    fn cache_events(&self) -> impl Iterator<Item = (Cache, Code)> {
+        self.kind()
+            .cache
+            .iter()
+            .map(|&(event, config)| (event, config.into()))
+    }
+
+    fn meaningless_cache_events(&self) -> &[Cache] {
+        kinds::MEANINGLESS_CACHE
+    }
+
+    fn encode(&self, attr: &Attr) -> Result<Encoding<Select>, Refusal> {
+        let Code { config, config1 } = encode::requested(self, attr)?;
+        if config1 != 0 {
+            return Err(Refusal::UnusedConfig);
         }
+        if self.listed.is_none() && kinds::BASIC.iter().all(|&(_, code)| code != config) {
+            return Err(Refusal::Unlisted);
+        }
+        if config & EVENT == MERGE {
+            return Err(Refusal::Merge);
+        }
+        // With both of its filters set, the hardware would count everything.
+        let (host, guests) = (attr.counts_host(), attr.counts_guests());
+        let select = encode::with_controls(Select::from_raw(config), attr, host || guests)
+            .with_host_only(host && !guests)
+            .with_guest_only(guests && !host);
         let all = self.layout.counters;
-        Ok(Encoding {
-            config: select.with_controls(attr)?,
-            constraint: match needs_pair(select) {
-                true => Constraint::pair(CounterMask::from_bits(EVEN_COUNTERS & (all.bits() >> 1))),
-                false => Constraint::one_of(all),
-            },
-            periods: PeriodRange::of_width(WIDTH),
-            counts_kernel: attr.counts_kernel(),
-            counts_sibling: false,
-        })
+        let constraint = match needs_pair(select) {
+            true => Constraint::pair(CounterMask::from_bits(EVEN_COUNTERS & (all.bits() >> 1))),
+            false => Constraint::one_of(all),
+        };
+        Ok(Encoding::new(
+            select,
+            constraint,
+            PeriodRange::of_width(WIDTH),
+            select.os(),
+        ))
     }
 
     fn general_registers(&self) -> impl Iterator<Item = GeneralRegisters> {
@@ -200,12 +217,28 @@ impl Vendor for Amd {
         counter.bit()
     }
 
-    fn write(&self, regs: &impl Registers, counter: Counter, config: &Select, value: u64) {
+    fn read(&self, regs: &impl Registers, _state: &Selects, counter: Counter) -> u64 {
+        self.layout.sign_extend(regs.rdpmc(counter.bit()))
+    }
+
+    fn wipe(&self, regs: &impl Registers, counter: Counter) {
+        regs.wrmsr(PerfCtr::at(counter.bit()), 0);
+    }
+
+    fn load(
+        &self,
+        regs: &impl Registers,
+        _state: &Selects,
+        counter: Counter,
+        config: &Select,
+        value: u64,
+    ) -> u64 {
         // The top half first: all ones, so that the pair overflows when the bottom half does.
         if needs_pair(*config) {
             regs.wrmsr(PerfCtr::at(counter.partner().bit()), u16::MAX.into());
         }
-        regs.wrmsr(PerfCtr::at(counter.bit()), value);
+        regs.wrmsr(PerfCtr::at(counter.bit()), value & self.layout.mask());
+        value
     }
 
     fn start(
@@ -216,9 +249,14 @@ impl Vendor for Amd {
         config: &Select,
         all_enabled: bool,
     ) {
-        state.set(counter, config.into_raw());
+        // While SVM is off all is the host's, yet a counter with this filter would count nothing.
+        let select = match config.host_only() && !regs.virtualization_enabled() {
+            true => config.with_host_only(false),
+            false => *config,
+        };
+        state.set(counter, select.into_raw());
         if all_enabled || self.layout.has_global_registers {
-            enable(regs, counter, *config);
+            enable(regs, counter, select);
         }
     }
 
@@ -229,12 +267,13 @@ impl Vendor for Amd {
         counter: Counter,
         config: &Select,
         all_enabled: bool,
-    ) {
+    ) -> u64 {
         // In case this has interrupted `enable_all`.
         state.set(counter, 0);
         if all_enabled || self.layout.has_global_registers {
             disable(regs, counter, *config);
         }
+        self.read(regs, state, counter)
     }
 
     #[inline(always)]

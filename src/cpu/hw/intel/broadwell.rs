@@ -4,7 +4,7 @@
 
 use super::{
     haswell,
-    kind::{Events::*, Kind, LOW_FOUR},
+    kind::{demand_requests, Events::*, Kind, OffCore, LOW_FOUR},
 };
 
 pub(super) const KIND: Kind = Kind {
@@ -15,6 +15,12 @@ pub(super) const KIND: Kind = Kind {
         (Selects(0xcd, 0xcd), LOW_FOUR),
         (Selects(0xd0, 0xd2), LOW_FOUR),
     ],
+    // With SMT off there are eight, but with the kernel left out the upper four count nothing.
+    user_only: LOW_FOUR,
+    off_core: Some(OffCore {
+        cache: &demand_requests([0x1_0000, 0x1f_bc00_0000, 0x1f_8400_0000, 0x1f_b800_0000]),
+        ..haswell::OFF_CORE
+    }),
     leak_to_sibling: None,
     // Errata BDM11 and BDM55.
     period_floors: &[(Code(0x01c0), 128, 0x3f)],

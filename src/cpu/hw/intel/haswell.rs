@@ -2,8 +2,38 @@
 
 //! Haswell.
 
-use super::kind::{Events::*, Kind, ARCHITECTURAL, LOW_FOUR};
+use super::kind::{demand_requests, Events::*, Kind, OffCore, Topdown, ARCHITECTURAL, LOW_FOUR};
+use crate::cpu::hw::vendor::Named;
 use crate::sys::perf::Cache;
+
+pub(super) const OFF_CORE: OffCore = OffCore {
+    codes: [0x01b7, 0x01bb],
+    bits: 0x3f_ffff_8fff,
+    cache: &demand_requests([0x1_0000, 0x3f_b840_0000, 0x1f_8040_0000, 0x1f_b800_0000]),
+};
+
+/// Restricted transactional memory.
+pub(super) const RTM: &[Named] = &[
+    Named::new("tx-start", 0x01c9),
+    Named::new("tx-commit", 0x02c9),
+    Named::new("tx-abort", 0x04c9),
+    Named::new("tx-conflict", 0x0154),
+    Named::new("cycles-t", 0x1_0000_003c),
+    Named::new("cycles-ct", 0x3_0000_003c),
+];
+
+/// Hardware lock elision.
+pub(super) const HLE: &[Named] = &[
+    Named::new("el-start", 0x01c8),
+    Named::new("el-commit", 0x02c8),
+    Named::new("el-abort", 0x04c8),
+    Named::new("el-conflict", 0x0154),
+];
+
+const CAPACITY: &[Named] = &[
+    Named::new("tx-capacity", 0x0254),
+    Named::new("el-capacity", 0x0254),
+];
 
 pub(super) const KIND: Kind = Kind {
     name: "haswell",
@@ -16,7 +46,9 @@ pub(super) const KIND: Kind = Kind {
         (Selects(0xcd, 0xcd), 1 << 3),
         (Selects(0xd0, 0xd3), LOW_FOUR),
     ],
-    extra_register: &[0x01b7, 0x01bb, 0x01cd],
+    off_core: Some(OFF_CORE),
+    load_latency: Some(0x01cd),
+    topdown: Topdown::Events(0x030d),
     // Erratum HSD29.
     leak_to_sibling: Some(Selects(0xd0, 0xd3)),
     // Erratum HSW11. Below 32, any counter can keep the handler from finishing.
@@ -35,5 +67,6 @@ pub(super) const KIND: Kind = Kind {
         (Cache::BPU, 0x00c4),
         (Cache::BPU.misses(), 0x00c5),
     ],
+    transactional: &[RTM, HLE, CAPACITY],
     ..ARCHITECTURAL
 };

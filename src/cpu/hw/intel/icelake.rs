@@ -3,9 +3,38 @@
 //! Ice Lake, Tiger Lake and Rocket Lake.
 
 use super::{
-    kind::{Events::*, Kind, ANY, LOW_FOUR},
+    haswell,
+    kind::{Events::*, Kind, OffCore, Topdown, ANY, LOW_FOUR},
     skylake,
 };
+use crate::cpu::hw::vendor::Named;
+use crate::sys::perf::Cache;
+
+const OFF_CORE: OffCore = OffCore {
+    bits: 0x3f_ffff_bfff,
+    ..skylake::OFF_CORE
+};
+
+pub(super) const SERVER_CACHE: &[(Cache, u64)] = &[
+    (Cache::LLC, 0x1_0001),
+    (Cache::LLC.misses(), 0x3f_bfc0_0001),
+    (Cache::LLC.writes(), 0x3f_3ffc_0002),
+    (Cache::LLC.writes().misses(), 0x3f_3fc0_0002),
+    (Cache::NODE, 0x1_0400_0001),
+    (Cache::NODE.misses(), 0x7_3000_0001),
+    // Sapphire Rapids has all but these two.
+    (Cache::NODE.writes(), 0x1_0400_0002),
+    (Cache::NODE.writes().misses(), 0x7_3000_0002),
+];
+
+pub(super) const RTM_CAPACITY: &[Named] = &[
+    Named::new("tx-capacity-read", 0x8054),
+    Named::new("tx-capacity-write", 0x0254),
+];
+const HLE_CAPACITY: &[Named] = &[
+    Named::new("el-capacity-read", 0x8054),
+    Named::new("el-capacity-write", 0x0254),
+];
 
 pub(super) const KIND: Kind = Kind {
     name: "icelake",
@@ -34,5 +63,18 @@ pub(super) const KIND: Kind = Kind {
         (Selects(0xef, 0xf4), LOW_FOUR),
     ],
     cache: skylake::KIND.cache.split_at(1).1,
+    meaningless_cache: &[Cache::ITLB],
+    off_core: Some(OFF_CORE),
+    topdown: Topdown::Metrics(4),
+    transactional: &[haswell::RTM, haswell::HLE, RTM_CAPACITY, HLE_CAPACITY],
     ..skylake::KIND
+};
+
+/// The Xeons, whose responses differ.
+pub(super) const SERVER: Kind = Kind {
+    off_core: Some(OffCore {
+        cache: SERVER_CACHE,
+        ..OFF_CORE
+    }),
+    ..KIND
 };

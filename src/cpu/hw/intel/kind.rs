@@ -3,6 +3,7 @@
 //! What differs between Intel's kinds of core. An event's code is its unit mask and its event
 //! select, as in the low 16 bits of `config`.
 
+use crate::cpu::hw::vendor::Named;
 use crate::sys::perf::Cache;
 
 /// Some events.
@@ -30,6 +31,42 @@ impl Events {
     }
 }
 
+/// The off-core response events.
+pub(super) struct OffCore {
+    /// The code that goes with each of the two registers.
+    pub(super) codes: [u16; 2],
+    /// The bits that those have.
+    pub(super) bits: u64,
+    /// Their value for some generic events.
+    pub(super) cache: &'static [(Cache, u64)],
+}
+
+/// [`OffCore::cache`], from the responses that stand for any access to the last-level cache, a miss
+/// in it, this node's memory and another's.
+pub(super) const fn demand_requests([any, miss, local, remote]: [u64; 4]) -> [(Cache, u64); 8] {
+    const READ: u64 = 1 << 0;
+    const READ_FOR_OWNERSHIP: u64 = 1 << 1;
+    [
+        (Cache::LLC, any | READ),
+        (Cache::LLC.misses(), miss | READ),
+        (Cache::LLC.writes(), any | READ_FOR_OWNERSHIP),
+        (Cache::LLC.writes().misses(), miss | READ_FOR_OWNERSHIP),
+        (Cache::NODE, local | READ),
+        (Cache::NODE.misses(), remote | READ),
+        (Cache::NODE.writes(), local | READ_FOR_OWNERSHIP),
+        (Cache::NODE.writes().misses(), remote | READ_FOR_OWNERSHIP),
+    ]
+}
+
+/// How a kind of core measures top-down analysis.
+pub(super) enum Topdown {
+    None,
+    /// With ordinary events, of which the one for cycles of recovery has this code.
+    Events(u64),
+    /// With so many metrics in PERF_METRICS.
+    Metrics(usize),
+}
+
 /// A kind of core. In each list, the first entry that matches applies.
 pub(super) struct Kind {
     /// As in `caps/pmu_name`.
@@ -41,13 +78,24 @@ pub(super) struct Kind {
     pub(super) fixed: &'static [(u16, u32)],
     /// Events that work only on the general counters in a mask.
     pub(super) constraints: &'static [(Events, u32)],
-    /// Events that take part of their configuration from another register.
-    pub(super) extra_register: &'static [u16],
+    /// The general counters that can leave the kernel out.
+    pub(super) user_only: u32,
+    pub(super) off_core: Option<OffCore>,
+    /// The code that goes with the load latency register.
+    pub(super) load_latency: Option<u16>,
+    /// The codes that go with the front-end register, and the bits that each may set in it.
+    pub(super) front_end: &'static [(u16, u64)],
+    pub(super) topdown: Topdown,
     /// Events that add to the other thread's counters.
     pub(super) leak_to_sibling: Option<Events>,
     /// The shortest period of some events, and its low bits that must be 0.
     pub(super) period_floors: &'static [(Events, u64, u64)],
     pub(super) cache: &'static [(Cache, u64)],
+    pub(super) meaningless_cache: &'static [Cache],
+    /// Names that it always has.
+    pub(super) named: &'static [Named],
+    /// Names that it has with TSX, in as many parts as it shares with others.
+    pub(super) transactional: &'static [&'static [Named]],
 }
 
 /// What a model that is not listed is trusted with.
@@ -56,10 +104,17 @@ pub(super) const ARCHITECTURAL: Kind = Kind {
     ref_cycles: 0x0300,
     fixed: &[(0x00c0, 0), (0x003c, 1), (0x0300, 2)],
     constraints: &[],
-    extra_register: &[],
+    user_only: ANY,
+    off_core: None,
+    load_latency: None,
+    front_end: &[],
+    topdown: Topdown::None,
     leak_to_sibling: None,
     period_floors: &[],
     cache: &[],
+    meaningless_cache: &[],
+    named: &[],
+    transactional: &[],
 };
 
 /// Masks of general counters.

@@ -19,9 +19,17 @@ mod sapphire_rapids;
 
 mod selects;
 
+mod extra;
+
+mod topdown;
+
+mod part;
+
+mod events;
+
 mod pmu;
 
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;
 
-pub(in crate::cpu) use pmu::Intel;
+pub(in crate::cpu) use part::Intel;

@@ -1,212 +1,79 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an Intel CPU's PMU has, how an event is encoded for it, and how it is driven.
+//! How an Intel CPU's PMU is driven.
 
 use super::{
-    kind::{self, Kind},
+    events::{Config, More},
+    extra::Shares,
+    part::Intel,
     regs::*,
-    selects::{Selects, Writer},
+    selects::{Selects, Writer, CHECKPOINTED_COUNTER},
+    topdown::{self, Totals, SLOTS},
 };
-use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask, Number};
 use crate::cpu::hw::{
-    probe::{Environment, Unsupported},
+    encode,
+    refusal::Refusal,
     registers::Registers,
-    select::{Select, COMMON_FIELDS},
-    vendor::{Encoding, GeneralRegisters, Layout, PeriodRange, Vendor},
+    switch::Switch,
+    vendor::{Code, Encoding, GeneralRegisters, Layout, Named, Vendor},
 };
 use crate::format::Field;
 use crate::sys::{
-    compat,
     msr::Msr,
-    perf::{Attr, Generic},
-    x86::Identity,
+    perf::{Attr, Cache, Generic},
 };
-use kernel::{error::Result, prelude::Zeroable};
+use kernel::prelude::Zeroable;
 
-macro_rules! intel {
-    ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
-        => $core:ident $(, $uncore:path)?;)*) => {
-        /// The family and model of each listed CPU, and its kind of core.
-        pub(super) const LISTED: &[(u32, u32, &Kind)] =
-            &[$(($family, $model, &super::$core::KIND)),*];
-    };
-}
-include!("../../../supported/intel.rs");
+/// How far the status bit of PERF_METRICS is above that of the slots. Either overflow is served by
+/// reading the slots and loading them again.
+const METRICS_ABOVE_SLOTS: u32 = GlobalStatus::PERF_METRICS_SHIFT - SLOTS.bit();
 
-fn listed(cpu: &Identity) -> Option<&'static Kind> {
-    LISTED
-        .iter()
-        .find(|&&(family, model, _)| (family, model) == (cpu.family, cpu.model))
-        .map(|&(.., kind)| kind)
-}
-
-/// The architectural events, in the order of their bits in CPUID.
-const ARCHITECTURAL: [(Generic, u64); 7] = [
-    (Generic::Cycles, 0x003c),
-    (Generic::Instructions, 0x00c0),
-    (Generic::BusCycles, 0x013c),
-    (Generic::CacheReferences, 0x4f2e),
-    (Generic::CacheMisses, 0x412e),
-    (Generic::Branches, 0x00c4),
-    (Generic::BranchMisses, 0x00c5),
-];
-
-/// How many bits a write to a counter keeps, unless writes have the full width.
-const NARROW_WRITE: u32 = 32;
-
-fn low_bits(count: u32) -> u32 {
-    1u32.checked_shl(count).map_or(u32::MAX, |bit| bit - 1)
-}
-
-pub(in crate::cpu) struct Intel {
-    layout: Layout,
-    /// `None` for an unlisted model.
-    pub(super) listed: Option<&'static Kind>,
-    /// Which of [`ARCHITECTURAL`] this part has.
-    architectural: u32,
-    full_width_writes: bool,
-    any_thread: bool,
-    tsx_force_abort: bool,
-    smt: bool,
+/// What the driver remembers of one CPU's registers.
+#[derive(Default)]
+pub(in crate::cpu) struct State {
+    selects: Selects,
+    extra: Shares,
+    topdown: Totals,
 }
 
 impl Intel {
-    pub(in crate::cpu) fn probe(
-        regs: &impl Registers,
-        environment: &Environment,
-    ) -> Result<Self, Unsupported> {
-        let [eax, missing_events, fixed_bits, edx] = regs.cpuid(0xa);
-        let (perfmon, fixed) = (PerfMon::from_raw(eax), FixedPerfMon::from_raw(edx));
-        let (version, width) = (perfmon.version().get(), perfmon.width().get());
-        let extended = ExtendedFeatures::from_raw(regs.cpuid(7)[3]);
-        let listed = listed(&environment.identity);
-
-        let refusals = [
-            (
-                version == 0 || perfmon.counters() == 0 || !(32..64).contains(&width),
-                Unsupported::NoCounters,
-            ),
-            (version == 1, Unsupported::TooOld),
-            (extended.hybrid(), Unsupported::Hybrid),
-            (
-                version >= 6 && environment.built_in,
-                Unsupported::Unreservable,
-            ),
-            (
-                listed.is_none() && !environment.unlisted_cpu,
-                Unsupported::Unlisted,
-            ),
-        ];
-        if let Some((_, reason)) = refusals.into_iter().find(|&(applies, _)| applies) {
-            return Err(reason);
-        }
-
-        let general = low_bits(perfmon.counters().get().min(GENERAL_COUNTERS));
-        let fixed_counters = match version {
-            _ if fixed.width().get() != width => 0,
-            ..5 => low_bits(fixed.counters().get()),
-            5.. => low_bits(fixed.counters().get()) | fixed_bits,
-        };
-        let full_width_writes = Features::from_raw(regs.cpuid(1)[2]).pdcm()
-            && regs
-                .try_rdmsr(PERF_CAPABILITIES)
-                .is_ok_and(|raw| PerfCapabilities::from_raw(raw).fw_write());
-        Ok(Self {
-            layout: Layout {
-                counters: CounterMask::new(general, fixed_counters & low_bits(FIXED_COUNTERS)),
-                width,
-                has_global_registers: true,
-            },
-            listed,
-            architectural: low_bits(perfmon.event_bits().get()) & !missing_events,
-            full_width_writes,
-            any_thread: version >= 3 && !fixed.any_thread_deprecated(),
-            tsx_force_abort: extended.tsx_force_abort() && !extended.rtm_always_abort(),
-            smt: environment.smt,
-        })
-    }
-
-    fn kind(&self) -> &'static Kind {
-        self.listed.unwrap_or(&kind::ARCHITECTURAL)
-    }
-
-    fn architectural_events(&self) -> impl Iterator<Item = (Generic, u64)> {
-        let present = self.architectural;
-        ARCHITECTURAL
-            .into_iter()
-            .zip(0..)
-            .filter(move |(_, bit)| present >> bit & 1 != 0)
-            .map(|(event, _)| event)
-    }
-
-    /// The counters that count `select` correctly.
-    fn counters_for(&self, select: Select) -> CounterMask {
-        let (kind, code) = (self.kind(), select.into_raw() as u16);
-        let leaks = self.smt
-            && kind
-                .leak_to_sibling
-                .is_some_and(|events| events.contains(code));
-        if leaks || kind.extra_register.contains(&code) {
-            return CounterMask::EMPTY;
-        }
-        // A fixed counter has no edge, invert or count mask.
-        let plain = select.with_any(false).into_raw();
-        let fixed = kind.fixed.iter().find(|&&(own, _)| u64::from(own) == plain);
-        let on_general = match self.listed {
-            // Code 0 counts nothing anywhere. Tools use it to see whether a PMU opens at all.
-            Some(_) => select.event() != 0 || code == 0,
-            None => self.architectural_events().any(|(_, own)| own == plain),
-        };
-        let general = match kind
-            .constraints
-            .iter()
-            .find(|(events, _)| events.contains(code))
-        {
-            _ if !on_general => 0,
-            Some(&(_, mask)) => mask,
-            None => kind::ANY,
-        };
-        self.layout.counters
-            & CounterMask::new(general, fixed.map_or(0, |&(_, number)| 1 << number))
-    }
-
-    fn periods_for(&self, select: Select) -> PeriodRange {
-        let width = if self.full_width_writes {
-            self.layout.width
-        } else {
-            NARROW_WRITE
-        };
-        let (range, code) = (PeriodRange::of_width(width), select.into_raw() as u16);
-        match self
-            .kind()
-            .period_floors
-            .iter()
-            .find(|(events, ..)| events.contains(code))
-        {
-            Some(&(_, min, zeros)) => PeriodRange {
-                min,
-                zeros,
-                ..range
-            },
-            None => range,
-        }
-    }
-
-    fn selects<'a, R>(&self, regs: &'a R, state: &'a Selects) -> Writer<'a, R> {
+    fn selects<'a, R>(&self, regs: &'a R, state: &'a State) -> Writer<'a, R> {
         Writer {
             regs,
-            state,
-            tsx_force_abort: self.tsx_force_abort,
+            state: &state.selects,
+            tsx_force_abort: self.allow_tsx_force_abort.is_some(),
         }
+    }
+
+    fn write(&self, regs: &impl Registers, counter: Counter, value: u64) {
+        let msr = match counter.number() {
+            Number::General(number) if self.full_width_writes => FullWidthPmc::at(number),
+            Number::General(number) => Pmc::at(number),
+            Number::Fixed(number) => FixedCtr::at(number),
+        };
+        regs.wrmsr(msr, value & self.layout.mask());
+    }
+
+    /// For a real counter.
+    fn rdpmc(&self, regs: &impl Registers, counter: Counter) -> u64 {
+        self.layout.sign_extend(regs.rdpmc(rdpmc_operand(counter)))
+    }
+}
+
+fn rdpmc_operand(counter: Counter) -> u32 {
+    match counter.number() {
+        Number::General(number) => number,
+        Number::Fixed(number) => RDPMC_FIXED | number,
     }
 }
 
 impl Vendor for Intel {
-    type Config = Select;
-    type State = Selects;
+    type Config = Config;
+    type State = State;
 
     const MASKS_LVTPC: bool = true;
+    const FILTERS_GUESTS: bool = false;
 
     fn name(&self) -> &'static str {
         self.kind().name
@@ -217,40 +84,31 @@ impl Vendor for Intel {
     }
 
     fn format(&self) -> impl Iterator<Item = Field> {
-        [Field::new("event", Select::EVENT_MASK)]
-            .into_iter()
-            .chain(COMMON_FIELDS)
-            .chain(
-                self.any_thread
-                    .then_some(Field::new("any", Select::ANY_MASK)),
-            )
+        self.fields()
     }
 
     fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)> {
-        let code = self.kind().ref_cycles;
-        let has_ref_cycles = !self.counters_for(Select::from_raw(code)).is_empty();
-        self.architectural_events()
-            .chain(has_ref_cycles.then_some((Generic::RefCycles, code)))
+        self.generic()
     }
 
-    fn encode(&self, attr: &Attr) -> Result<Encoding<Select>> {
-        let select = Select::requested(
-            attr,
-            self.format(),
-            self.generic_events(),
-            self.kind().cache,
-        )?;
-        let counters = self.counters_for(select);
-        if counters.is_empty() {
-            return Err(compat::eopnotsupp());
-        }
-        Ok(Encoding {
-            config: select.with_controls(attr)?,
-            constraint: Constraint::one_of(counters),
-            periods: self.periods_for(select),
-            counts_kernel: attr.counts_kernel(),
-            counts_sibling: select.any(),
-        })
+    fn cache_events(&self) -> impl Iterator<Item = (Cache, Code)> {
+        self.cache()
+    }
+
+    fn meaningless_cache_events(&self) -> &[Cache] {
+        self.kind().meaningless_cache
+    }
+
+    fn named_events(&self) -> impl Iterator<Item = Named> {
+        self.named()
+    }
+
+    fn switches(&self) -> impl Iterator<Item = &Switch> {
+        self.allow_tsx_force_abort.iter().chain(&self.freeze_on_smi)
+    }
+
+    fn encode(&self, attr: &Attr) -> Result<Encoding<Config>, Refusal> {
+        self.encode_code(encode::requested(self, attr)?, attr)
     }
 
     /// The full-width addresses would reserve nothing.
@@ -272,74 +130,158 @@ impl Vendor for Intel {
     }
 
     fn rdpmc_index(&self, counter: Counter) -> u32 {
-        match counter.number() {
-            Number::General(number) => number,
-            Number::Fixed(number) => RDPMC_FIXED | number,
+        match topdown::is_metric(counter) {
+            true => RDPMC_METRICS,
+            false => rdpmc_operand(counter),
         }
     }
 
-    fn write(&self, regs: &impl Registers, counter: Counter, _config: &Select, value: u64) {
-        let msr = match counter.number() {
-            Number::General(number) if self.full_width_writes => FullWidthPmc::at(number),
-            Number::General(number) => Pmc::at(number),
-            Number::Fixed(number) => FixedCtr::at(number),
-        };
-        regs.wrmsr(msr, value);
+    fn claim(&self, state: &State, config: &Config) -> bool {
+        match &config.more {
+            More::Extra(extra) => state.extra.claim(extra),
+            _ => true,
+        }
     }
 
-    fn start(
-        &self,
-        regs: &impl Registers,
-        state: &Selects,
-        counter: Counter,
-        config: &Select,
-        _all_enabled: bool,
-    ) {
-        self.selects(regs, state).set(counter, *config);
-    }
-
-    fn stop(
-        &self,
-        regs: &impl Registers,
-        state: &Selects,
-        counter: Counter,
-        _config: &Select,
-        all_enabled: bool,
-    ) {
-        match all_enabled {
-            true => self.selects(regs, state).clear(counter),
-            false => state.clear_later(counter),
+    fn release(&self, state: &State, config: &Config) {
+        if let More::Extra(extra) = &config.more {
+            state.extra.release(extra);
         }
     }
 
     #[inline(always)]
-    fn enable_all(&self, regs: &impl Registers, state: &Selects, running: CounterMask) {
+    fn read(&self, regs: &impl Registers, state: &State, counter: Counter) -> u64 {
+        match state.topdown.covers(counter) {
+            true => state.topdown.read(regs, counter),
+            false => self.rdpmc(regs, counter),
+        }
+    }
+
+    #[inline(always)]
+    fn load(
+        &self,
+        regs: &impl Registers,
+        state: &State,
+        counter: Counter,
+        _config: &Config,
+        value: u64,
+    ) -> u64 {
+        if state.topdown.covers(counter) {
+            return state.topdown.load(regs, counter);
+        }
+        self.write(regs, counter, value);
+        value
+    }
+
+    #[inline(always)]
+    fn first_load(
+        &self,
+        regs: &impl Registers,
+        state: &State,
+        counter: Counter,
+        config: &Config,
+        value: u64,
+    ) -> u64 {
+        match &config.more {
+            More::Slots(saved) => state.topdown.start(regs, saved),
+            More::Metric => state.topdown.load(regs, counter),
+            More::Nothing | More::Extra(_) => {
+                self.selects(regs, state).protect(counter);
+                self.write(regs, counter, value);
+                value
+            }
+        }
+    }
+
+    fn wipe(&self, regs: &impl Registers, counter: Counter) {
+        match counter {
+            SLOTS if self.metrics != 0 => topdown::write(regs, 0, 0),
+            _ if topdown::is_metric(counter) => {}
+            _ => self.write(regs, counter, 0),
+        }
+    }
+
+    #[inline(always)]
+    fn start(
+        &self,
+        regs: &impl Registers,
+        state: &State,
+        counter: Counter,
+        config: &Config,
+        _all_enabled: bool,
+    ) {
+        let select = match &config.more {
+            More::Metric => return,
+            More::Extra(extra) => state.extra.program(regs, extra, config.select),
+            More::Nothing | More::Slots(_) => config.select,
+        };
+        self.selects(regs, state).set(counter, select);
+    }
+
+    #[inline(always)]
+    fn stop(
+        &self,
+        regs: &impl Registers,
+        state: &State,
+        counter: Counter,
+        config: &Config,
+        all_enabled: bool,
+    ) -> u64 {
+        if let More::Metric = config.more {
+            return state.topdown.stop_metric(regs, counter);
+        }
+        self.selects(regs, state).stop(counter, all_enabled);
+        match &config.more {
+            More::Slots(saved) => state.topdown.stop(regs, saved),
+            _ => self.rdpmc(regs, counter),
+        }
+    }
+
+    #[inline(always)]
+    fn enable_all(&self, regs: &impl Registers, state: &State, running: CounterMask) {
         self.selects(regs, state).clear_stale();
         if !running.is_empty() {
-            regs.wrmsr(GLOBAL_CTRL, self.layout.counters.bits());
+            regs.wrmsr(GLOBAL_CTRL, self.global_bits);
         }
     }
 
-    fn disable_all(&self, regs: &impl Registers, _state: &Selects, _running: CounterMask) {
+    fn disable_all(&self, regs: &impl Registers, _state: &State, _running: CounterMask) {
         regs.wrmsr(GLOBAL_CTRL, 0);
     }
 
-    fn reset(&self, regs: &impl Registers, state: &Selects) {
+    fn reset(&self, regs: &impl Registers, state: &State) {
         regs.wrmsr(GLOBAL_CTRL, 0);
-        for counter in self.layout.counters.iter() {
-            self.selects(regs, state).clear(counter);
-        }
+        self.selects(regs, state).reset(self.layout.counters);
+        state.extra.forget();
         if GlobalStatus::from_raw(regs.rdmsr(GLOBAL_STATUS)).ctr_frz() {
             regs.wrmsr(GLOBAL_STATUS_RESET, GlobalStatus::CTR_FRZ_MASK);
         }
+        if let Some(freeze) = &self.freeze_on_smi {
+            regs.set_freeze_in_smm(freeze.is_on.get());
+        }
     }
 
+    #[inline(always)]
     fn status(&self, regs: &impl Registers) -> CounterMask {
         // The other bits belong to other drivers, or to nobody.
-        CounterMask::from_bits(regs.rdmsr(GLOBAL_STATUS)) & self.layout.counters
+        let status = regs.rdmsr(GLOBAL_STATUS) & self.global_bits;
+        let metrics = status & GlobalStatus::PERF_METRICS_MASK;
+        CounterMask::from_bits((status ^ metrics) | (metrics >> METRICS_ABOVE_SLOTS))
     }
 
+    fn checkpointed(&self, state: &State) -> CounterMask {
+        CounterMask::new(
+            u32::from(state.selects.is_checkpointed()) << CHECKPOINTED_COUNTER,
+            0,
+        )
+    }
+
+    #[inline(always)]
     fn acknowledge(&self, regs: &impl Registers, counters: CounterMask) {
-        regs.wrmsr(GLOBAL_STATUS_RESET, counters.bits());
+        let metrics = (counters & SLOTS.into()).bits() << METRICS_ABOVE_SLOTS;
+        regs.wrmsr(
+            GLOBAL_STATUS_RESET,
+            counters.bits() | (metrics & self.global_bits),
+        );
     }
 }

@@ -7,7 +7,9 @@ use kernel::{
     bindings::{
         MSR_CORE_PERF_FIXED_CTR0, MSR_CORE_PERF_FIXED_CTR_CTRL, MSR_CORE_PERF_GLOBAL_CTRL,
         MSR_CORE_PERF_GLOBAL_OVF_CTRL, MSR_CORE_PERF_GLOBAL_STATUS, MSR_IA32_PERFCTR0,
-        MSR_IA32_PERF_CAPABILITIES, MSR_IA32_PMC0, MSR_P6_EVNTSEL0, MSR_TSX_FORCE_ABORT,
+        MSR_IA32_PERF_CAPABILITIES, MSR_IA32_PMC0, MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1,
+        MSR_P6_EVNTSEL0, MSR_PEBS_FRONTEND, MSR_PEBS_LD_LAT_THRESHOLD, MSR_PERF_METRICS,
+        MSR_TSX_FORCE_ABORT,
     },
     bitfield,
 };
@@ -23,6 +25,12 @@ pub(super) type FullWidthPmc = MsrArray<MSR_IA32_PMC0, 1, GENERAL_COUNTERS>;
 pub(super) type PerfEvtSel = MsrArray<MSR_P6_EVNTSEL0, 1, GENERAL_COUNTERS>;
 pub(super) type FixedCtr = MsrArray<MSR_CORE_PERF_FIXED_CTR0, 1, FIXED_COUNTERS>;
 
+pub(super) const OFFCORE_RSP_0: Msr = Msr::at::<MSR_OFFCORE_RSP_0>();
+pub(super) const OFFCORE_RSP_1: Msr = Msr::at::<MSR_OFFCORE_RSP_1>();
+pub(super) const LD_LAT_THRESHOLD: Msr = Msr::at::<MSR_PEBS_LD_LAT_THRESHOLD>();
+pub(super) const FRONTEND: Msr = Msr::at::<MSR_PEBS_FRONTEND>();
+/// A byte for each metric: its share of the slots in fixed counter 3, in 255ths.
+pub(super) const PERF_METRICS: Msr = Msr::at::<MSR_PERF_METRICS>();
 pub(super) const TSX_FORCE_ABORT: Msr = Msr::at::<MSR_TSX_FORCE_ABORT>();
 pub(super) const PERF_CAPABILITIES: Msr = Msr::at::<MSR_IA32_PERF_CAPABILITIES>();
 pub(super) const FIXED_CTR_CTRL: Msr = Msr::at::<MSR_CORE_PERF_FIXED_CTR_CTRL>();
@@ -33,12 +41,15 @@ pub(super) const GLOBAL_STATUS_RESET: Msr = Msr::at::<MSR_CORE_PERF_GLOBAL_OVF_C
 
 /// In the operand of `rdpmc`.
 pub(super) const RDPMC_FIXED: u32 = 1 << 30;
+pub(super) const RDPMC_METRICS: u32 = 1 << 29;
 
 bitfield! {
     /// What [`GLOBAL_STATUS`] has beside a bit for each counter.
     pub(super) struct GlobalStatus(u64) {
         /// An interrupt has frozen the counters.
         59:59 ctr_frz => bool;
+        /// [`PERF_METRICS`] has overflowed. In [`GLOBAL_CTRL`], this bit enables it.
+        48:48 perf_metrics => bool;
     }
 }
 
@@ -63,7 +74,9 @@ impl FixedControl {
 
 bitfield! {
     pub(super) struct PerfCapabilities(u64) {
+        15:15 perf_metrics => bool;
         13:13 fw_write => bool;
+        12:12 smm_freeze => bool;
     }
 }
 
@@ -78,6 +91,14 @@ bitfield! {
     pub(super) struct Features(u32) {
         /// [`PERF_CAPABILITIES`] exists.
         15:15 pdcm => bool;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 7, `ebx`.
+    pub(super) struct TsxFeatures(u32) {
+        11:11 rtm => bool;
+        4:4 hle => bool;
     }
 }
 

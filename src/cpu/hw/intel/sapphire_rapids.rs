@@ -2,7 +2,11 @@
 
 //! Sapphire Rapids and Emerald Rapids.
 
-use super::kind::{Events::*, Kind, ANY, ARCHITECTURAL, LOW_FOUR};
+use super::{
+    haswell, icelake,
+    kind::{Events::*, Kind, OffCore, Topdown, ANY, ARCHITECTURAL, LOW_FOUR},
+};
+use crate::cpu::hw::vendor::Named;
 use crate::sys::perf::Cache;
 
 pub(super) const KIND: Kind = Kind {
@@ -30,11 +34,19 @@ pub(super) const KIND: Kind = Kind {
         (Code(0x0ca3), LOW_FOUR),
         (Code(0x04a4), 1 << 0),
         (Code(0x08a4), 1 << 0),
+        (Code(0x01cd), !(1 << 0)),
         (Code(0x02cd), 1 << 0),
         (Selects(0xce, 0xce), 1 << 0),
         (Selects(0xd0, 0xdf), LOW_FOUR),
     ],
-    extra_register: &[0x012a, 0x012b, 0x40ad, 0x04c2, 0x01c6, 0x01cd],
+    off_core: Some(OffCore {
+        codes: [0x012a, 0x012b],
+        bits: 0x3f_ffff_ffff,
+        cache: icelake::SERVER_CACHE.split_at(6).0,
+    }),
+    load_latency: Some(0x01cd),
+    front_end: &[(0x01c6, 0x7f_ff1f), (0x40ad, 0x7), (0x04c2, 0x8)],
+    topdown: Topdown::Metrics(8),
     cache: &[
         (Cache::L1D, 0x81d0),
         (Cache::L1D.misses(), 0xe124),
@@ -48,5 +60,8 @@ pub(super) const KIND: Kind = Kind {
         (Cache::BPU, 0x04c4),
         (Cache::BPU.misses(), 0x04c5),
     ],
+    meaningless_cache: &[Cache::ITLB],
+    named: &[Named::new("mem-loads-aux", 0x8203)],
+    transactional: &[haswell::RTM, icelake::RTM_CAPACITY],
     ..ARCHITECTURAL
 };

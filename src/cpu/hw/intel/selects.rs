@@ -6,13 +6,16 @@
 //! So such a stop only marks the select as stale, and it is cleared if it still is at the end.
 
 use super::regs::*;
-use crate::counter::{Counter, LocalMask, Number};
+use crate::counter::{Counter, CounterMask, LocalMask, Number};
 use crate::cpu::hw::{registers::Registers, select::Select};
 use crate::sys::local::Local;
 use kernel::prelude::Zeroable;
 
 /// On Skylake, transactions use this counter unless they are made to abort.
-const TSX_COUNTER: u32 = 3;
+pub(super) const TSX_COUNTER: u32 = 3;
+
+/// The one counter that takes `in_tx_cp`.
+pub(super) const CHECKPOINTED_COUNTER: u32 = 2;
 
 /// What one CPU's registers hold.
 #[derive(Default)]
@@ -20,14 +23,14 @@ pub(in crate::cpu) struct Selects {
     general: [Local<u64>; GENERAL_COUNTERS as usize],
     /// [`FIXED_CTR_CTRL`].
     fixed: Local<u64>,
-    /// Counters that have been stopped, but are still selected.
+    /// Counters that have been stopped, and may still be selected.
     stale: LocalMask,
+    aborts_transactions: Local<bool>,
 }
 
 impl Selects {
-    /// Leaves it to [`Writer::clear_stale`]. All counters must be disabled until then.
-    pub(super) fn clear_later(&self, counter: Counter) {
-        self.stale.insert(counter.into());
+    pub(super) fn is_checkpointed(&self) -> bool {
+        Select::from_raw(self.general(CHECKPOINTED_COUNTER).get()).in_tx_cp()
     }
 
     fn general(&self, number: u32) -> &Local<u64> {
@@ -47,12 +50,22 @@ pub(super) struct Writer<'a, R> {
 }
 
 impl<R: Registers> Writer<'_, R> {
-    /// Makes transactions abort, or lets them run again, if they would corrupt counter `number`.
-    fn force_abort(&self, number: u32, on: bool) {
-        if number == TSX_COUNTER && self.tsx_force_abort {
-            let value = TsxForceAbort::from_raw(self.regs.rdmsr(TSX_FORCE_ABORT));
-            self.regs
-                .wrmsr(TSX_FORCE_ABORT, value.with_rtm_force_abort(on).into_raw());
+    /// Makes transactions abort, or lets them run again.
+    #[cold]
+    fn force_abort(&self, on: bool) {
+        self.state.aborts_transactions.set(on);
+        let value = TsxForceAbort::from_raw(self.regs.rdmsr(TSX_FORCE_ABORT));
+        self.regs
+            .wrmsr(TSX_FORCE_ABORT, value.with_rtm_force_abort(on).into_raw());
+    }
+
+    /// Keeps transactions off a counter that is about to be loaded, until it is cleared as stale.
+    pub(super) fn protect(&self, counter: Counter) {
+        if counter.bit() == TSX_COUNTER
+            && self.tsx_force_abort
+            && !self.state.aborts_transactions.get()
+        {
+            self.force_abort(true);
         }
     }
 
@@ -68,10 +81,14 @@ impl<R: Registers> Writer<'_, R> {
 
     pub(super) fn set(&self, counter: Counter, select: Select) {
         self.state.stale.remove(counter.into());
+        self.select(counter, select);
+    }
+
+    #[inline(always)]
+    fn select(&self, counter: Counter, select: Select) {
         match counter.number() {
             Number::General(number) => {
                 if self.state.general(number).get() != select.into_raw() {
-                    self.force_abort(number, true);
                     self.write_general(number, select.into_raw());
                 }
             }
@@ -89,27 +106,42 @@ impl<R: Registers> Writer<'_, R> {
         }
     }
 
-    /// Writes the register whatever it is thought to hold.
-    pub(super) fn clear(&self, counter: Counter) {
-        match counter.number() {
-            Number::General(number) => {
-                self.write_general(number, 0);
-                self.force_abort(number, false);
-            }
-            Number::Fixed(number) => {
-                self.write_fixed(self.state.fixed_with(number, FixedControl::zeroed()))
-            }
+    /// Clears the select at once if `all_enabled`. The counter can still be read afterwards.
+    pub(super) fn stop(&self, counter: Counter, all_enabled: bool) {
+        if all_enabled {
+            self.clear(counter);
         }
+        self.state.stale.insert(counter.into());
+    }
+
+    /// Clears these counters' registers, whatever they are thought to hold.
+    pub(super) fn reset(&self, counters: CounterMask) {
+        counters
+            .general()
+            .iter()
+            .for_each(|counter| self.write_general(counter.bit(), 0));
+        if !counters.fixed().is_empty() {
+            self.write_fixed(0);
+        }
+        if self.tsx_force_abort {
+            self.force_abort(false);
+        }
+    }
+
+    fn clear(&self, counter: Counter) {
+        self.select(counter, Select::zeroed());
     }
 
     #[inline(always)]
     pub(super) fn clear_stale(&self) {
         if !self.state.stale.get().is_empty() {
-            self.state
-                .stale
-                .take()
-                .iter()
-                .for_each(|counter| self.clear(counter));
+            let stale = self.state.stale.take();
+            stale.iter().for_each(|counter| self.clear(counter));
+            if self.state.aborts_transactions.get()
+                && stale.contains(Counter::from_bit(TSX_COUNTER))
+            {
+                self.force_abort(false);
+            }
         }
     }
 }

@@ -2,7 +2,10 @@
 
 //! Skylake, and its successors up to Comet Lake and Cooper Lake.
 
-use super::kind::{Events::*, Kind, ARCHITECTURAL, LOW_FOUR};
+use super::{
+    haswell,
+    kind::{demand_requests, Events::*, Kind, OffCore, Topdown, ARCHITECTURAL, LOW_FOUR},
+};
 use crate::sys::perf::Cache;
 
 const CACHE: &[(Cache, u64)] = &[
@@ -21,6 +24,16 @@ const CACHE: &[(Cache, u64)] = &[
     (Cache::BPU.misses(), 0x00c5),
 ];
 
+pub(super) const OFF_CORE: OffCore = OffCore {
+    cache: &demand_requests([
+        0x3f_c001_0000,
+        0x3f_fc02_0000,
+        0x1f_c400_0000,
+        0x1f_f800_0000,
+    ]),
+    ..haswell::OFF_CORE
+};
+
 pub(super) const KIND: Kind = Kind {
     name: "skylake",
     constraints: &[
@@ -29,7 +42,11 @@ pub(super) const KIND: Kind = Kind {
         (Selects(0xcd, 0xcd), LOW_FOUR),
         (Selects(0xd0, 0xd2), LOW_FOUR),
     ],
-    extra_register: &[0x01b7, 0x01bb, 0x01c6, 0x01cd],
+    off_core: Some(OFF_CORE),
+    load_latency: Some(0x01cd),
+    front_end: &[(0x01c6, 0x7f_ff17)],
+    topdown: Topdown::Events(0x010d),
     cache: CACHE,
+    transactional: haswell::KIND.transactional,
     ..ARCHITECTURAL
 };

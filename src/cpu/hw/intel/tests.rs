@@ -11,12 +11,12 @@ mod suite {
     use crate::cpu::hw::{
         intel::{
             kind::{Events::*, Kind, ARCHITECTURAL},
-            pmu::LISTED,
+            part::LISTED,
             Intel,
         },
         probe::{Environment, Unsupported},
         script::Script,
-        Vendor,
+        Refusal, Vendor,
     };
     use crate::sys::perf::{Attr, Generic};
     use kernel::error::{code::ENODEV, Result};
@@ -48,15 +48,13 @@ mod suite {
             (Selects(0x20, 0x22), 0b0011),
             (Including(0x0433), 0b0100),
         ],
-        extra_register: &[0x0144],
-        leak_to_sibling: Some(Selects(0x55, 0x55)),
+        load_latency: Some(0x0144),
         period_floors: &[(Code(0x0166), 256, 0xf), (All, 16, 0)],
         ..ARCHITECTURAL
     };
 
-    fn invented(smt: bool) -> Result<Intel> {
-        let mut intel =
-            probe(SKYLAKE, |_, environment| environment.smt = smt).map_err(|_| ENODEV)?;
+    fn invented() -> Result<Intel> {
+        let mut intel = probe(SKYLAKE, |_, _| ()).map_err(|_| ENODEV)?;
         intel.listed = Some(&INVENTED);
         Ok(intel)
     }
@@ -90,7 +88,7 @@ mod suite {
 
     #[test]
     fn the_first_constraint_that_matches_applies() -> Result {
-        let intel = invented(false)?;
+        let intel = invented()?;
         for (config, general) in [
             (0x0222, 0b1000),
             (0x0122, 0b0011),
@@ -98,8 +96,6 @@ mod suite {
             (0x0023, 0xff),
             (0x0c33, 0b0100),
             (0x0833, 0xff),
-            (0x0144, 0),
-            (0x0244, 0xff),
         ] {
             assert!(is_on(&intel, config, general, 0));
         }
@@ -110,7 +106,7 @@ mod suite {
     fn a_fixed_counter_takes_only_a_plain_event() -> Result {
         const CMASK: u64 = 1 << 24;
         const ANY_THREAD: u64 = 1 << 21;
-        let intel = invented(false)?;
+        let intel = invented()?;
         assert!(is_on(&intel, 0x0011, 0xff, 0b001));
         assert!(is_on(&intel, 0x0011 | ANY_THREAD, 0xff, 0b001));
         assert!(is_on(&intel, 0x0011 | CMASK, 0xff, 0));
@@ -121,16 +117,37 @@ mod suite {
     }
 
     #[test]
-    fn an_event_that_leaks_is_refused_only_with_smt() -> Result {
-        assert!(is_on(&invented(true)?, 0x8155, 0, 0));
-        assert!(is_on(&invented(false)?, 0x8155, 0xff, 0));
+    fn only_an_event_with_an_extra_register_takes_config1() -> Result {
+        let intel = invented()?;
+        let refusal =
+            |config, config1| intel.encode(&Attr::raw(config).with_config1(config1)).err();
+        assert!(refusal(0x0144, 0xffff).is_none());
+        assert!(refusal(0x0144, 0x1_0000) == Some(Refusal::ReservedExtraBits));
+        assert!(refusal(0x0244, 1) == Some(Refusal::UnusedConfig));
+        Ok(())
+    }
+
+    #[test]
+    fn two_off_core_values_fit_and_equal_ones_share() -> Result {
+        let (intel, state) = (
+            probe(SKYLAKE, |_, _| ()).map_err(|_| ENODEV)?,
+            Default::default(),
+        );
+        let event = |value| intel.encode(&Attr::raw(0x01b7).with_config1(value));
+        let [first, second, third] = [event(1)?.config, event(2)?.config, event(4)?.config];
+        let claims = [&first, &second, &first, &third].map(|config| intel.claim(&state, config));
+        assert_eq!(claims, [true, true, true, false]);
+        intel.release(&state, &first);
+        assert!(!intel.claim(&state, &third));
+        intel.release(&state, &first);
+        assert!(intel.claim(&state, &third));
         Ok(())
     }
 
     #[test]
     fn the_first_period_floor_that_matches_applies() -> Result {
         for (config, expected) in [(0x0166, (256, 0xf)), (0x0266, (16, 0))] {
-            let periods = invented(false)?.encode(&Attr::raw(config))?.periods;
+            let periods = invented()?.encode(&Attr::raw(config))?.periods;
             assert_eq!((periods.min, periods.zeros), expected);
         }
         Ok(())

@@ -1,0 +1,163 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Gives an event a counter of its CPU, and whatever else it needs there.
+
+use super::{
+    event::{Data, Event},
+    hw::{Encoding, Vendor},
+    siblings::{Claim, Cores},
+    state::{Cpu, Cpus},
+};
+use crate::assign::{Assignment, Constraint, MAX_EVENTS};
+use crate::counter::{Counter, CounterMask};
+use crate::sys::{
+    percpu::ThisCpu,
+    perf::{Added, Scheduled},
+};
+
+impl<V: Vendor> Cpus<V> {
+    /// Gives an event a counter of this CPU, if need be by moving others. `None` if there is no
+    /// way.
+    #[inline(always)]
+    pub(super) fn assign<'pmu>(
+        &'pmu self,
+        cpu: &Cpu<'_, V>,
+        event: &Event<V::Config>,
+        added: Added<'pmu, Data<V::Config>>,
+    ) -> Option<()> {
+        let (encoding, used) = (&event.data().encoding, &cpu.state().used);
+        cpu.bank().claim(encoding).then_some(())?;
+        let counter = match &self.cores {
+            None => encoding
+                .constraint
+                .free_counter(used.get())
+                .or_else(|| Cpu::make_room(self, cpu.regs, encoding)),
+            Some(cores) => Cpu::make_room_beside_sibling(self, cpu.regs, cores, encoding),
+        };
+        // There is a slot for each counter.
+        let Some((counter, slot)) =
+            counter.and_then(|counter| Some((counter, self.slots.insert(cpu.regs, added)?)))
+        else {
+            cpu.bank().release(encoding);
+            return None;
+        };
+        cpu.put_on(counter, event, slot);
+        used.insert(encoding.constraint.occupied(counter));
+        Some(())
+    }
+}
+
+impl<'a, V: Vendor> Cpu<'a, V> {
+    fn put_on(&self, counter: Counter, event: &Event<V::Config>, slot: usize) {
+        event.data().counter.set(counter);
+        self.state().slots[counter.index()].set(slot as u8);
+    }
+
+    /// Undoes [`Cpus::assign`] for an event that is stopped.
+    #[inline(always)]
+    pub(super) fn unassign(&self, event: &Event<V::Config>) {
+        #[cold]
+        #[inline(never)]
+        fn tell_sibling(cores: &Cores, regs: &ThisCpu, counters: CounterMask, leaks: bool) {
+            if let Some(thread) = cores.this_thread(regs) {
+                thread.release(counters, leaks);
+            }
+        }
+
+        let Data {
+            counter, encoding, ..
+        } = event.data();
+        let counters = encoding.constraint.occupied(counter.get());
+        self.state().used.remove(counters);
+        self.bank().release(encoding);
+        if let Some(cores) = &self.all.cores {
+            tell_sibling(cores, self.regs, counters, encoding.leaks);
+        }
+    }
+
+    /// The events that have a counter, and their slots.
+    fn assigned(&self) -> impl Iterator<Item = (usize, Scheduled<'a, Data<V::Config>>)> + '_ {
+        (0..MAX_EVENTS).filter_map(|slot| Some((slot, self.local.event(slot)?)))
+    }
+
+    /// Counters for those events and then a new one, under the constraint that `of` gives each.
+    #[inline(always)]
+    fn plan(
+        &self,
+        new: &Encoding<V::Config>,
+        of: impl Fn(&Encoding<V::Config>) -> Constraint,
+    ) -> Option<Assignment> {
+        let others = self.assigned().map(|(_, event)| of(&event.data().encoding));
+        Assignment::find(others.chain([of(new)]))
+    }
+
+    /// Moves the events as planned, and returns the counter for the new one. perf has the PMU
+    /// disabled, so the events that move miss nothing.
+    fn carry_out(&self, plan: &Assignment, new: &Encoding<V::Config>) -> Option<Counter> {
+        let room = plan.counters().last()?;
+        // One event's new counter may be another's old one, so all stop before any starts.
+        let mut restart = CounterMask::EMPTY;
+        for ((slot, event), to) in self.assigned().zip(plan.counters()) {
+            if event.is_running() && event.data().counter.get() != to {
+                self.stop(&event);
+                restart = restart | to.into();
+            }
+            self.put_on(to, &event, slot);
+        }
+        self.events(restart)
+            .for_each(|(_, event)| self.start(&event));
+        self.state().used.take();
+        self.state()
+            .used
+            .insert(plan.used() - new.constraint.occupied(room));
+        Some(room)
+    }
+
+    /// Moves events to other counters so that one more fits, and returns the counter for that one.
+    #[cold]
+    #[inline(never)]
+    fn make_room(all: &Cpus<V>, regs: &ThisCpu, new: &Encoding<V::Config>) -> Option<Counter> {
+        let cpu = all.this(regs);
+        if (all.hw.layout().counters - cpu.state().used.get()).is_empty() {
+            return None;
+        }
+        cpu.carry_out(&cpu.plan(new, |event| event.constraint)?, new)
+    }
+
+    /// The same, on a core whose threads must keep off each other's counters. While either has
+    /// an event that leaks, this one takes no more than half, or the other might never get any.
+    #[cold]
+    #[inline(never)]
+    fn make_room_beside_sibling(
+        all: &Cpus<V>,
+        regs: &ThisCpu,
+        cores: &Cores,
+        new: &Encoding<V::Config>,
+    ) -> Option<Counter> {
+        let (cpu, thread) = (all.this(regs), cores.this_thread(regs)?);
+        let half = all.hw.layout().counters.general().len() / 2;
+        if new.leaks {
+            thread.note_leak();
+        }
+        let plan = thread.negotiate(|own, sibling| {
+            let plan = cpu.plan(new, |event| {
+                event.constraint.without(sibling.bars(event.leaks))
+            })?;
+            let used = plan.used().general();
+            let leaks = cpu
+                .assigned()
+                .map(|(_, event)| event.data().encoding.leaks)
+                .chain([new.leaks]);
+            let leaking: CounterMask = plan
+                .counters()
+                .zip(leaks)
+                .filter_map(|(counter, leaks)| leaks.then_some(counter))
+                .collect();
+            let is_contested =
+                !(leaking | sibling.leaking).is_empty() || thread.sibling_has_leaked();
+            let is_fair = !is_contested || used.len() <= half.max(own.used.len());
+            is_fair.then_some((Claim { used, leaking }, plan))
+        })?;
+        cpu.carry_out(&plan, new)
+    }
+}

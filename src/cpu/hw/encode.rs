@@ -1,0 +1,83 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The part of encoding an event that both vendors share.
+
+use super::{
+    refusal::Refusal,
+    select::Select,
+    vendor::{Code, Vendor},
+};
+use crate::format::Field;
+use crate::sys::perf::{Attr, Cache, Selection};
+
+/// The fields that the driver sets from the rest of an event's attributes.
+const CONTROL: u64 = Select::USR_MASK | Select::OS_MASK | Select::INT_MASK | Select::EN_MASK;
+
+/// What no CPU's caches do.
+const MEANINGLESS: [Cache; 5] = [
+    Cache::L1I.writes(),
+    Cache::ITLB.writes(),
+    Cache::ITLB.prefetches(),
+    Cache::BPU.writes(),
+    Cache::BPU.prefetches(),
+];
+
+fn cache_event(hw: &impl Vendor, event: Cache) -> Result<Code, Refusal> {
+    if MEANINGLESS
+        .iter()
+        .any(|&own| event == own || event == own.misses())
+        || hw.meaningless_cache_events().contains(&event)
+    {
+        return Err(Refusal::MeaninglessCache);
+    }
+    let found = hw.cache_events().find(|&(own, _)| own == event);
+    found.map(|(_, code)| code).ok_or(Refusal::AbsentGeneric)
+}
+
+/// What `attr` asks to have counted. Fails if it asks for more than a counter can do.
+pub(super) fn requested(hw: &impl Vendor, attr: &Attr) -> Result<Code, Refusal> {
+    let selection = attr.selection().map_err(|_| Refusal::UndefinedGeneric)?;
+    let code = match selection {
+        Selection::Raw(config) => Code {
+            // Libraries such as libpfm set these for the main PMU, and expect them to be ignored.
+            config: if attr.names_main_pmu() {
+                config & !CONTROL
+            } else {
+                config
+            },
+            config1: attr.config1(),
+        },
+        Selection::Generic(event) => {
+            let found = hw.generic_events().find(|&(own, _)| own == event);
+            found.ok_or(Refusal::AbsentGeneric)?.1.into()
+        }
+        Selection::Cache(event) => cache_event(hw, event)?,
+    };
+    let has_unused_config1 = attr.config1() != 0 && !matches!(selection, Selection::Raw(_));
+    let refusals = [
+        (
+            !Field::covers(hw.format(), code.config),
+            Refusal::UnknownBits,
+        ),
+        (attr.is_precise(), Refusal::Precise),
+        (attr.wants_branch_stack(), Refusal::BranchStack),
+        (
+            has_unused_config1 || attr.has_later_config(),
+            Refusal::UnusedConfig,
+        ),
+    ];
+    refusals
+        .into_iter()
+        .find(|&(applies, _)| applies)
+        .map_or(Ok(code), |(_, reason)| Err(reason))
+}
+
+/// The whole value of the select register, for a counter that is to count if `counts_at_all`.
+pub(super) fn with_controls(select: Select, attr: &Attr, counts_at_all: bool) -> Select {
+    select
+        .with_usr(counts_at_all && attr.counts_user())
+        .with_os(counts_at_all && attr.counts_kernel())
+        // An event that only counts needs the interrupt too, before its counter can wrap twice.
+        .with_int(true)
+        .with_en(true)
+}

@@ -1,0 +1,268 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Which events an Intel CPU has, and how one is encoded for it.
+
+use super::{
+    extra::{Extra, LOAD_LATENCY_BITS},
+    kind,
+    part::Intel,
+    selects::{CHECKPOINTED_COUNTER, TSX_COUNTER},
+    topdown::{self, Saved, SLOTS, SLOTS_CODE},
+};
+use crate::assign::Constraint;
+use crate::counter::CounterMask;
+use crate::cpu::hw::{
+    encode,
+    refusal::Refusal,
+    select::{Select, COMMON_FIELDS},
+    vendor::{Code, Encoding, Named, PeriodRange, Reading},
+};
+use crate::format::Field;
+use crate::sys::perf::{Attr, Cache, Generic};
+
+/// The architectural events, in the order of their bits in CPUID.
+const ARCHITECTURAL: [(Generic, u64); 7] = [
+    (Generic::Cycles, 0x003c),
+    (Generic::Instructions, 0x00c0),
+    (Generic::BusCycles, 0x013c),
+    (Generic::CacheReferences, 0x4f2e),
+    (Generic::CacheMisses, 0x412e),
+    (Generic::Branches, 0x00c4),
+    (Generic::BranchMisses, 0x00c5),
+];
+
+/// How many bits a write to a counter keeps, unless writes have the full width.
+const NARROW_WRITE: u32 = 32;
+
+/// With a shorter period, an overflow could abort the same transaction for ever.
+const SHORTEST_CHECKPOINTED_PERIOD: u64 = 0x7fff_ffff;
+
+/// What is programmed for an event.
+pub(in crate::cpu) struct Config {
+    pub(super) select: Select,
+    pub(super) more: More,
+}
+
+/// What an event has beside its select.
+pub(super) enum More {
+    Nothing,
+    Extra(Extra),
+    /// It is `slots`, and only counts, so that metrics can go with it.
+    Slots(Saved),
+    Metric,
+}
+
+#[cfg(CONFIG_KUNIT = "y")]
+impl From<Select> for Config {
+    fn from(select: Select) -> Self {
+        Self {
+            select,
+            more: More::Nothing,
+        }
+    }
+}
+
+impl Intel {
+    pub(super) fn fields(&self) -> impl Iterator<Item = Field> {
+        let kind = self.kind();
+        let optional = [
+            (true, Field::new("pc", Select::PC_MASK)),
+            (self.any_thread, Field::new("any", Select::ANY_MASK)),
+            (self.tsx, Field::new("in_tx", Select::IN_TX_MASK)),
+            (self.tsx, Field::new("in_tx_cp", Select::IN_TX_CP_MASK)),
+            (
+                kind.off_core.is_some(),
+                Field::of_config1("offcore_rsp", u64::MAX),
+            ),
+            (
+                kind.load_latency.is_some(),
+                Field::of_config1("ldlat", LOAD_LATENCY_BITS),
+            ),
+            (
+                !kind.front_end.is_empty(),
+                Field::of_config1("frontend", 0xff_ffff),
+            ),
+        ];
+        [Field::new("event", Select::EVENT_MASK)]
+            .into_iter()
+            .chain(COMMON_FIELDS)
+            .chain(
+                optional
+                    .into_iter()
+                    .filter_map(|(present, field)| present.then_some(field)),
+            )
+    }
+
+    fn architectural_events(&self) -> impl Iterator<Item = (Generic, u64)> {
+        let present = self.architectural;
+        ARCHITECTURAL
+            .into_iter()
+            .zip(0..)
+            .filter(move |(_, bit)| present >> bit & 1 != 0)
+            .map(|(event, _)| event)
+    }
+
+    pub(super) fn generic(&self) -> impl Iterator<Item = (Generic, u64)> {
+        let code = self.kind().ref_cycles;
+        let has_ref_cycles = !self.counters_for(Select::from_raw(code)).is_empty();
+        self.architectural_events()
+            .chain(has_ref_cycles.then_some((Generic::RefCycles, code)))
+    }
+
+    pub(super) fn cache(&self) -> impl Iterator<Item = (Cache, Code)> {
+        let kind = self.kind();
+        let off_core = kind.off_core.iter().flat_map(|off_core| {
+            let config = off_core.codes[0].into();
+            off_core
+                .cache
+                .iter()
+                .map(move |&(event, config1)| (event, Code { config, config1 }))
+        });
+        kind.cache
+            .iter()
+            .map(|&(event, config)| (event, config.into()))
+            .chain(off_core)
+    }
+
+    pub(super) fn named(&self) -> impl Iterator<Item = Named> {
+        let kind = self.kind();
+        let transactional = if self.tsx { kind.transactional } else { &[] };
+        topdown::named(&kind.topdown, self.metrics, self.smt && self.any_thread)
+            .chain(kind.named.iter().copied())
+            .chain(transactional.iter().copied().flatten().copied())
+    }
+
+    /// The counters that count `select` correctly.
+    fn counters_for(&self, select: Select) -> CounterMask {
+        let (kind, code) = (self.kind(), select.code());
+        // A fixed counter has no edge, invert, count mask or filter for transactions.
+        let plain = select.with_any(false).into_raw();
+        let fixed = kind.fixed.iter().find(|&&(own, _)| u64::from(own) == plain);
+        let on_general = match self.listed {
+            // Code 0 counts nothing anywhere. Tools use it to see whether a PMU opens at all.
+            Some(_) => select.event() != 0 || code == 0,
+            None => self.architectural_events().any(|(_, own)| own == plain),
+        };
+        let general = match kind
+            .constraints
+            .iter()
+            .find(|(events, _)| events.contains(code))
+        {
+            _ if !on_general => 0,
+            Some(&(_, mask)) => mask,
+            None => kind::ANY,
+        };
+        self.layout.counters
+            & CounterMask::new(general, fixed.map_or(0, |&(_, number)| 1 << number))
+    }
+
+    fn periods_for(&self, select: Select) -> PeriodRange {
+        let width = if self.full_width_writes {
+            self.layout.width
+        } else {
+            NARROW_WRITE
+        };
+        let (range, code) = (PeriodRange::of_width(width), select.code());
+        match self
+            .kind()
+            .period_floors
+            .iter()
+            .find(|(events, ..)| events.contains(code))
+        {
+            Some(&(_, min, zeros)) => PeriodRange {
+                min,
+                zeros,
+                ..range
+            },
+            None => range,
+        }
+    }
+
+    /// Whether the administrator would rather keep transactions than the counter that they corrupt.
+    fn spares_transactions(&self) -> Result<bool, Refusal> {
+        let Some(own) = &self.allow_tsx_force_abort else {
+            return Ok(false);
+        };
+        let built_in = self
+            .built_in_tsx_switch
+            .map_or(Ok(true), |switch| switch.is_on());
+        Ok(!(own.is_on.get() && built_in.map_err(|_| Refusal::NoMemory)?))
+    }
+
+    /// The counters for an event with this select, its filters included.
+    fn constraint(&self, select: Select, attr: &Attr) -> Result<Constraint, Refusal> {
+        let mut counters = self.counters_for(select);
+        if counters.is_empty() {
+            return Err(self
+                .listed
+                .map_or(Refusal::Unlisted, |_| Refusal::NoCounter));
+        }
+        if (select.in_tx() || select.in_tx_cp()) && select.any() {
+            return Err(Refusal::AnyThreadInTransaction);
+        }
+        if select.in_tx_cp() {
+            if attr.is_sampling() && attr.fixed_period() < Some(SHORTEST_CHECKPOINTED_PERIOD) {
+                return Err(Refusal::CheckpointedPeriod);
+            }
+            counters = counters & CounterMask::new(1 << CHECKPOINTED_COUNTER, 0);
+            if counters.is_empty() {
+                return Err(Refusal::CheckpointedCounter);
+            }
+        }
+        if !attr.counts_kernel() {
+            counters = counters & CounterMask::new(self.kind().user_only, u32::MAX);
+        }
+        if self.spares_transactions()? {
+            counters = counters - CounterMask::new(1 << TSX_COUNTER, 0);
+        }
+        Ok(Constraint::one_of(counters))
+    }
+
+    pub(super) fn encode_code(&self, code: Code, attr: &Attr) -> Result<Encoding<Config>, Refusal> {
+        let (kind, asked) = (self.kind(), Select::from_raw(code.config));
+        let extra = Extra::of(kind, self.extra_registers, asked.code(), code.config1)?;
+        let metric = topdown::metric(asked.code(), self.metrics);
+        let is_slots = self.metrics != 0 && asked.code() == SLOTS_CODE;
+        if (is_slots || metric.is_some()) && code.config != asked.code().into() {
+            return Err(Refusal::FilteredTopdown);
+        }
+        // Pin control drives a signal on the board, which is not a task's to drive. The built-in
+        // driver ignores it too.
+        let select = asked.with_pc(false);
+        let (constraint, more, reading) = match metric {
+            Some(_) if attr.is_sampling() => return Err(Refusal::SampledMetric),
+            Some(counter) => (
+                Constraint::one_of(counter.into()),
+                More::Metric,
+                Reading::ShareOf(SLOTS),
+            ),
+            None if is_slots && !attr.is_sampling() => (
+                Constraint::one_of(SLOTS.into()),
+                More::Slots(Saved::default()),
+                Reading::Whole,
+            ),
+            None => (
+                self.constraint(select, attr)?,
+                extra.map_or(More::Nothing, More::Extra),
+                Reading::Direct,
+            ),
+        };
+        // KVM asks only the built-in driver which counters to switch round a guest. So all is taken
+        // for the host's, which is right while no guest runs.
+        let select = encode::with_controls(select, attr, attr.counts_host());
+        let leaks = kind
+            .leak_to_sibling
+            .is_some_and(|events| events.contains(select.code()));
+        Ok(Encoding {
+            counts_sibling: select.any(),
+            leaks,
+            reading,
+            ..Encoding::new(
+                Config { select, more },
+                constraint,
+                self.periods_for(select),
+                select.os() && metric.is_none(),
+            )
+        })
+    }
+}

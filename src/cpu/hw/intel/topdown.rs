@@ -1,0 +1,201 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Top-down analysis: its named events, and the metrics from Ice Lake on.
+//!
+//! Fixed counter 3 counts the pipeline's slots, and PERF_METRICS says in a byte for each metric what
+//! share of them it has had since both were zero. This file turns those shares into running totals,
+//! which the rest of the driver reads as if they were counters.
+//!
+//! A byte is precise to 1/255 of all slots so far. So both registers start from zero at each read,
+//! at their overflow, and whenever the group is scheduled in. Only for a task that reads them with
+//! `rdpmc` are they put back as it left them.
+
+use super::{kind::Topdown, regs::*};
+use crate::counter::Counter;
+use crate::cpu::hw::{registers::Registers, select::Select, vendor::Named};
+use crate::sys::local::Local;
+
+const SLOTS_NUMBER: u32 = 3;
+pub(super) const SLOTS: Counter = Counter::from_bit(32 + SLOTS_NUMBER);
+pub(super) const SLOTS_CODE: u16 = 0x0400;
+
+/// The bit of the first metric's total in a mask of counters. No real counter is there.
+const FIRST_METRIC: u32 = 48;
+const MOST_METRICS: usize = 8;
+
+/// Well short of where either register overflows.
+const MOST_SAVED_SLOTS: u64 = 1 << 46;
+
+/// perf's names for the bytes of PERF_METRICS, and its codes, which mean nothing to the hardware.
+const METRICS: [Named; MOST_METRICS] = [
+    Named::new("topdown-retiring", 0x8000),
+    Named::new("topdown-bad-spec", 0x8100),
+    Named::new("topdown-fe-bound", 0x8200),
+    Named::new("topdown-be-bound", 0x8300),
+    Named::new("topdown-heavy-ops", 0x8400),
+    Named::new("topdown-br-mispredict", 0x8500),
+    Named::new("topdown-fetch-lat", 0x8600),
+    Named::new("topdown-mem-bound", 0x8700),
+];
+
+/// The counter of the metric with this code, if it is among the first `count`.
+pub(super) fn metric(code: u16, count: usize) -> Option<Counter> {
+    let index = METRICS
+        .iter()
+        .take(count)
+        .position(|metric| metric.config == code.into())?;
+    Some(Counter::from_bit(FIRST_METRIC + index as u32))
+}
+
+pub(super) fn is_metric(counter: Counter) -> bool {
+    counter.bit() >= FIRST_METRIC
+}
+
+/// The named events of a part that has so many `metrics`, or else has only ordinary events.
+pub(super) fn named(kind: &Topdown, metrics: usize, smt: bool) -> impl Iterator<Item = Named> {
+    // A cycle has four slots, which with SMT the two threads share.
+    let per_cycle = move |name, select: Select| Named {
+        name,
+        config: select.with_any(smt).into_raw(),
+        scale: Some(if smt { 2 } else { 4 }),
+    };
+    let ordinary = match *kind {
+        Topdown::Events(recovery) => Some([
+            per_cycle("topdown-total-slots", Select::from_raw(0x003c)),
+            per_cycle(
+                "topdown-recovery-bubbles",
+                Select::from_raw(recovery).with_const_cmask::<1>(),
+            ),
+            Named::new("topdown-slots-issued", 0x010e),
+            Named::new("topdown-slots-retired", 0x02c2),
+            Named::new("topdown-fetch-bubbles", 0x019c),
+        ]),
+        _ => None,
+    };
+    let slots = (metrics != 0).then_some(Named::new("slots", SLOTS_CODE.into()));
+    ordinary
+        .into_iter()
+        .flatten()
+        .chain(slots)
+        .chain(METRICS.into_iter().take(metrics))
+}
+
+/// The two registers as a stopped `slots` event has left them.
+#[derive(Default)]
+pub(super) struct Saved {
+    slots: Local<u64>,
+    metrics: Local<u64>,
+}
+
+/// One CPU's totals.
+#[derive(Default)]
+pub(super) struct Totals {
+    /// Whether a `slots` event that only counts is running.
+    is_running: Local<bool>,
+    totals: [Local<u64>; MOST_METRICS],
+    /// The slots of each metric in the registers that are in its total already.
+    added: [Local<u64>; MOST_METRICS],
+}
+
+/// Each metric's slots.
+fn shares(slots: u64, metrics: u64) -> [u64; MOST_METRICS] {
+    metrics
+        .to_le_bytes()
+        .map(|share| slots.wrapping_mul(share.into()) / 0xff)
+}
+
+/// The counter goes first, since the shares are of what it holds.
+pub(super) fn write(regs: &impl Registers, slots: u64, metrics: u64) {
+    regs.wrmsr(FixedCtr::at(SLOTS_NUMBER), slots);
+    regs.wrmsr(PERF_METRICS, metrics);
+}
+
+impl Totals {
+    /// Whether this has the say over a counter.
+    #[inline(always)]
+    pub(super) fn covers(&self, counter: Counter) -> bool {
+        counter.bit() >= SLOTS.bit()
+            && (is_metric(counter) || (counter == SLOTS && self.is_running.get()))
+    }
+
+    fn total(&self, metric: Counter) -> u64 {
+        self.totals[metric.index() % MOST_METRICS].get()
+    }
+
+    /// Brings the totals up to date, and returns the two registers.
+    fn update(&self, regs: &impl Registers) -> (u64, u64) {
+        let slots = regs.rdpmc(RDPMC_FIXED | SLOTS_NUMBER);
+        let metrics = regs.rdpmc(RDPMC_METRICS);
+        for ((total, added), share) in self
+            .totals
+            .iter()
+            .zip(&self.added)
+            .zip(shares(slots, metrics))
+        {
+            // Rounding can make a share fall, but a count must not.
+            let more = share.saturating_sub(added.get());
+            total.add_alone(more);
+            added.add_alone(more);
+        }
+        (slots, metrics)
+    }
+
+    fn begin(&self, regs: &impl Registers, slots: u64, metrics: u64) -> u64 {
+        write(regs, slots, metrics);
+        self.added
+            .iter()
+            .zip(shares(slots, metrics))
+            .for_each(|(added, share)| added.set(share));
+        slots
+    }
+
+    /// The value of a counter that this [covers](Self::covers).
+    #[inline(never)]
+    pub(super) fn read(&self, regs: &impl Registers, counter: Counter) -> u64 {
+        match is_metric(counter) {
+            true => self.total(counter),
+            false => self.update(regs).0,
+        }
+    }
+
+    /// Has the registers start from zero if `counter` is that of the slots, which has just been
+    /// read. Returns its value.
+    #[inline(never)]
+    pub(super) fn load(&self, regs: &impl Registers, counter: Counter) -> u64 {
+        match is_metric(counter) {
+            true => self.total(counter),
+            false => self.begin(regs, 0, 0),
+        }
+    }
+
+    /// Loads the registers for a `slots` event, and returns the counter's value.
+    #[inline(never)]
+    pub(super) fn start(&self, regs: &impl Registers, saved: &Saved) -> u64 {
+        self.is_running.set(true);
+        let slots = self.begin(regs, saved.slots.get(), saved.metrics.get());
+        saved.slots.set(0);
+        saved.metrics.set(0);
+        slots
+    }
+
+    /// The last value of a `slots` event's counter.
+    #[inline(never)]
+    pub(super) fn stop(&self, regs: &impl Registers, saved: &Saved) -> u64 {
+        let (slots, metrics) = self.update(regs);
+        self.is_running.set(false);
+        if slots < MOST_SAVED_SLOTS && regs.user_rdpmc_enabled() {
+            saved.slots.set(slots);
+            saved.metrics.set(metrics);
+        }
+        slots
+    }
+
+    /// The last value of a metric. Its leader goes on if only this event is disabled.
+    #[inline(never)]
+    pub(super) fn stop_metric(&self, regs: &impl Registers, metric: Counter) -> u64 {
+        if self.is_running.get() {
+            self.update(regs);
+        }
+        self.total(metric)
+    }
+}

@@ -1,0 +1,69 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Why an event is not opened. Each reason has the error number that the built-in driver gives,
+//! since the perf tool falls back or explains itself by that.
+
+use crate::sys::compat;
+use kernel::error::{code, Error};
+
+macro_rules! error {
+    (EOPNOTSUPP) => {
+        compat::eopnotsupp()
+    };
+    ($name:ident) => {
+        code::$name
+    };
+}
+
+macro_rules! refusals {
+    ($($name:ident, $error:ident, $text:literal;)*) => {
+        #[derive(Clone, Copy, PartialEq, Eq)]
+        pub(in crate::cpu) enum Refusal {
+            $($name,)*
+        }
+
+        impl Refusal {
+            /// The error's name, and the reason.
+            pub(in crate::cpu) fn text(self) -> &'static str {
+                match self {
+                    $(Self::$name => concat!(stringify!($error), ": ", $text),)*
+                }
+            }
+        }
+
+        impl From<Refusal> for Error {
+            fn from(refusal: Refusal) -> Self {
+                match refusal {
+                    $(Refusal::$name => error!($error),)*
+                }
+            }
+        }
+    };
+}
+
+refusals! {
+    UndefinedGeneric, EINVAL, "perf defines no such generic event";
+    AbsentGeneric, ENOENT, "this CPU has no event for that generic one";
+    MeaninglessCache, EINVAL, "that cache has no such operation";
+    UnknownBits, EINVAL, "config has a bit outside the fields in format/";
+    UnusedConfig, EINVAL, "config1 or a later one is set, and the event has no use for it";
+    ReservedExtraBits, EINVAL, "offcore_rsp, ldlat or frontend has a bit that the CPU reserves";
+    AbsentExtraRegister, ENXIO, "the hypervisor does not offer the event's extra register";
+    Precise, EOPNOTSUPP, "precise sampling is not supported";
+    BranchStack, EOPNOTSUPP, "branch stacks are not supported";
+    NoCounter, EOPNOTSUPP, "no counter of this CPU counts that event";
+    Unlisted, EOPNOTSUPP, "on a model that is not listed, only architectural events are counted";
+    Merge, EOPNOTSUPP, "the merge event would change another event's counter";
+    AnyThreadInTransaction, EOPNOTSUPP, "in_tx and in_tx_cp do not go with any";
+    CheckpointedPeriod, EOPNOTSUPP, "with in_tx_cp, a period must be at least 2147483647";
+    CheckpointedCounter, EINVAL, "in_tx_cp needs counter 2, which cannot count that event";
+    FilteredTopdown, EINVAL, "slots and the top-down metrics take no field but event and umask";
+    SampledMetric, EINVAL, "a top-down metric cannot be sampled";
+    MetricWithoutSlots, EINVAL, "a top-down metric needs a group that slots leads, not sampling";
+    ShortPeriod, EINVAL, "an erratum of this CPU forbids so short a period";
+    AnyThreadDenied, EACCES, "any needs the right to observe a whole CPU";
+    TooFewCounters, EINVAL, "the group needs more counters than its events can use";
+    TooFewExtraRegisters, EINVAL, "the group has too many values of offcore_rsp, ldlat or frontend";
+    Busy, EBUSY, "the counters are in use by the NMI watchdog, another driver's event or Intel PT";
+    NoMemory, ENOMEM, "there is no memory";
+}
