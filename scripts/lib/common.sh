@@ -110,7 +110,7 @@ cached() {
 # Copies the checkout into DIR, with what a guest on the stock kernel needs built already.
 copy_checkout() (
 	cd "$TOP" && cp -a --parents Cargo.* Kbuild Makefile include scripts src tests tools \
-		build/{bin,guest/stock,kselftest,module/stock-*,stamps,cargo/release/{librpmu_plugin.so,rpmu-machine}} "$1"
+		build/{bin,libexec,guest/stock,kselftest,module/stock-*,stamps,cargo/release/{librpmu_plugin.so,rpmu-machine}} "$1"
 )
 
 # Leaves DIR empty, read-only subdirectories or not.

@@ -17,6 +17,7 @@ use std::io;
     after_help = "\
 Examples:
   rpmu doctor
+  rpmu run perf stat ./program
   rpmu topology
   rpmu iostat list
   rpmu iostat upi -- ./program
@@ -48,6 +49,27 @@ Examples:
         /// msr module. The exit status is 4 if some register could not be read.
         #[arg(long, conflicts_with = "json")]
         dump: bool,
+    },
+
+    /// Run a command whose core events all go to rpmu
+    ///
+    /// Beside the built-in driver, plain events such as cycles, perf's own event names and its
+    /// metrics would go to that driver. This preloads a library, and so does not reach a program
+    /// that is linked statically or is set-user-ID.
+    #[command(after_help = "\
+Examples:
+  rpmu run perf stat ./program
+  rpmu run perf stat -M TopdownL1 ./program
+  rpmu run perf record -g ./program")]
+    Run {
+        /// The command and its arguments
+        #[arg(
+            required = true,
+            trailing_var_arg = true,
+            value_name = "CMD",
+            value_hint = ValueHint::CommandWithArguments
+        )]
+        command: Vec<OsString>,
     },
 
     /// List the links and root ports, or measure their traffic

@@ -7,6 +7,8 @@ mod doctor;
 mod dump;
 mod host;
 mod iostat;
+mod launch;
+mod run;
 mod table;
 mod topology;
 
@@ -48,6 +50,7 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Doctor { dump: true, .. } => return dump::run(&System::this(sysfs)),
         Command::Doctor { json, .. } => return doctor::run(&System::this(sysfs), json),
+        Command::Run { command } => return run::run(&System::this(sysfs), &command),
         Command::Iostat(iostat) => return iostat::run(&sysfs, iostat),
         Command::Topology(options) => print(topology::render(&sysfs, &options)?)?,
         Command::Completions { shell } => {

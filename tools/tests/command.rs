@@ -426,6 +426,7 @@ fn the_help_the_man_page_and_the_completions_know_every_command() {
     let page = host.out("man");
     for command in [
         "doctor",
+        "run",
         "topology",
         "iostat list",
         "iostat upi",
@@ -439,4 +440,20 @@ fn the_help_the_man_page_and_the_completions_know_every_command() {
     let script = host.out("completions bash")
         + "COMP_WORDS=(rpmu iostat upi --in) COMP_CWORD=3; _rpmu rpmu --in upi; echo $COMPREPLY";
     assert_eq!(through(&["bash"], &script), "--interval\n");
+}
+
+#[test]
+fn run_needs_the_driver_and_passes_on_what_its_command_does() {
+    let host = Host::empty();
+    host.assert_fails("run true", 1, "rpmu is not driving the core counters");
+    // Drop-in mode, which needs no library.
+    host.write("module/rpmu/initstate", "live");
+    host.write(&format!("{PMUS}/cpu/type"), "4");
+    let outcome = host.run_words(&["run", "sh", "-c", "echo \"$1\"; exit 7", "", "--help; $x"]);
+    assert_eq!((outcome.status, outcome.out.as_str()), (7, "--help; $x\n"));
+    host.assert_fails("run /absent", 127, "cannot run \"/absent\"");
+    host.assert_fails("run /", 126, "cannot run \"/\"");
+
+    host.write(&format!("{PMUS}/rpmu/type"), "11");
+    host.assert_fails("run true", 1, "librpmu_preload.so is missing");
 }

@@ -4,6 +4,7 @@
 
 mod clocks;
 mod cpu;
+mod events;
 mod finding;
 mod kernel;
 mod perf;
@@ -24,9 +25,11 @@ type Check = fn(&System) -> Result<Finding>;
 enum Weight {
     CanBlock,
     Advice,
+    /// Advice that most hosts do not need. The text leaves it out if all is well.
+    Aside,
 }
 
-const CHECKS: [(&str, Weight, Check); 13] = [
+const CHECKS: [(&str, Weight, Check); 16] = [
     ("cpu", Weight::CanBlock, cpu::model),
     ("counters", Weight::CanBlock, cpu::counters),
     ("kernel", Weight::CanBlock, kernel::build),
@@ -40,6 +43,9 @@ const CHECKS: [(&str, Weight, Check); 13] = [
     ("frequency", Weight::Advice, clocks::frequency),
     ("idle", Weight::Advice, clocks::idle),
     ("tracing", Weight::Advice, perf::tracing),
+    ("kvm", Weight::Aside, events::kvm),
+    ("tsx", Weight::Aside, events::tsx),
+    ("refusal", Weight::Aside, events::refusal),
 ];
 
 #[derive(Serialize)]
@@ -99,7 +105,9 @@ impl Report {
 
     fn text(&self) -> String {
         let mut rows = Vec::new();
-        for Checked { name, finding, .. } in &self.checks {
+        let is_shown =
+            |check: &&Checked| check.weight != Weight::Aside || check.finding.status != Status::Ok;
+        for Checked { name, finding, .. } in self.checks.iter().filter(is_shown) {
             let detail = table::printable(&finding.detail);
             rows.push(vec![finding.status.name().into(), (*name).into(), detail]);
             for cure in finding.cure.iter().flat_map(|cure| cure.lines()) {

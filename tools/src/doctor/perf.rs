@@ -91,7 +91,9 @@ pub fn mode(system: &System) -> Result<Finding> {
         // The longer option needs a line of its own.
         let gap = if has_tracer(system) { '\n' } else { ' ' };
         Status::Note
-            .because("beside the built-in driver, an event must name its PMU: rpmu/cycles/")
+            .because(
+                "beside the built-in driver, name the PMU, as in rpmu/cycles/, or use rpmu run",
+            )
             .cure(format!(
                 "for drop-in mode,{gap}boot with {}",
                 drop_in_option(system)
@@ -112,7 +114,7 @@ pub fn drop_in(system: &System) -> Result<Finding> {
         "gives"
     };
     Ok(Status::Note.because(format!(
-        "{verb} up the NMI watchdog, Intel PT and BTS, KVM guests' PMU and user rdpmc"
+        "{verb} up the NMI watchdog, Intel PT and BTS, and KVM guests' PMU"
     )))
 }
 

@@ -558,7 +558,7 @@ fn json_has_the_verdict_and_every_check() {
         .collect();
     assert_eq!(
         names.join(" "),
-        "cpu counters kernel signature lockdown watchdog uncore mode drop-in paranoid frequency idle tracing"
+        "cpu counters kernel signature lockdown watchdog uncore mode drop-in paranoid frequency idle tracing kvm tsx refusal"
     );
     assert_eq!(
         checks[1],
@@ -649,4 +649,47 @@ fn intel_pt_and_bts_are_named_in_either_mode() {
     }
     host.expect("tracing", Ok, "no Intel PT", "");
     assert_eq!(host.exit_status(), 0);
+}
+
+#[test]
+fn kvm_is_mentioned_only_when_it_is_loaded() {
+    let host = xeon();
+    host.expect("kvm", Ok, "not loaded", "");
+    assert!(!host.report().text().contains(" kvm "));
+    host.load("kvm_amd", &[]);
+    host.expect("kvm", Note, "guests have no counters", "");
+    host.load("kvm_intel", &[]);
+    host.expect("kvm", Note, "as if they were the host", "built-in driver");
+    assert!(host.report().text().contains(" kvm "));
+}
+
+#[test]
+fn the_two_drivers_tsx_switches_are_compared() {
+    let host = xeon();
+    host.load("rpmu", &["rpmu"]);
+    host.expect("tsx", Ok, "no counter conflicts", "");
+    for (built_in, ours, status, detail, cure) in [
+        ("1", "1", Note, "transactions abort", "echo 0"),
+        ("0", "1", Note, "are spared", ""),
+        ("0", "0", Note, "are spared", ""),
+        ("1", "0", Warning, "the built-in driver may", "echo 0"),
+    ] {
+        host.write(&format!("{BUILT_IN_PMU}/allow_tsx_force_abort"), built_in);
+        host.write(
+            "sys/bus/event_source/devices/rpmu/allow_tsx_force_abort",
+            ours,
+        );
+        host.expect("tsx", status, detail, cure);
+    }
+}
+
+#[test]
+fn the_last_refusal_is_shown() {
+    const FILE: &str = "sys/bus/event_source/devices/rpmu/last_refusal";
+    let host = xeon();
+    host.load("rpmu", &["rpmu"]);
+    host.write(FILE, "none\n");
+    host.expect("refusal", Ok, "no event", "");
+    host.write(FILE, "EINVAL: a reason\n");
+    host.expect("refusal", Note, "EINVAL: a reason", "");
 }

@@ -4,7 +4,7 @@
 
 use super::toml::{comment, hex};
 use super::{access, layout::Layout, notes::Notes};
-use crate::host::cpuid::{Vendor, PDCM, RTM_ALWAYS_ABORT, TSX_FORCE_ABORT, X2APIC};
+use crate::host::cpuid::{Vendor, PDCM, RTM, RTM_ALWAYS_ABORT, TSX_FORCE_ABORT, X2APIC};
 use crate::host::{support::Uncore, system::System};
 use anyhow::{bail, ensure, Result};
 use toml_edit::{value, Table};
@@ -14,7 +14,12 @@ const MAX_CLUSTERS: usize = 4;
 const MAX_CORES: usize = 2;
 
 const PERF_CAPABILITIES: u32 = 0x345;
-const FW_WRITE: u64 = 1 << 13;
+/// The keys that stand for bits of that register.
+const CAPABILITIES: [(&str, u32); 3] = [
+    ("full_width_writes", 13),
+    ("smm_freeze", 12),
+    ("topdown", 15),
+];
 
 fn clusters(layout: &Layout, notes: &mut Notes) -> usize {
     let (nodes, sockets) = (layout.nodes, layout.sockets.len());
@@ -71,19 +76,24 @@ pub fn cpu_table(
     Ok(table)
 }
 
-fn add_full_width_writes(table: &mut Table, system: &System, layout: &Layout, notes: &mut Notes) {
-    const KEY: &str = "full_width_writes";
-    if !system.cpuid.has(PDCM) {
-        table[KEY] = value(false);
-        return;
-    }
-    match access::msr(system, layout.sockets[0].cpu, PERF_CAPABILITIES) {
+fn add_capabilities(table: &mut Table, system: &System, layout: &Layout, notes: &mut Notes) {
+    let bits = match system.cpuid.has(PDCM) {
+        true => access::msr(system, layout.sockets[0].cpu, PERF_CAPABILITIES),
+        false => Ok(0),
+    };
+    match bits {
         Ok(bits) => {
-            table[KEY] = value(bits & FW_WRITE != 0);
+            for (key, bit) in CAPABILITIES {
+                table[key] = value((bits >> bit) & 1 != 0);
+            }
+            // A hypervisor may hide the counter that the metrics are shares of.
+            if table["fixed_counters"].as_integer() < Some(4) {
+                table["topdown"] = value(false);
+            }
             // The other bits are of features that the model lacks.
             comment(
                 table,
-                KEY,
+                CAPABILITIES[0].0,
                 [format!("MSR {PERF_CAPABILITIES:#x} is {bits:#x}.")],
             );
         }
@@ -118,6 +128,8 @@ pub fn pmu_table(system: &System, layout: &Layout, notes: &mut Notes) -> Option<
     table["counters"] = value(i64::from(general));
     table["fixed_counters"] = value(i64::from(fixed));
     table["tsx_force_abort"] = value(cpuid.has(TSX_FORCE_ABORT) && !cpuid.has(RTM_ALWAYS_ABORT));
-    add_full_width_writes(&mut table, system, layout, notes);
+    // The kernel may know of TSX where programs are not told of it.
+    table["tsx"] = value(cpuid.has(RTM) || system.has_pmu("cpu/format/in_tx"));
+    add_capabilities(&mut table, system, layout, notes);
     Some(table)
 }

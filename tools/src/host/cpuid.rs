@@ -55,6 +55,7 @@ const EXTENDED_FAMILY: Field = field(1, EAX, 27, 20);
 pub const PDCM: Field = field(1, ECX, 15, 15);
 pub const X2APIC: Field = field(1, ECX, 21, 21);
 pub const HYPERVISOR: Field = field(1, ECX, 31, 31);
+pub const RTM: Field = field(7, EBX, 11, 11);
 pub const RTM_ALWAYS_ABORT: Field = field(7, EDX, 11, 11);
 pub const TSX_FORCE_ABORT: Field = field(7, EDX, 13, 13);
 pub const HYBRID: Field = field(7, EDX, 15, 15);

@@ -38,7 +38,7 @@ include!("../../../src/supported/amd.rs");
 
 macro_rules! intel {
     ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
-        => $core:ident $(, $uncore:ident::$generation:ident)?;)*) => {
+        => $core:ident $(:: $variant:ident)? $(, $uncore:ident::$generation:ident)?;)*) => {
         /// The family and model of each CPU, its kind of core, and its uncore if it has one.
         const INTEL: &[(u32, u32, &str, &[Uncore])] =
             &[$(($family, $model, stringify!($core), &[$(uncore!($uncore))?])),*];

@@ -167,9 +167,16 @@ impl System {
         self.has_pmu("cpu/rdpmc") || self.has_pmu("cpu_core")
     }
 
-    /// Whether rpmu is driving the core counters.
+    /// The name of rpmu's core PMU, if it is driving the core counters.
+    pub fn our_pmu(&self) -> Option<&'static str> {
+        let name = match self.has_pmu("rpmu") || self.has_built_in_pmu() {
+            true => "rpmu",
+            false => "cpu",
+        };
+        (self.sysfs.has_module("rpmu") && self.has_pmu(name)).then_some(name)
+    }
+
     pub fn has_our_pmu(&self) -> bool {
-        let drop_in = self.has_pmu("cpu") && !self.has_built_in_pmu();
-        self.sysfs.has_module("rpmu") && (self.has_pmu("rpmu") || drop_in)
+        self.our_pmu().is_some()
     }
 }

@@ -2,12 +2,13 @@
 
 //! Waits for the end of a measurement: the command's exit, or without one a signal.
 
+use crate::launch;
 use anyhow::{Context, Result};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::{errno::Errno, poll, unistd::Pid};
 use std::ffi::OsString;
-use std::io::{self, ErrorKind};
+use std::io;
 use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode};
@@ -45,14 +46,11 @@ impl Workload {
         }
         // SAFETY: The closure makes one system call, and does not allocate.
         unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
-        self.child = Some(command.spawn().map_err(|error| {
-            crate::warn(format_args!("cannot run {program:?}: {error}"));
-            ExitCode::from(if error.kind() == ErrorKind::NotFound {
-                127
-            } else {
-                126
-            })
-        })?);
+        self.child = Some(
+            command
+                .spawn()
+                .map_err(|error| launch::failure(program, &error))?,
+        );
         Ok(())
     }
 

@@ -12,7 +12,11 @@ use std::os::fd::AsRawFd;
 /// Something that may well open, with a few bits changed anywhere in it.
 fn attributes(rng: &mut Rng, pmu: &Pmu) -> Options {
     let generic = Options::new(perf::PERF_TYPE_HARDWARE, rng.u64(..12));
-    let raw = pmu.raw(match rng.u8(..3) {
+    let raw = pmu.raw(match rng.u8(..4) {
+        // Those with an extra register, the slots and a metric.
+        3 => rng
+            .choice([0x01b7, 0x012a, 0x01cd, 0x01c6, 0x0400, 0x8000])
+            .unwrap(),
         0 => rng.u64(..) & 0xff84_ffff,
         1 => 0xc0 | (1 << rng.u8(..64)),
         _ => 0xc0 | sparse(rng, 4),
@@ -43,8 +47,8 @@ fn attributes(rng: &mut Rng, pmu: &Pmu) -> Options {
 fn harmless_bits(chip: &Chip, msr: u64) -> u64 {
     match (msr, chip.intel) {
         (FIXED_CTR_CTRL, _) => 0xaaaa,
-        (_, true) => 0xffd5_ffff,
-        (_, false) => 0xf_ffd5_ffff,
+        (_, true) => 0x3_ffd5_ffff,
+        (_, false) => 0x30f_ffd5_ffff,
     }
 }
 
@@ -159,7 +163,16 @@ tests!(
             ));
             assert!((rounds / 10..rounds * 9 / 10).contains(&opened));
         });
-        let lines = log.lines();
+        // Each reason for a refusal is logged once.
+        let (mut reasons, lines): (Vec<_>, Vec<_>) = log
+            .lines()
+            .into_iter()
+            .partition(|line| line.contains("was refused with"));
+        reasons.sort();
+        assert!(
+            reasons.windows(2).all(|pair| pair[0] != pair[1]),
+            "{reasons:?}"
+        );
         assert!(lines.len() <= 2, "{lines:?}");
     }
 

@@ -48,11 +48,7 @@ tests!(
         });
         let pairs = codes().zip(theirs.into_iter().zip(ours));
         let different: Vec<_> = pairs.filter(|(_, (theirs, ours))| theirs != ours).collect();
-        let is_refusal = |(_, (_, ours)): &(_, (_, _))| *ours == Err(EOPNOTSUPP);
-        let (refused, wrong): (Vec<_>, Vec<_>) = different.into_iter().partition(is_refusal);
-        assert!(wrong.is_empty(), "{wrong:x?}");
-        // Those that need an extra register, and on Haswell those that leak to the other thread.
-        assert!(refused.len() <= 7, "{refused:x?}");
+        assert!(different.is_empty(), "{different:x?}");
     }
 
     fn each_event_has_the_same_shortest_period() {

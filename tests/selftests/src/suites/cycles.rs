@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Cycles against the TSC, and reading a counter from user space.
+//! Cycles against the TSC.
 
-use crate::support::{event::group, pmu::is_drop_in, prelude::*};
+use crate::support::{event::group, prelude::*};
 
 const WORK: u64 = 20_000_000;
 
@@ -34,11 +34,6 @@ fn against_tsc(pmu: &Pmu, work: impl FnOnce()) -> (u64, Option<u64>) {
 fn assert_at_full_speed((cycles, reference): (u64, Option<u64>)) {
     assert_near!(cycles, ratio(), 20);
     assert_near!(reference.unwrap_or(1000), 1000, 20);
-}
-
-/// Sets the built-in driver's `rdpmc` file. At 2, every task may use the instruction.
-fn rdpmc_policy(value: &str) -> os::Undo {
-    os::set(Pmu::built_in().path("rdpmc"), value)
 }
 
 /// The flags after a comparison and then `instruction`, all in one translated block that begins
@@ -111,53 +106,5 @@ tests!(
         assert!((ratio() / 2..=ratio()).contains(&(1000 * sum_cycles / sum_ticks)));
         assert!(sleep_cycles < sleep_ticks / 100);
         assert_eq!(stats.growth(["events"]), [1]);
-    }
-
-    fn rdpmc_agrees_with_read() {
-        let _everyone = rdpmc_policy("2");
-        both(|pmu| {
-            // Fixed and general counters on Intel, through overflows and context switches.
-            let events = group([
-                pmu.instructions().every(WORK / 7),
-                pmu.instructions(),
-                pmu.branches(),
-            ]);
-            let pages: Vec<_> = events.iter().map(Event::map).collect();
-            events[0].enable();
-            for round in 0..6 {
-                spin(WORK / 4);
-                os::pin(round / 2 % os::cpu_count());
-                for (event, page) in events.iter().zip(&pages) {
-                    let (before, between, after) =
-                        (event.count(), page.rdpmc().unwrap(), event.count());
-                    assert!(
-                        before < between && between < after,
-                        "{before} {between} {after}"
-                    );
-                }
-            }
-            events[0].disable();
-            assert_eq!(pages[0].rdpmc(), None);
-        });
-    }
-
-    fn elsewhere_the_page_does_not_offer_rdpmc() {
-        let _default = (!is_drop_in()).then(|| rdpmc_policy("1"));
-        let event = Pmu::ours().instructions().open();
-        let page = event.map();
-        event.enable();
-        assert_eq!(page.rdpmc(), None);
-    }
-
-    /// While every task may use `rdpmc`, the kernel zeroes the built-in driver's used counters at
-    /// the next change of address space.
-    fn a_counter_that_the_built_in_driver_has_used_is_not_zeroed() {
-        let _everyone = rdpmc_policy("2");
-        let (theirs, ours) = (Pmu::built_in().branches(), Pmu::ours().branches().all_on(0));
-        for _ in 0..5 {
-            theirs.open().enable();
-            let count = ours.open().measure(|| os::spawn(|| spin(WORK)).join());
-            assert_near!(count, WORK / 2, WORK / 10);
-        }
     }
 );

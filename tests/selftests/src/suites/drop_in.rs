@@ -20,20 +20,6 @@ tests!(
         assert!(figure(&output, "L1-dcache-load") > 0.0, "{output}");
     }
 
-    fn perfs_own_event_names_work() {
-        require(is_drop_in(), "drop-in mode");
-        let name = if Chip::this().intel {
-            "inst_retired.any"
-        } else {
-            "ex_ret_instr"
-        };
-        assert_near!(
-            figure(&perf(&format!("stat -x, -e {name}:u")), name),
-            WORK,
-            WORK / 200
-        );
-    }
-
     fn plain_record_works() {
         require(is_drop_in(), "drop-in mode");
         let report = profile("", "");

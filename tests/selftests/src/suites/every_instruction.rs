@@ -127,7 +127,8 @@ impl Bench {
 
     /// It is exact once the sampler is disabled.
     fn check(&self, place: &str) {
-        model::assert_counted(&self.sampler, INSTRUCTIONS, self.base, self.slack, place);
+        let truth = || model::counted(INSTRUCTIONS).wrapping_sub(self.base);
+        model::assert_counted(&self.sampler, truth, self.slack, place);
     }
 
     fn sweep(&mut self, call: Call, later: Later) {

@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! perf's generic events, which go to whichever driver has the main PMU.
+//! perf's generic events. They go to the main PMU, unless the upper half of `config` names another.
 //!
-//! The two drivers cannot have it in the same boot. So `data/` records what the built-in driver
-//! programs for each event on each machine, and both are held to that.
+//! In drop-in mode there is no built-in driver to compare with. So `data/` records what that
+//! programs for each event on each machine and the names that it has, and both are held to it.
 
 use crate::support::chip::FIXED_CTR_CTRL;
 use crate::support::{pmu::is_drop_in, prelude::*};
@@ -22,68 +22,98 @@ const TABLES: [(u64, u64, &str); 10] = [
     (6, 0x8f, include_str!("../../data/spr-4s.txt")),
 ];
 
-/// Intel's off-core response events, which need an extra register.
-const OFF_CORE: [&str; 2] = [" 0x1b7", " 0x12a"];
-
 /// What the one running event has been given.
 fn programmed(chip: &Chip) -> String {
     const EVENT: u64 = 0xf_ff84_ffff;
+    const OFFCORE_RSP_0: u64 = 0x1a6;
     let peek = |msr| model::ask(Op::Peek, &[0, msr]);
     match (0..chip.counters)
         .map(|n| peek(chip.select_msr(n)))
         .find(|select| select & crate::support::chip::ENABLE != 0)
     {
+        Some(select) if chip.intel && select & EVENT == chip.off_core_codes()[0] => {
+            format!("{:#x} {:#x}", select & EVENT, peek(OFFCORE_RSP_0))
+        }
         Some(select) => format!("{:#x}", select & EVENT),
         None => format!("fixed{}", peek(FIXED_CTR_CTRL).trailing_zeros() / 4),
     }
 }
 
-/// A line for each generic event that opens: its type, its config and what it becomes.
-fn table() -> Vec<String> {
+/// A line for each generic event that opens or makes no sense: its type, its config and what it
+/// becomes.
+fn table(pmu: &Pmu) -> Vec<String> {
+    let pmu = u64::from(pmu.raw(0).attr.type_) << perf::PERF_PMU_TYPE_SHIFT;
     let hardware = (0..10).map(|config| (perf::PERF_TYPE_HARDWARE, config));
     let caches = (0..7).flat_map(|cache| [0, 0x100, 0x200].map(|operation| cache | operation));
     let caches = caches
         .flat_map(|config| [config, config | 0x10000])
         .map(|config| (perf::PERF_TYPE_HW_CACHE, config));
     let line = |(kind, config)| {
-        let event = Options::new(kind, config).try_open().ok()?;
+        let event = match Options::new(kind, config | pmu).try_open() {
+            Ok(event) => event,
+            Err(ENOENT) => return None,
+            Err(errno) => return Some(format!("{kind} {config:#x} errno {errno}")),
+        };
         event.enable();
         Some(format!("{kind} {config:#x} {}", programmed(&Chip::this())))
     };
     // Or the counters would be taken and given back for each.
-    let _hold = Options::new(perf::PERF_TYPE_HARDWARE, 0).open();
+    let _hold = Options::new(perf::PERF_TYPE_HARDWARE, pmu).open();
     hardware.chain(caches).filter_map(line).collect()
 }
 
+/// A line for each file in `events`, with the `config` or the scale in it.
+fn names(pmu: &Pmu) -> Vec<String> {
+    let line = |name: String| match name.contains('.') {
+        true => format!("{name} {}", os::read(pmu.path(&format!("events/{name}")))),
+        false => format!("{name} {:#x}", pmu.event(&name).attr.config),
+    };
+    os::list(pmu.path("events")).into_iter().map(line).collect()
+}
+
+/// This machine's table, and its names.
+fn recorded() -> (&'static str, &'static str) {
+    model::need();
+    let Chip { family, model, .. } = Chip::this();
+    let found = TABLES
+        .iter()
+        .find(|table| (table.0, table.1) == (family.into(), model.into()));
+    require(found.is_some(), "a machine with a recorded table");
+    parts(found.unwrap().2)
+}
+
+fn parts(file: &str) -> (&str, &str) {
+    file.trim_end().split_once("\n\n").unwrap_or_default()
+}
+
 tests!(
-    fn the_built_in_driver_programs_what_is_recorded() {
-        model::need();
-        Pmu::built_in();
-        let Chip { family, model, .. } = Chip::this();
-        let recorded = TABLES
-            .iter()
-            .find(|table| (table.0, table.1) == (family.into(), model.into()));
-        require(recorded.is_some(), "a machine with a recorded table");
-        let found = table().join("\n");
-        assert!(
-            found == recorded.unwrap().2.trim_end(),
-            "it programs:\n{found}"
-        );
+    fn each_driver_programs_what_is_recorded() {
+        let (recorded, _) = recorded();
+        both(|pmu| {
+            let found = table(pmu).join("\n");
+            assert!(found == recorded, "it programs:\n{found}");
+        });
     }
 
-    fn so_does_rpmu_on_every_model_of_this_vendor() {
+    fn the_main_pmu_has_the_names_that_are_recorded() {
+        let (_, recorded) = recorded();
+        let found = names(&Pmu::main()).join("\n");
+        assert!(found == recorded, "it has:\n{found}");
+    }
+
+    fn so_does_rpmu_on_every_amd_model() {
         model::need();
         require(is_drop_in(), "drop-in mode");
-        let intel = Chip::this().intel;
-        for (family, number, recorded) in TABLES.into_iter().filter(|table| (table.0 == 6) == intel)
-        {
+        require(!Chip::this().intel, "an AMD CPU");
+        for (family, number, recorded) in TABLES.into_iter().filter(|table| table.0 != 6) {
             let _restore = driver::unloaded();
             model::pose_as(family, number);
             driver::load("").unwrap();
-            let expected = recorded
-                .lines()
-                .filter(|line| !OFF_CORE.iter().any(|code| line.ends_with(code)));
-            assert_eq!(table(), expected.collect::<Vec<_>>(), "model {number:#x}");
+            assert_eq!(
+                table(&Pmu::ours()).join("\n"),
+                parts(recorded).0,
+                "model {number:#x}"
+            );
         }
     }
 

@@ -96,23 +96,32 @@ tests!(
         });
     }
 
-    fn skylake_aborts_transactions_only_while_it_needs_counter_3() {
-        const TSX_FORCE_ABORT: u64 = 0x10f;
-        model::need();
-        require(
-            crate::support::chip::cpuid(7).edx & (1 << 13) != 0,
-            "TSX force-abort",
-        );
+    /// It would drive a pin of the package.
+    fn pin_control_is_accepted_and_ignored() {
+        const PIN_CONTROL: u64 = 1 << 19;
+        let chip = chip(true);
         both(|pmu| {
-            for size in [3, 4, 3] {
-                let events = group(vec![pmu.branches(); size]);
-                events[0].during(|| {
-                    assert_eq!(
-                        model::ask(Op::Peek, &[0, TSX_FORCE_ABORT]),
-                        u64::from(size == 4)
-                    )
-                });
-            }
+            let event = pmu.encode([("event", 0xc4), ("pc", 1)]).open();
+            let count = event.measure(|| {
+                spin(WORK);
+                assert_eq!(
+                    model::ask(Op::Peek, &[0, chip.select_msr(0)]) & (ENABLE | PIN_CONTROL),
+                    ENABLE
+                );
+            });
+            assert_near!(count, WORK / 2, SLACK);
+        });
+    }
+
+    fn system_management_mode_is_counted_only_on_request() {
+        chip(true);
+        require(Pmu::main().path("freeze_on_smi").exists(), "freeze in SMM");
+        both(|pmu| {
+            let event = pmu.instructions().kernel_only().open();
+            let smis = || event.measure(|| _ = model::ask(Op::Smi, &[1 << 30])) >> 30;
+            assert_eq!(smis(), 0);
+            let _counted = os::set("/sys/devices/cpu/freeze_on_smi", "0");
+            assert_eq!(smis(), 1);
         });
     }
 

@@ -3,14 +3,18 @@
 //! The suites. Where a test uses `both`, the kernel's own driver must pass it too.
 
 mod bad_input;
+mod clients;
 mod constraints;
 mod counting;
 mod cycles;
 mod doctor;
 mod drop_in;
+mod errata;
 mod every_instruction;
+mod extra_registers;
 mod generic;
 mod groups;
+mod guests;
 mod hardware;
 mod iostat;
 mod lifecycle;
@@ -20,14 +24,18 @@ mod out_of_memory;
 mod overflow;
 mod perf_tool;
 mod power;
+mod published;
 mod random;
+mod rdpmc;
 mod refusals;
 mod rival;
 mod sampling;
 mod scale;
 mod signals;
 mod throttle;
+mod topdown;
 mod tracing;
+mod transactions;
 mod uncore;
 mod wiring;
 
@@ -40,6 +48,12 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("throttle", throttle::TESTS),
     ("hardware", hardware::TESTS),
     ("constraints", constraints::TESTS),
+    ("errata", errata::TESTS),
+    ("topdown", topdown::TESTS),
+    ("extra_registers", extra_registers::TESTS),
+    ("transactions", transactions::TESTS),
+    ("guests", guests::TESTS),
+    ("rdpmc", rdpmc::TESTS),
     ("tracing", tracing::TESTS),
     ("generic", generic::TESTS),
     ("cycles", cycles::TESTS),
@@ -52,6 +66,8 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("doctor", doctor::TESTS),
     ("perf_tool", perf_tool::TESTS),
     ("drop_in", drop_in::TESTS),
+    ("published", published::TESTS),
+    ("clients", clients::TESTS),
     ("random", random::TESTS),
     ("bad_input", bad_input::TESTS),
     ("scale", scale::TESTS),

@@ -3,8 +3,9 @@
 //! Random operations under random overflows, against what the model has counted.
 //!
 //! Each open event has a code of its own, so the model's total for that code is its true count.
+//! Off-core events have a value of their own instead.
 
-use crate::support::{prelude::*, stress, uncore::ICX};
+use crate::support::{event::group, prelude::*, stress, topdown, uncore::ICX};
 use fastrand::Rng;
 
 const MOST_EVENTS: usize = 12;
@@ -13,6 +14,17 @@ const MOST_EVENTS: usize = 12;
 /// is worth far more than this, so one that is lost still shows.
 const KERNEL_SLACK: u64 = 1 << 22;
 const PERIODS: std::ops::Range<u64> = 1 << 26..1 << 28;
+
+/// In a code: the rest is the value of an off-core event. There are more than registers for them.
+const OFF_CORE: u64 = 1 << 63;
+const RESPONSES: [u64; 3] = [0x1_0001, 0x1_0002, 0x1_0004];
+
+fn counted(code: u64) -> u64 {
+    match code & OFF_CORE {
+        0 => model::counted(code),
+        _ => model::counted_off_core(code - OFF_CORE),
+    }
+}
 
 struct Open {
     event: Event,
@@ -27,7 +39,8 @@ struct Open {
 
 impl Open {
     fn check(&self) {
-        model::assert_counted(&self.event, self.code, self.base, self.slack, "");
+        let truth = || counted(self.code).wrapping_sub(self.base);
+        model::assert_counted(&self.event, truth, self.slack, &format!("{:#x}", self.code));
     }
 }
 
@@ -42,6 +55,27 @@ struct Run {
 }
 
 impl Run {
+    fn new() -> Self {
+        let mut run = Self {
+            rng: stress::rng(),
+            chip: Chip::this(),
+            pmu: Pmu::ours(),
+            events: Vec::new(),
+            cpu: 0,
+            away: None,
+        };
+        run.open(false);
+        run
+    }
+
+    fn finish(&mut self) {
+        // With no event left, a made-up overflow would be nobody's.
+        os::sleep_ms(20);
+        (0..self.events.len())
+            .rev()
+            .for_each(|index| self.close(index));
+    }
+
     /// Codes for fixed counters, for one counter only and for a pair, and others for any counter.
     fn free_code(&mut self) -> u64 {
         let special: &[u64] = match (self.chip.intel, self.chip.model) {
@@ -51,7 +85,11 @@ impl Run {
             (true, _) => &[0xc0, 0x3c, 0x01c0],
         };
         let plain = (1..MOST_EVENTS as u64).map(|mask| (mask << 24) | 0xc0);
-        let codes = special.iter().copied().chain(plain);
+        let off_core = RESPONSES
+            .map(|value| OFF_CORE | value)
+            .into_iter()
+            .filter(|_| self.chip.intel);
+        let codes = special.iter().copied().chain(plain).chain(off_core);
         let free: Vec<_> = codes
             .filter(|&code| self.events.iter().all(|open| open.code != code))
             .collect();
@@ -73,7 +111,14 @@ impl Run {
             .unwrap_or((cpu, cpu.is_none() && rng.bool()));
         let (samples, counts_kernel) = (rng.u8(..4) != 0 || is_first, rng.u8(..4) == 0);
 
-        let mut options = self.pmu.raw(code).with(|attr| {
+        let options = match code & OFF_CORE {
+            0 => self.pmu.raw(code),
+            _ => self
+                .pmu
+                .raw(self.chip.off_core_codes()[rng.usize(..2)])
+                .config1(code - OFF_CORE),
+        };
+        let mut options = options.with(|attr| {
             attr.set_inherit(inherit.into());
             attr.set_exclude_kernel((!counts_kernel).into());
             attr.set_disabled((!is_first && rng.bool()).into());
@@ -83,10 +128,7 @@ impl Run {
         }
         options = cpu.map_or(options, |cpu| options.all_on(cpu));
         options = leader.map_or(options, |open| options.beside(&open.event));
-        let (base, leads) = (
-            model::counted(code),
-            leader.is_none().then_some((cpu, inherit)),
-        );
+        let (base, leads) = (counted(code), leader.is_none().then_some((cpu, inherit)));
         match options.try_open() {
             Ok(event) => self.events.push(Open {
                 event,
@@ -162,15 +204,7 @@ tests!(
     fn every_count_is_what_the_hardware_has_counted() {
         model::need();
         let (log, stats, before) = (Log::start(), Stats::now(), model::tally(Tally::Overflows));
-        let mut run = Run {
-            rng: stress::rng(),
-            chip: Chip::this(),
-            pmu: Pmu::ours(),
-            events: Vec::new(),
-            cpu: 0,
-            away: None,
-        };
-        run.open(false);
+        let mut run = Run::new();
         let target = stress::size(1500, if stress::is_kasan() { 6000 } else { 32_000 });
         let (mut operations, overflows) = (0, || model::tally(Tally::Overflows) - before);
         while operations < target || overflows() < target {
@@ -178,11 +212,7 @@ tests!(
             run.step();
             operations += 1;
         }
-        // With no event left, a made-up overflow would be nobody's.
-        os::sleep_ms(20);
-        (0..run.events.len())
-            .rev()
-            .for_each(|index| run.close(index));
+        run.finish();
 
         let [spurious, late, deferred] = stats.growth(["spurious", "late", "deferred"]);
         note(format_args!(
@@ -190,6 +220,34 @@ tests!(
             overflows()
         ));
         assert!(late > 0 && deferred > 0);
+        log.expect_no_unknown_nmi();
+    }
+
+    fn so_are_the_top_down_metrics_among_those_events() {
+        let (members, log) = (topdown::events(&Pmu::ours()), Log::start());
+        let (mut run, truth) = (Run::new(), topdown::Truth::now());
+        // Two groups, which take turns.
+        let groups = [members.clone(), members].map(group);
+        let operations = stress::size(1000, if stress::is_kasan() { 3000 } else { 20_000 });
+        for _ in 0..operations {
+            run.step();
+            run.disturb();
+            let events = &groups[run.rng.usize(..2)];
+            match run.rng.u8(..8) {
+                0 | 1 => events[0].enable(),
+                2 => events[0].disable(),
+                _ => _ = run.rng.choice(events).unwrap().count(),
+            }
+        }
+        groups.iter().for_each(|events| events[0].disable());
+        let sum = |n: usize| groups.iter().map(|events| events[n].count()).sum();
+        let counts: Vec<u64> = (0..groups[0].len()).map(sum).collect();
+        assert!(counts[0] > 0);
+        truth.assert_equals(&counts, 1);
+        note(format_args!(
+            "figure: {operations} operations on top-down groups"
+        ));
+        run.finish();
         log.expect_no_unknown_nmi();
     }
 );

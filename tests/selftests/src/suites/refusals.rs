@@ -6,13 +6,6 @@ use crate::support::chip::cpuid;
 use crate::support::{pmu::is_drop_in, prelude::*};
 use rpmu_control::Health;
 
-/// Asserts that an event fails to open, before any register is written.
-#[track_caller]
-fn assert_refused(options: Options, errno: i32) {
-    let error = model::without_writes(|| options.error());
-    assert_eq!(error, Some(errno), "config {:#x}", options.attr.config);
-}
-
 /// Asserts that the module finds no core PMU after `change`, and says why in one line.
 fn assert_no_core_pmu(reason: &str, change: impl FnOnce()) {
     let _restore = driver::unloaded();
@@ -52,18 +45,25 @@ tests!(
         // As the main PMU, it ignores the bits for user, kernel, interrupt and enable.
         allowed.extend([16, 17, 20, 22].iter().filter(|_| is_drop_in()));
         for bit in (0..64).filter(|bit| !allowed.contains(bit)) {
-            assert_refused(pmu.raw(0xc0 | (1 << bit)), EINVAL);
+            pmu.assert_refuses(pmu.raw(0xc0 | (1 << bit)), EINVAL, "outside the fields");
         }
-        assert_refused(
-            pmu.instructions()
-                .with(|attr| attr.__bindgen_anon_3.config1 = 1),
-            EINVAL,
-        );
-        assert_refused(
-            pmu.instructions()
-                .with(|attr| attr.__bindgen_anon_4.config2 = 1),
-            EINVAL,
-        );
+        let with_config2 = pmu
+            .instructions()
+            .with(|attr| attr.__bindgen_anon_4.config2 = 1);
+        for options in [pmu.instructions().config1(1), with_config2] {
+            pmu.assert_refuses(options, EINVAL, "no use for it");
+        }
+    }
+
+    fn a_reason_is_logged_once_and_doctor_shows_the_last() {
+        let _fresh = (Pmu::ours(), driver::reloaded(""));
+        let (pmu, mut log) = (Pmu::ours(), Log::start());
+        assert_eq!(os::read(pmu.path("last_refusal")), "none");
+        for _ in 0..3 {
+            pmu.assert_refuses(pmu.raw(1 << 63), EINVAL, "EINVAL: config has a bit outside");
+        }
+        log.expect_once("an event was refused with EINVAL: config has a bit outside");
+        assert_eq!(super::doctor::ask("refusal").1, "note");
     }
 
     fn the_main_pmu_ignores_the_control_bits_in_config() {
@@ -79,35 +79,28 @@ tests!(
         let pmu = Pmu::ours();
         let sampled = pmu.instructions().every(1_000_000);
         let with_branches = sampled.sampling(perf::PERF_SAMPLE_BRANCH_STACK);
-        assert_refused(sampled.with(|attr| attr.set_precise_ip(1)), EOPNOTSUPP);
-        assert_refused(
-            with_branches
-                .with(|attr| attr.branch_sample_type = perf::PERF_SAMPLE_BRANCH_ANY.into()),
+        let with_branches = with_branches
+            .with(|attr| attr.branch_sample_type = perf::PERF_SAMPLE_BRANCH_ANY.into());
+        pmu.assert_refuses(
+            sampled.with(|attr| attr.set_precise_ip(1)),
             EOPNOTSUPP,
+            "precise",
         );
-        assert_refused(sampled.with(|attr| attr.set_exclude_host(1)), EINVAL);
+        pmu.assert_refuses(with_branches, EOPNOTSUPP, "branch stacks");
         assert_eq!(os::read(pmu.path("caps/max_precise")), "0");
     }
 
     fn events_that_would_count_wrongly_are_not_supported() {
-        let (pmu, chip) = (Pmu::ours(), Chip::this());
-        let configs: &[u64] = match chip.model {
-            // The merge event.
-            _ if !chip.intel => &[0xf_0000_00ff],
-            // Off-core responses, load latency and top-down metrics.
-            0x8f | 0xcf => &[0x012a, 0x01cd, 0x8000],
-            _ => &[0x01b7, 0x01cd, 0x8000],
-        };
-        configs
-            .iter()
-            .for_each(|&config| assert_refused(pmu.raw(config), EOPNOTSUPP));
-        if chip.is_haswell() && os::read("/sys/devices/system/cpu/smt/active") == "1" {
-            assert_refused(pmu.raw(0x81d0), EOPNOTSUPP);
+        let pmu = Pmu::ours();
+        match Chip::this().intel {
+            // Event select 0 stands for a fixed counter, and there is none with this number.
+            true => pmu.assert_refuses(pmu.raw(0x0700), EOPNOTSUPP, "no counter"),
+            false => pmu.assert_refuses(pmu.raw(0xf_0000_00ff), EOPNOTSUPP, "merge"),
         }
     }
 
     fn counting_the_other_thread_needs_privilege() {
-        require(Pmu::ours().path("format/any").exists(), "AnyThread");
+        require(Pmu::ours().has_field("any"), "AnyThread");
         both(|pmu| {
             let options = pmu.raw(0x20_003c);
             assert_eq!(options.error(), None);
@@ -128,7 +121,7 @@ tests!(
         members.iter().for_each(Event::enable);
         os::spawn(|| ()).join();
 
-        if pmu.path("format/any").exists() {
+        if pmu.has_field("any") {
             let _other_thread = inherited(pmu.raw(0x20_003c)).open();
             os::as_nobody(|| os::spawn(|| ()).join());
         }
@@ -165,7 +158,7 @@ tests!(
             1_000_000,
             1000
         );
-        assert_refused(pmu.raw(0x0148), EOPNOTSUPP);
+        pmu.assert_refuses(pmu.raw(0x0148), EOPNOTSUPP, "not listed");
     }
 
     fn hybrid_parts_and_perfmon_6_are_refused() {

@@ -92,12 +92,13 @@ tests!(
             let event = pmu.instructions().at_frequency(HERTZ).open();
             let mut ring = event.map();
             event.enable();
-            // Time for the period to grow from 1.
+            // Time for the period to settle.
             while event.read().running < 300_000_000 {
                 spin(PERIOD);
             }
             let (before, first) = (event.read(), ring.periods());
-            assert!(first[0] < 100_000, "{first:?}");
+            // No burst of NMIs from a period of 1, which the built-in driver has on AMD.
+            assert!(!pmu.is_ours || first[0] > 100_000, "{first:?}");
             while event.read().running < before.running + 1_000_000_000 {
                 spin(PERIOD);
             }

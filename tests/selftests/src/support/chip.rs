@@ -51,6 +51,14 @@ impl Chip {
         self.intel && matches!(self.model, 0x3c | 0x3f | 0x45 | 0x46)
     }
 
+    /// The codes of the off-core response event, for each of its two registers.
+    pub fn off_core_codes(&self) -> [u64; 2] {
+        match self.model {
+            0x8f | 0xcf => [0x012a, 0x012b],
+            _ => [0x01b7, 0x01bb],
+        }
+    }
+
     pub fn shortest_period(&self) -> u64 {
         if self.is_haswell() {
             32

@@ -62,6 +62,15 @@ impl Options {
         self
     }
 
+    pub fn config1(self, value: u64) -> Self {
+        self.with(|attr| attr.__bindgen_anon_3.config1 = value)
+    }
+
+    /// For a leader whose counts are to be read with [`Event::read_group`].
+    pub fn read_as_group(self) -> Self {
+        self.with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into())
+    }
+
     pub fn and_kernel(self) -> Self {
         self.with(|attr| attr.set_exclude_kernel(0))
     }
@@ -241,6 +250,16 @@ impl Event {
 
     pub fn read(&self) -> Reading {
         self.try_read().expect("the event is in its error state")
+    }
+
+    /// The count of each member, at one moment.
+    pub fn read_group(&self) -> Vec<u64> {
+        let mut bytes = [0; 256];
+        let length = (&self.file).read(&mut bytes).unwrap();
+        let words = bytes[8..length].chunks(8);
+        words
+            .map(|word| u64::from_ne_bytes(word.try_into().unwrap()))
+            .collect()
     }
 
     pub fn count(&self) -> u64 {

@@ -7,6 +7,7 @@ pub mod chip;
 pub mod cost;
 pub mod driver;
 pub mod event;
+pub mod kvm;
 pub mod log;
 pub mod model;
 pub mod os;
@@ -14,6 +15,7 @@ pub mod pmu;
 pub mod ring;
 pub mod signal;
 pub mod stress;
+pub mod topdown;
 pub mod uncore;
 pub mod workload;
 

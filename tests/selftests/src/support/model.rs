@@ -57,14 +57,21 @@ pub fn counted(code: u64) -> u64 {
     ask(Op::Counted, &[code])
 }
 
-/// Asserts that an event has all that the hardware has counted under `code` since that was `base`,
-/// less at most `slack`.
-pub fn assert_counted(event: &Event, code: u64, base: u64, slack: u64, place: &str) {
-    let truth = || counted(code).wrapping_sub(base);
+/// What the hardware has counted of the off-core responses `value`, through either register.
+pub fn counted_off_core(value: u64) -> u64 {
+    let codes = Chip::this().off_core_codes();
+    codes
+        .map(|code| ask(Op::Counted, &[code, value]))
+        .iter()
+        .sum()
+}
+
+/// Asserts that an event has all that the hardware has counted for it, less at most `slack`.
+pub fn assert_counted(event: &Event, truth: impl Fn() -> u64, slack: u64, place: &str) {
     let (least, count, most) = (truth(), event.count(), truth());
     assert!(
         (least.saturating_sub(slack)..=most).contains(&count),
-        "{place} {code:#x}: {count}, not {least} to {most}"
+        "{place}: {count}, not {least} to {most}"
     );
 }
 

@@ -193,6 +193,25 @@ impl Child {
     }
 }
 
+/// Runs `work` so many times, and after each lets another task have the CPU or moves to another.
+pub fn with_switches(rounds: usize, mut work: impl FnMut(usize)) {
+    for round in 0..rounds {
+        work(round);
+        match round % 3 {
+            0 => pin(round % 2),
+            1 => sleep_ms(1),
+            _ => spawn(|| super::workload::spin(100_000)).join(),
+        }
+    }
+    pin(0);
+}
+
+/// Whether a program is on `PATH`, or at an absolute path.
+pub fn has_program(name: &str) -> bool {
+    let path = std::env::var_os("PATH").unwrap_or_default();
+    std::env::split_paths(&path).any(|directory| directory.join(name).exists())
+}
+
 /// Runs a program that must succeed, and returns its output and then its errors.
 pub fn run(command: &[&str]) -> String {
     let output = Command::new(command[0]).args(&command[1..]).output();

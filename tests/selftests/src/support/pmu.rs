@@ -2,7 +2,7 @@
 
 //! PMUs in sysfs.
 
-use super::{driver, event::Options, os};
+use super::{driver, event::Options, model, os};
 use crate::harness::{note, require};
 use std::path::{Path, PathBuf};
 
@@ -57,6 +57,15 @@ impl Pmu {
         }
     }
 
+    /// The PMU `cpu`, whichever driver has it.
+    pub fn main() -> Self {
+        if is_drop_in() {
+            Self::ours()
+        } else {
+            Self::built_in()
+        }
+    }
+
     pub fn path(&self, file: &str) -> PathBuf {
         [DEVICES, self.name, file].iter().collect()
     }
@@ -65,31 +74,94 @@ impl Pmu {
         Options::new(os::read_number(self.path("type")) as u32, config)
     }
 
-    /// The bits of a field of `config`, lowest first.
+    pub fn has_field(&self, name: &str) -> bool {
+        self.path(&format!("format/{name}")).exists()
+    }
+
+    /// The bits of a field, lowest first. Those of `config1` count from 64.
     pub fn field_bits(&self, name: &str) -> Vec<usize> {
         let format = os::read(self.path(&format!("format/{name}")));
-        os::expand(format.strip_prefix("config:").unwrap())
+        let (word, bits) = format.split_once(':').unwrap();
+        let first = 64
+            * ["config", "config1"]
+                .iter()
+                .position(|&own| own == word)
+                .unwrap();
+        os::expand(bits)
+            .into_iter()
+            .map(|bit| first + bit)
+            .collect()
+    }
+
+    /// Beside the built-in driver, only that has the names beyond the generic ones.
+    fn event_file(&self, name: &str) -> Option<PathBuf> {
+        let files = [self.name, "cpu"].map(|pmu| [DEVICES, pmu, "events", name].iter().collect());
+        files.into_iter().find(|file: &PathBuf| file.exists())
     }
 
     pub fn has_event(&self, name: &str) -> bool {
-        self.path(&format!("events/{name}")).exists()
+        self.event_file(name).is_some()
     }
 
     /// A named event, encoded as the perf tool would.
     pub fn event(&self, name: &str) -> Options {
-        let text = os::read(self.path(&format!("events/{name}")));
-        let terms = text.split(',').map(|term| term.split_once("=0x").unwrap());
-        self.encode(terms.map(|(field, value)| (field, u64::from_str_radix(value, 16).unwrap())))
+        let text = os::read(self.event_file(name).expect(name));
+        self.encode(text.split(',').map(|term| {
+            let (field, value) = term.split_once('=').unwrap_or((term, "1"));
+            let hex = value.strip_prefix("0x");
+            (
+                field,
+                hex.map_or_else(|| value.parse(), |hex| u64::from_str_radix(hex, 16))
+                    .unwrap(),
+            )
+        }))
     }
 
     pub fn encode<'a>(&self, terms: impl IntoIterator<Item = (&'a str, u64)>) -> Options {
-        let mut config = 0;
+        let mut config = 0u128;
         for (field, value) in terms {
             for (from, to) in self.field_bits(field).into_iter().enumerate() {
-                config |= ((value >> from) & 1) << to;
+                config |= u128::from((value >> from) & 1) << to;
             }
         }
-        self.raw(config)
+        self.raw(config as u64).config1((config >> 64) as u64)
+    }
+
+    /// Asserts that an event fails to open. rpmu must have written no register by then, and must
+    /// give a reason that has `reason` in it.
+    #[track_caller]
+    pub fn assert_refuses(&self, options: Options, errno: i32, reason: &str) {
+        let error = match self.is_ours {
+            true => model::without_writes(|| options.error()),
+            false => options.error(),
+        };
+        assert_eq!(error, Some(errno), "config {:#x}", options.attr.config);
+        if self.is_ours {
+            let given = os::read(self.path("last_refusal"));
+            assert!(given.contains(reason), "{given}");
+        }
+    }
+
+    /// Lets a task that maps an event use `rdpmc`, until the result is dropped.
+    pub fn allow_rdpmc(&self) -> Option<os::Undo> {
+        (self.is_ours && !is_drop_in()).then(|| os::set(Self::built_in().path("rdpmc"), "2"))
+    }
+
+    /// Runs a client of perf that names no PMU, so that this one serves it. Returns its output and
+    /// then its errors.
+    pub fn serve(&self, command: &[&str]) -> String {
+        require(os::has_program(command[0]), "perf, rr or PAPI");
+        if !self.is_ours {
+            return os::run(command);
+        }
+        let stats = driver::Stats::now();
+        let prefix: &[_] = if is_drop_in() { &[] } else { &["rpmu", "run"] };
+        let output = os::run(&[prefix, command].concat());
+        assert!(
+            stats.growth(["events"])[0] > 0,
+            "rpmu was not asked:\n{output}"
+        );
+        output
     }
 
     pub fn instructions(&self) -> Options {

@@ -9,6 +9,13 @@ use std::sync::atomic::{fence, Ordering};
 const PAGE: usize = 4096;
 const DATA: usize = 64 * PAGE;
 
+pub fn rdpmc(operand: u32) -> u64 {
+    let (low, high): (u64, u64);
+    // SAFETY: The instruction writes only these registers.
+    unsafe { asm!("rdpmc", in("ecx") operand, out("rax") low, out("rdx") high) };
+    (high << 32) | low
+}
+
 #[derive(Debug, Default)]
 pub struct Sample {
     pub ip: u64,
@@ -127,20 +134,21 @@ impl Ring {
         }
     }
 
-    /// The event's count by `rdpmc`, or `None` if the page says that this is not available.
-    pub fn rdpmc(&self) -> Option<u64> {
+    /// The operand for `rdpmc`, or `None` if the page says that this is not available.
+    pub fn rdpmc_operand(&self) -> Option<u32> {
         const CAP_USER_RDPMC: u64 = 1 << 2;
+        let is_offered = field!(self, __bindgen_anon_1.capabilities) & CAP_USER_RDPMC != 0;
+        field!(self, index).checked_sub(1).filter(|_| is_offered)
+    }
+
+    /// The event's count by `rdpmc`, in the way of perf_event_open(2).
+    pub fn rdpmc(&self) -> Option<u64> {
         loop {
             let sequence = field!(self, lock);
-            let (index, offset) = (field!(self, index), field!(self, offset));
-            if field!(self, __bindgen_anon_1.capabilities) & CAP_USER_RDPMC == 0 || index == 0 {
-                return None;
-            }
-            let (low, high): (u64, u64);
-            // SAFETY: The instruction writes only these registers.
-            unsafe { asm!("rdpmc", in("ecx") index - 1, out("rax") low, out("rdx") high) };
-            let unused = 64 - field!(self, pmc_width);
-            let value = (((high << 32) | low) << unused) as i64 >> unused;
+            let offset = field!(self, offset);
+            let unused = 64 - u32::from(field!(self, pmc_width));
+            let value =
+                (rdpmc(self.rdpmc_operand()?).wrapping_shl(unused) as i64).wrapping_shr(unused);
             if field!(self, lock) == sequence {
                 return Some(offset.wrapping_add(value) as u64);
             }

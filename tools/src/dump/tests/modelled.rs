@@ -102,8 +102,11 @@ impl Modelled {
             functions,
             memory: self.system.memory().into_iter().collect(),
             msrs: firsts.map(|cpu| self.msrs(cpu)).collect(),
-            perfmon: [0xa, 0x8000_0022]
-                .map(|leaf| self.system.cpuid(leaf, 0).map(|(_, value)| value)),
+            perfmon: [0xa, 0x8000_0022].map(|leaf| {
+                self.system
+                    .cpuid(rpmu_model::activity::Mode::User, leaf, 0)
+                    .map(|(_, value)| value)
+            }),
             cpu: self.qemu[1].clone(),
             nodes: self.nodes(),
         }
@@ -140,7 +143,12 @@ impl Modelled {
             0
         };
         for leaf in LEAVES {
-            for (n, (mask, value)) in self.system.cpuid(leaf, 0).into_iter().enumerate() {
+            for (n, (mask, value)) in self
+                .system
+                .cpuid(rpmu_model::activity::Mode::User, leaf, 0)
+                .into_iter()
+                .enumerate()
+            {
                 let register = host.register(leaf, n);
                 *register = (*register & !mask) | value;
             }

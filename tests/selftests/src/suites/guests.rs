@@ -1,0 +1,139 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! `exclude_guest` and `exclude_host`, and a host with KVM.
+//!
+//! The emulator has SVM and no VMX. So on AMD these run a guest, and on Intel they cannot.
+
+use crate::support::log::announce_unknown_nmi;
+use crate::support::{chip::ENABLE, kvm, prelude::*};
+
+const WORK: u64 = 2_000_000;
+const SLACK: u64 = 20_000;
+
+fn host_only(options: Options) -> Options {
+    options.with(|attr| attr.set_exclude_guest(1))
+}
+
+fn guest_only(options: Options) -> Options {
+    options.with(|attr| attr.set_exclude_host(1))
+}
+
+/// The instructions of `work`: all, the host's and the guests'.
+fn apart(pmu: &Pmu, work: impl FnOnce()) -> [u64; 3] {
+    let all = pmu.instructions();
+    let events = [all, host_only(all), guest_only(all)].map(Options::open);
+    events.iter().for_each(Event::enable);
+    work();
+    events.iter().for_each(Event::disable);
+    events.each_ref().map(Event::count)
+}
+
+fn load_kvm() -> os::Undo {
+    require(!Chip::this().intel, "an AMD CPU");
+    kvm::load()
+}
+
+tests!(
+    fn without_a_guest_all_is_the_hosts() {
+        both(|pmu| {
+            let [all, host, guests] = apart(pmu, || spin(WORK));
+            assert_near!(all, WORK, SLACK);
+            assert_near!(host, WORK, SLACK);
+            assert_eq!(guests, 0);
+        });
+    }
+
+    fn a_guest_is_counted_apart_from_its_host() {
+        let _kvm = load_kvm();
+        let guest = std::cell::RefCell::new(kvm::Guest::new());
+        both(|pmu| {
+            let [all, host, guests] = apart(pmu, || {
+                os::with_switches(4, |_| {
+                    guest.borrow_mut().spin(3 * WORK);
+                    spin(WORK);
+                })
+            });
+            assert_eq!(guests, 4 * (3 * WORK + 1));
+            assert_near!(host, 4 * WORK, SLACK);
+            assert_near!(all, 16 * WORK, SLACK);
+        });
+    }
+
+    fn a_guest_can_be_sampled() {
+        let _kvm = load_kvm();
+        both(|pmu| {
+            let (mut guest, log) = (kvm::Guest::new(), Log::start());
+            let event = guest_only(pmu.instructions()).every(2 * WORK).open();
+            let mut ring = event.map();
+            event.during(|| guest.spin(11 * WORK));
+            let samples = ring.take();
+            assert_eq!(samples.len(), 5);
+            // The guest's few bytes of code are at address 0.
+            assert!(samples.iter().all(|sample| sample.ip < 5), "{samples:?}");
+            log.expect_no_unknown_nmi();
+        });
+    }
+
+    /// AMD's filter for the host stops the counter unless SVM is on.
+    fn an_open_event_follows_kvm_as_it_comes_and_goes() {
+        require(!Chip::this().intel, "an AMD CPU");
+        both(|pmu| {
+            let task = host_only(pmu.instructions());
+            let events = [task, task.all_on(0)].map(Options::open);
+            events.iter().for_each(Event::enable);
+            // rpmu looks at intervals, for the sake of a whole CPU's event.
+            let until_right = |work: &mut dyn FnMut()| {
+                let mut is_right = || {
+                    let before = events.each_ref().map(Event::count);
+                    work();
+                    let counts = [0, 1].map(|n| events[n].count() - before[n]);
+                    assert_near!(counts[0], WORK, SLACK);
+                    os::sleep_ms(20);
+                    counts[1].abs_diff(WORK) < WORK / 2
+                };
+                assert!((0..500).any(|_| is_right()));
+            };
+            let kvm = load_kvm();
+            let mut guest = kvm::Guest::new();
+            until_right(&mut || {
+                guest.spin(WORK);
+                spin(WORK);
+            });
+            drop((guest, kvm));
+            until_right(&mut || spin(WORK));
+        });
+    }
+
+    fn on_intel_the_filter_for_the_host_changes_no_register() {
+        let chip = Chip::this();
+        require(chip.intel, "an Intel CPU");
+        both(|pmu| {
+            let event = host_only(pmu.branches()).open();
+            event.enable();
+            let select = model::ask(Op::Peek, &[0, chip.select_msr(0)]);
+            assert_ne!(select & ENABLE, 0);
+            select
+        });
+    }
+
+    /// While a guest has the PMU, KVM has LVTPC deliver by a vector, and the status is the guest's.
+    fn an_nmi_leaves_the_registers_of_a_guest_that_has_the_pmu_alone() {
+        const BY_VECTOR: u64 = 0x1_00f5;
+        const AS_NMI: u64 = 0x400;
+        let chip = Chip::this();
+        require(chip.has_status(), "a status register");
+        let (_owned, stats) = (Pmu::ours().instructions().open(), Stats::now());
+        model::ask(Op::SetLvtpc, &[BY_VECTOR]);
+        let _back = os::Undo::new(move || {
+            model::ask(Op::Poke, &[0, chip.clear_msr(), 1]);
+            model::ask(Op::SetLvtpc, &[AS_NMI]);
+        });
+        model::ask(Op::SetStatus, &[1, 0]);
+        announce_unknown_nmi();
+        model::without_writes(|| {
+            model::ask(Op::ForeignNmi, &[]);
+            os::sleep_ms(20);
+        });
+        assert_eq!((model::overflowed(&chip), stats.growth(["nmis"])), (1, [0]));
+    }
+);

@@ -1,0 +1,142 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Reading a counter from user space.
+
+use crate::support::ring::rdpmc;
+use crate::support::{event::group, pmu::is_drop_in, prelude::*};
+use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
+
+const WORK: u64 = 20_000_000;
+
+/// Sets the built-in driver's `rdpmc` file. At 2, every task may use the instruction.
+fn rdpmc_policy(value: &str) -> os::Undo {
+    os::set(Pmu::built_in().path("rdpmc"), value)
+}
+
+/// Whether `action` is killed for using the instruction.
+fn faults(action: impl FnOnce()) -> bool {
+    let _quiet = os::set("/proc/sys/debug/exception-trace", "0");
+    let status = os::spawn(action).status();
+    assert!([0, 128 + libc::SIGSEGV].contains(&status), "{status}");
+    status != 0
+}
+
+tests!(
+    fn rdpmc_agrees_with_read() {
+        both(|pmu| {
+            let _allowed = pmu.allow_rdpmc();
+            // Fixed and general counters on Intel, through overflows and context switches.
+            let sampler = pmu.instructions().every(WORK / 7);
+            let events = group([sampler, pmu.instructions(), pmu.branches()]);
+            let pages: Vec<_> = events.iter().map(Event::map).collect();
+            events[0].enable();
+            os::with_switches(6, |round| {
+                spin(WORK / 4);
+                if round == 3 && model::is_present() {
+                    // Round the counters' whole range.
+                    (0..5).for_each(|_| model::retire(1 << 46));
+                }
+                for (event, page) in events.iter().zip(&pages).skip(is_drop_in().into()) {
+                    let (before, between, after) =
+                        (event.count(), page.rdpmc().unwrap(), event.count());
+                    assert!(
+                        before < between && between < after,
+                        "{before} {between} {after}"
+                    );
+                }
+            });
+            events[0].disable();
+            assert_eq!(pages[1].rdpmc(), None);
+        });
+    }
+
+    fn only_a_task_that_maps_an_event_may_use_the_instruction() {
+        let options = Pmu::main().instructions();
+        assert!(faults(|| _ = rdpmc(0)));
+        assert!(faults(|| options.open().during(|| _ = rdpmc(0))));
+        assert!(!faults(|| {
+            let event = options.open();
+            let (_first, second) = (event.map(), event.map());
+            drop(second);
+            rdpmc(0);
+        }));
+        assert!(faults(|| {
+            drop(options.open().map());
+            rdpmc(0);
+        }));
+    }
+
+    fn a_thread_that_is_running_on_another_cpu_gets_it_at_once() {
+        let options = Pmu::main().instructions();
+        assert!(!faults(|| {
+            let [is_running, is_mapped] = [(); 2].map(|()| AtomicBool::new(false));
+            let event = options.open();
+            let _page = std::thread::scope(|scope| {
+                scope.spawn(|| {
+                    os::pin(1);
+                    is_running.store(true, SeqCst);
+                    while !is_mapped.load(SeqCst) {
+                        std::hint::spin_loop()
+                    }
+                    rdpmc(0);
+                });
+                while !is_running.load(SeqCst) {
+                    os::sleep_ms(1);
+                }
+                let page = event.map();
+                is_mapped.store(true, SeqCst);
+                page
+            });
+        }));
+    }
+
+    fn no_counter_shows_what_another_task_has_counted() {
+        let (pmu, chip) = (Pmu::main(), Chip::this());
+        let own = pmu.instructions().open();
+        let count_in_a_child = || {
+            os::spawn(|| group(vec![pmu.branches(); chip.counters])[0].during(|| spin(WORK / 10)))
+                .join()
+        };
+        let assert_wiped = || assert!((0..chip.counters).all(|counter| rdpmc(counter as u32) == 0));
+        count_in_a_child();
+        let _page = own.map();
+        // The built-in driver wipes them only at the next context switch.
+        if pmu.is_ours {
+            assert_wiped();
+        }
+        count_in_a_child();
+        assert_wiped();
+    }
+
+    fn elsewhere_the_page_does_not_offer_it() {
+        let is_offered = |options: Options| {
+            let event = options.open();
+            event.enable();
+            event.map().rdpmc_operand().is_some()
+        };
+        let _settings = match is_drop_in() {
+            true => {
+                assert!(!is_offered(Pmu::ours().instructions().every(WORK)));
+                driver::reloaded("user_rdpmc=0")
+            }
+            false => rdpmc_policy("1"),
+        };
+        assert!(!is_offered(Pmu::ours().instructions()));
+        assert!(faults(|| {
+            let _page = Pmu::ours().instructions().open().map();
+            rdpmc(0);
+        }));
+    }
+
+    /// While every task may use `rdpmc`, the kernel zeroes the built-in driver's used counters at
+    /// the next change of address space.
+    fn a_counter_that_the_built_in_driver_has_used_is_not_zeroed() {
+        let _everyone = rdpmc_policy("2");
+        let (theirs, ours) = (Pmu::built_in().branches(), Pmu::ours().branches().all_on(0));
+        for _ in 0..5 {
+            theirs.open().enable();
+            let count = ours.open().measure(|| os::spawn(|| spin(WORK)).join());
+            assert_near!(count, WORK / 2, WORK / 10);
+        }
+    }
+);
