@@ -194,7 +194,7 @@ impl<V: Vendor> Running<V> {
             name,
             layout.counters.general().len(),
             layout.counters.fixed().len(),
-            layout.width
+            layout.width()
         );
         Ok(running)
     }

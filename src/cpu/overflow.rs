@@ -170,7 +170,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     fn leave_to_follow_up(&self, counter: Counter, event: &Event<V::Config>, nmi: &Nmi) {
         let state = self.state();
         state.deferral.set(Busy);
-        self.update(event, self.bank().read(counter));
+        self.refresh(counter, event);
         self.reload(counter, event, 0);
         state.deferral.set(Ready);
         if event.sample_period() != 0 && event.data().period.is_due() {
@@ -192,7 +192,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let state = self.state();
         // A probe on the register accesses must not read an event that is half reloaded.
         state.deferral.set(Busy);
-        self.update(&event, self.bank().read(counter));
+        self.refresh(counter, &event);
         let ended = self.end_period(&event, moment);
         self.reload(counter, &event, 0);
         state.deferral.set(afterwards);

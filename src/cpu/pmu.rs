@@ -50,7 +50,7 @@ impl<V: Vendor> Counters for Cpus<V> {
         cpu.state().deferral.set(Busy);
         cpu.bank().disable_all();
         for (counter, event) in cpu.events(cpu.bank().running()) {
-            cpu.update(&event, cpu.bank().read(counter));
+            cpu.refresh(counter, &event);
         }
     }
 
@@ -230,14 +230,9 @@ impl<V: Vendor> perf::Driver for CorePmu<V> {
     fn read(&self, cpu: &ThisCpu, event: &Event<V::Config>) {
         let cpu = self.cpus().this(cpu);
         // A read that has interrupted another operation makes do with the count as it is.
-        if cpu.state().deferral.state() == Busy {
-            return;
+        if cpu.state().deferral.state() != Busy {
+            cpu.read(event);
         }
-        cpu.exclusive(|| {
-            if event.is_running() {
-                cpu.read(event);
-            }
-        });
     }
 
     fn begin_group_read(&self, cpu: &ThisCpu) {

@@ -194,7 +194,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let cpu = all.this(regs);
         let waiting = cpu.state().deferral.take_waiting();
         for (counter, event) in cpu.events(waiting & cpu.bank().running()) {
-            cpu.update(&event, cpu.bank().read(counter));
+            cpu.refresh(counter, &event);
             cpu.reload(counter, &event, at_least);
         }
     }
@@ -210,12 +210,21 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     }
 
     /// Brings the event up to a new `value` of its counter.
-    pub(super) fn update(&self, event: &Event<V::Config>, value: u64) {
+    fn update(&self, event: &Event<V::Config>, value: u64) {
         let data = event.data();
         let events = value.wrapping_sub(event.prev_count().get()) & data.counter_bits;
         event.prev_count().set(value & data.page_bits);
         event.count().add(events);
         data.period.advance(events);
+    }
+
+    /// Brings a running event up to date.
+    #[inline(always)]
+    pub(super) fn refresh(&self, counter: Counter, event: &Event<V::Config>) {
+        self.update(
+            event,
+            self.bank().read(counter, event.data().encoding.reading),
+        );
     }
 
     /// How far from overflow to load the event's counter.
@@ -312,29 +321,43 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             .for_each(|counter| all.hw.wipe(regs, counter));
     }
 
-    /// Brings a running event up to date, for a reader.
+    /// Brings an event up to date for a reader, if it is running.
     #[inline(always)]
     pub(super) fn read(&self, event: &Event<V::Config>) {
-        let Data {
-            counter, encoding, ..
-        } = event.data();
-        match encoding.reading {
-            Reading::Direct => {}
-            Reading::Whole => return Self::read_whole(self.all, self.regs, counter.get()),
-            // The leader has just been read, and the shares are to add up to that.
-            Reading::ShareOf(_) if self.state().is_reading_group.get() => {}
-            Reading::ShareOf(whole) => Self::read_whole(self.all, self.regs, whole),
+        let data = event.data();
+        if data.encoding.reading != Reading::Direct {
+            return Self::read_whole_or_share(self.all, self.regs, event);
         }
-        self.update(event, self.bank().read(counter.get()));
+        self.exclusive(|| {
+            if event.is_running() {
+                let value = self.bank().read(data.counter.get(), Reading::Direct);
+                self.update(event, value);
+            }
+        });
     }
 
+    #[cold]
     #[inline(never)]
-    fn read_whole(all: &Cpus<V>, regs: &ThisCpu, whole: Counter) {
-        let cpu = all.this(regs);
-        cpu.bank().frozen(|| {
-            for (counter, event) in cpu.events(cpu.bank().running() & whole.into()) {
-                cpu.update(&event, cpu.bank().read(counter));
-                cpu.reload(counter, &event, 0);
+    fn read_whole_or_share(all: &Cpus<V>, regs: &ThisCpu, event: &Event<V::Config>) {
+        let (cpu, counter) = (all.this(regs), event.data().counter.get());
+        cpu.exclusive(|| match event.data().encoding.reading {
+            _ if !event.is_running() => {}
+            Reading::ShareOf(whole) => {
+                // A group's read begins with the leader, and the shares are to add up to that.
+                if !cpu.state().is_reading_group.get() {
+                    cpu.read_whole(whole);
+                }
+                cpu.refresh(counter, event);
+            }
+            _ => cpu.read_whole(counter),
+        });
+    }
+
+    fn read_whole(&self, whole: Counter) {
+        self.bank().frozen(|| {
+            for (counter, event) in self.events(self.bank().running() & whole.into()) {
+                self.refresh(counter, &event);
+                self.reload(counter, &event, 0);
             }
         });
     }

@@ -107,8 +107,9 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
 
     /// The counter's value, sign-extended: negative until it overflows.
     #[inline(always)]
-    pub(in crate::cpu) fn read(&self, counter: Counter) -> u64 {
-        self.hw.read(self.regs, &self.state.vendor, counter)
+    pub(in crate::cpu) fn read(&self, counter: Counter, reading: Reading) -> u64 {
+        self.hw
+            .read(self.regs, &self.state.vendor, counter, reading)
     }
 
     /// Sets a counter to overflow after `distance` events, which must be in the event's period
@@ -194,13 +195,14 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
         self.acknowledge(self.overflowed(CounterMask::EMPTY), self.regs.now());
     }
 
+    #[inline(always)]
     fn overflowed(&self, known: CounterMask) -> CounterMask {
-        if self.hw.layout().has_global_registers {
+        if self.hw.has_global_registers() {
             return self.hw.status(self.regs);
         }
         (self.running() - known)
             .iter()
-            .filter(|&counter| self.read(counter) as i64 >= 0)
+            .filter(|&counter| self.read(counter, Reading::Direct) as i64 >= 0)
             .collect()
     }
 
@@ -209,7 +211,7 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
         if counters.is_empty() {
             return;
         }
-        if self.hw.layout().has_global_registers {
+        if self.hw.has_global_registers() {
             self.hw.acknowledge(self.regs, counters);
         }
         self.state.credits.grant(counters, now);
@@ -239,7 +241,7 @@ impl<V: Vendor, R: Registers> Bank<'_, V, R> {
     #[inline(always)]
     pub(in crate::cpu) fn frozen<T>(&self, action: impl FnOnce() -> T) -> T {
         let freeze = !self.state.in_kernel.get().is_empty()
-            && self.hw.layout().has_global_registers
+            && self.hw.has_global_registers()
             && self.is_enabled();
         if freeze {
             self.disable_all();

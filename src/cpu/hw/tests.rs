@@ -244,7 +244,9 @@ mod suite {
             bank.regs
                 .counters
                 .set([TOP - 2, !(TOP - 1) | 5, 0, 0, 0, 0, 0, 0]);
-            let values = [0, 1].map(|bit| bank.read(Counter::from_bit(bit)) as i64);
+            let values = [0, 1].map(|bit| {
+                bank.read(Counter::from_bit(bit), crate::cpu::hw::Reading::Direct) as i64
+            });
             assert_eq!(values, [-2, 5]);
         })
     }

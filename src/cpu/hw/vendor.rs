@@ -15,22 +15,24 @@ use crate::sys::{
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Layout {
     pub(in crate::cpu) counters: CounterMask,
-    /// From 32 to 63 bits.
-    pub(in crate::cpu) width: u32,
-    /// Whether there are global control and status registers.
-    pub(in crate::cpu) has_global_registers: bool,
+    /// How many of a value's 64 bits a counter lacks, from 1 to 32.
+    pub(super) unused_bits: u32,
     /// Whether some events [leak](Encoding::leaks) to a second thread that the cores may have.
     pub(in crate::cpu) leaks_to_sibling: bool,
 }
 
 impl Layout {
+    pub(in crate::cpu) fn width(&self) -> u32 {
+        u64::BITS - self.unused_bits
+    }
+
     /// The bits that a counter has.
     pub(in crate::cpu) fn mask(&self) -> u64 {
-        u64::MAX.wrapping_shr(self.width.wrapping_neg())
+        u64::MAX.wrapping_shr(self.unused_bits)
     }
 
     pub(super) fn sign_extend(&self, value: u64) -> u64 {
-        let unused = self.width.wrapping_neg();
+        let unused = self.unused_bits;
         (value.wrapping_shl(unused) as i64).wrapping_shr(unused) as u64
     }
 }
@@ -174,6 +176,9 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
 
     fn layout(&self) -> &Layout;
 
+    /// Whether there are global control and status registers.
+    fn has_global_registers(&self) -> bool;
+
     /// The fields of `config` and `config1`, beginning with the event select.
     fn format(&self) -> impl Iterator<Item = Field>;
 
@@ -214,7 +219,13 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
     fn release(&self, _state: &Self::State, _config: &Self::Config) {}
 
     /// A counter's value, sign-extended.
-    fn read(&self, regs: &impl Registers, state: &Self::State, counter: Counter) -> u64;
+    fn read(
+        &self,
+        regs: &impl Registers,
+        state: &Self::State,
+        counter: Counter,
+        reading: Reading,
+    ) -> u64;
 
     /// Sets a running counter that has just been read, to `value` if it is read
     /// [directly](Reading::Direct). Returns what [`Self::read`] would now give.
@@ -272,7 +283,7 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
     fn reset(&self, regs: &impl Registers, state: &Self::State);
 
     /// The counters that have overflowed since they were last acknowledged. Needs
-    /// [`Layout::has_global_registers`], as does the next.
+    /// [`Self::has_global_registers`], as does the next.
     fn status(&self, regs: &impl Registers) -> CounterMask;
 
     /// The counters whose overflow can be taken back, status bit and all, after it has interrupted.

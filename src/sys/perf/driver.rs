@@ -285,8 +285,17 @@ impl<T: Driver> Pmu<T> {
         let before = depth.get();
         depth.set(before.wrapping_add(1));
         if before == 0 {
-            driver.disable(&cpu);
+            // SAFETY: By the shared contract.
+            unsafe { Self::disable_out_of_line(raw) };
         }
+    }
+
+    /// perf nearly always has the PMU disabled before it adds a group.
+    #[cold]
+    #[inline(never)]
+    unsafe fn disable_out_of_line(raw: *mut bindings::pmu) {
+        // SAFETY: By the shared contract.
+        unsafe { Self::driver(raw).disable(&ThisCpu::assume()) };
     }
 
     unsafe extern "C" fn cancel_txn_callback(raw: *mut bindings::pmu) {

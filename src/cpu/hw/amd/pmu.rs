@@ -17,7 +17,7 @@ use crate::cpu::hw::{
     refusal::Refusal,
     registers::Registers,
     select::{Select, COMMON_FIELDS},
-    vendor::{Code, Encoding, GeneralRegisters, Layout, PeriodRange, Vendor},
+    vendor::{Code, Encoding, GeneralRegisters, Layout, PeriodRange, Reading, Vendor},
 };
 use crate::format::Field;
 use crate::sys::{
@@ -96,6 +96,7 @@ impl Selects {
 }
 
 pub(in crate::cpu) struct Amd {
+    has_global_registers: bool,
     layout: Layout,
     /// `None` for an unlisted model.
     listed: Option<&'static Kind>,
@@ -125,11 +126,14 @@ impl Amd {
         }
         let layout = Layout {
             counters: CounterMask::new((1 << count) - 1, 0),
-            width: WIDTH,
-            has_global_registers,
+            unused_bits: u64::BITS - WIDTH,
             leaks_to_sibling: false,
         };
-        Ok(Self { layout, listed })
+        Ok(Self {
+            has_global_registers,
+            layout,
+            listed,
+        })
     }
 
     fn kind(&self) -> &'static Kind {
@@ -150,6 +154,10 @@ impl Vendor for Amd {
 
     fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    fn has_global_registers(&self) -> bool {
+        self.has_global_registers
     }
 
     fn format(&self) -> impl Iterator<Item = Field> {
@@ -217,7 +225,7 @@ impl Vendor for Amd {
         counter.bit()
     }
 
-    fn read(&self, regs: &impl Registers, _state: &Selects, counter: Counter) -> u64 {
+    fn read(&self, regs: &impl Registers, _state: &Selects, counter: Counter, _: Reading) -> u64 {
         self.layout.sign_extend(regs.rdpmc(counter.bit()))
     }
 
@@ -255,7 +263,7 @@ impl Vendor for Amd {
             false => *config,
         };
         state.set(counter, select.into_raw());
-        if all_enabled || self.layout.has_global_registers {
+        if all_enabled || self.has_global_registers {
             enable(regs, counter, select);
         }
     }
@@ -270,15 +278,15 @@ impl Vendor for Amd {
     ) -> u64 {
         // In case this has interrupted `enable_all`.
         state.set(counter, 0);
-        if all_enabled || self.layout.has_global_registers {
+        if all_enabled || self.has_global_registers {
             disable(regs, counter, *config);
         }
-        self.read(regs, state, counter)
+        self.read(regs, state, counter, Reading::Direct)
     }
 
     #[inline(always)]
     fn enable_all(&self, regs: &impl Registers, state: &Selects, running: CounterMask) {
-        match self.layout.has_global_registers {
+        match self.has_global_registers {
             _ if running.is_empty() => {}
             true => regs.wrmsr(GLOBAL_CTL, self.layout.counters.bits()),
             false => state.for_each(running, |counter, select| enable(regs, counter, select)),
@@ -287,14 +295,14 @@ impl Vendor for Amd {
 
     #[inline(always)]
     fn disable_all(&self, regs: &impl Registers, state: &Selects, running: CounterMask) {
-        match self.layout.has_global_registers {
+        match self.has_global_registers {
             true => regs.wrmsr(GLOBAL_CTL, 0),
             false => state.for_each(running, |counter, select| disable(regs, counter, select)),
         }
     }
 
     fn reset(&self, regs: &impl Registers, _state: &Selects) {
-        if self.layout.has_global_registers {
+        if self.has_global_registers {
             regs.wrmsr(GLOBAL_CTL, 0);
         }
         for general in self.general_registers() {

@@ -158,7 +158,7 @@ impl Intel {
 
     fn periods_for(&self, select: Select) -> PeriodRange {
         let width = if self.full_width_writes {
-            self.layout.width
+            self.layout.width()
         } else {
             NARROW_WRITE
         };

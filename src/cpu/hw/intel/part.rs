@@ -131,8 +131,7 @@ impl Intel {
         Ok(Self {
             layout: Layout {
                 counters,
-                width,
-                has_global_registers: true,
+                unused_bits: u64::BITS - width,
                 leaks_to_sibling: environment.smt && kind.leak_to_sibling.is_some(),
             },
             global_bits: GlobalStatus::from_raw(counters.bits())

@@ -16,7 +16,7 @@ use crate::cpu::hw::{
     refusal::Refusal,
     registers::Registers,
     switch::Switch,
-    vendor::{Code, Encoding, GeneralRegisters, Layout, Named, Vendor},
+    vendor::{Code, Encoding, GeneralRegisters, Layout, Named, Reading, Vendor},
 };
 use crate::format::Field;
 use crate::sys::{
@@ -81,6 +81,10 @@ impl Vendor for Intel {
 
     fn layout(&self) -> &Layout {
         &self.layout
+    }
+
+    fn has_global_registers(&self) -> bool {
+        true
     }
 
     fn format(&self) -> impl Iterator<Item = Field> {
@@ -150,10 +154,17 @@ impl Vendor for Intel {
     }
 
     #[inline(always)]
-    fn read(&self, regs: &impl Registers, state: &State, counter: Counter) -> u64 {
-        match state.topdown.covers(counter) {
-            true => state.topdown.read(regs, counter),
-            false => self.rdpmc(regs, counter),
+    fn read(
+        &self,
+        regs: &impl Registers,
+        state: &State,
+        counter: Counter,
+        reading: Reading,
+    ) -> u64 {
+        match reading {
+            Reading::Direct => self.rdpmc(regs, counter),
+            Reading::Whole => state.topdown.read_slots(regs),
+            Reading::ShareOf(_) => state.topdown.total(counter),
         }
     }
 
@@ -163,14 +174,17 @@ impl Vendor for Intel {
         regs: &impl Registers,
         state: &State,
         counter: Counter,
-        _config: &Config,
+        config: &Config,
         value: u64,
     ) -> u64 {
-        if state.topdown.covers(counter) {
-            return state.topdown.load(regs, counter);
+        match config.more {
+            More::Slots(_) => state.topdown.restart(regs),
+            More::Metric => state.topdown.total(counter),
+            More::Nothing | More::Extra(_) => {
+                self.write(regs, counter, value);
+                value
+            }
         }
-        self.write(regs, counter, value);
-        value
     }
 
     #[inline(always)]
@@ -184,7 +198,7 @@ impl Vendor for Intel {
     ) -> u64 {
         match &config.more {
             More::Slots(saved) => state.topdown.start(regs, saved),
-            More::Metric => state.topdown.load(regs, counter),
+            More::Metric => state.topdown.total(counter),
             More::Nothing | More::Extra(_) => {
                 self.selects(regs, state).protect(counter);
                 self.write(regs, counter, value);

@@ -111,14 +111,8 @@ pub(super) fn write(regs: &impl Registers, slots: u64, metrics: u64) {
 }
 
 impl Totals {
-    /// Whether this has the say over a counter.
-    #[inline(always)]
-    pub(super) fn covers(&self, counter: Counter) -> bool {
-        counter.bit() >= SLOTS.bit()
-            && (is_metric(counter) || (counter == SLOTS && self.is_running.get()))
-    }
-
-    fn total(&self, metric: Counter) -> u64 {
+    /// The value of a metric's counter, as of the last read of the slots.
+    pub(super) fn total(&self, metric: Counter) -> u64 {
         self.totals[metric.index() % MOST_METRICS].get()
     }
 
@@ -149,23 +143,17 @@ impl Totals {
         slots
     }
 
-    /// The value of a counter that this [covers](Self::covers).
+    #[cold]
     #[inline(never)]
-    pub(super) fn read(&self, regs: &impl Registers, counter: Counter) -> u64 {
-        match is_metric(counter) {
-            true => self.total(counter),
-            false => self.update(regs).0,
-        }
+    pub(super) fn read_slots(&self, regs: &impl Registers) -> u64 {
+        self.update(regs).0
     }
 
-    /// Has the registers start from zero if `counter` is that of the slots, which has just been
-    /// read. Returns its value.
+    /// Has the registers, which have just been read, start from zero. Returns that.
+    #[cold]
     #[inline(never)]
-    pub(super) fn load(&self, regs: &impl Registers, counter: Counter) -> u64 {
-        match is_metric(counter) {
-            true => self.total(counter),
-            false => self.begin(regs, 0, 0),
-        }
+    pub(super) fn restart(&self, regs: &impl Registers) -> u64 {
+        self.begin(regs, 0, 0)
     }
 
     /// Loads the registers for a `slots` event, and returns the counter's value.
