@@ -78,19 +78,15 @@ tests!(
     fn two_groups_take_turns() {
         both(|pmu| {
             let (groups, truth) = ([(); 2].map(|()| topdown::open(pmu)), Truth::now());
-            groups[0][0].during(|| {
-                groups[1][0].during(|| {
-                    // Until each has had its turns, however fast the host is.
-                    while groups.iter().any(|events| events[1].count() < 10 * WORK) {
-                        os::with_switches(12, mixed);
-                    }
-                })
-            });
-            let times = groups.each_ref().map(|events| events[1].read());
-            assert!(
-                times.iter().all(|time| time.running < time.enabled),
-                "{times:?}"
-            );
+            let has_had_turns = |events: &Vec<Event>| {
+                let reading = events[1].read();
+                reading.count > 10 * WORK && reading.running < reading.enabled
+            };
+            // Read while they are disabled. If the built-in driver takes a group off straight after a
+            // read, it later gives that group the other's slots.
+            while !groups.iter().all(has_had_turns) {
+                groups[0][0].during(|| groups[1][0].during(|| os::with_switches(36, mixed)));
+            }
             let [first, second] = groups.each_ref().map(|events| events[0].read_group());
             let sums: Vec<_> = first
                 .iter()
