@@ -129,6 +129,12 @@ numbered! {
         OutboundRead,
         /// A CPU writes a device.
         OutboundWrite,
+        /// Not bytes, but the ticks of a link's clock.
+        Ticks,
+        /// Those in which it sends on fewer lanes.
+        L0pTicks,
+        /// Those in which it is shut down.
+        L1Ticks,
     }
 }
 

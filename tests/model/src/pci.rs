@@ -73,6 +73,9 @@ const BAR0: u16 = 0x10;
 const CAPABILITIES: u16 = 0x34;
 /// The PCI Express capability of a function inside the root complex, as the last in its list.
 const INTEGRATED_ENDPOINT: u32 = 0x0092_0010;
+/// The same for the two ends of a link.
+const ROOT_PORT: u32 = 0x0042_0010;
+const ENDPOINT: u32 = 0x0002_0010;
 
 #[derive(Default)]
 struct Function {
@@ -118,6 +121,30 @@ impl ConfigSpace {
         for (offset, closed) in [(0x1c, 0xf0), (0x20, 0xfff0), (0x24, 0xfff0)] {
             self.set(at, offset, closed);
         }
+    }
+
+    /// Makes a root port and the function behind it the ends of a link that is up, at a generation of
+    /// PCIe.
+    pub fn add_link(&mut self, [port, device]: [Location; 2], generation: u8, lanes: u8) {
+        const IS_ACTIVE: u32 = 1 << 13;
+        let speed = u32::from(generation) | (u32::from(lanes) << 4);
+        for (at, kind) in [(port, ROOT_PORT), (device, ENDPOINT)] {
+            for (offset, value) in [
+                (COMMAND_AND_STATUS, HAS_CAPABILITIES),
+                (CAPABILITIES, 0x40),
+                (0x40, kind),
+                // The link's capabilities, its status, and the generations that it supports.
+                (0x4c, speed),
+                (0x50, (speed | IS_ACTIVE) << 16),
+                (0x6c, (2 << generation) - 2),
+            ] {
+                self.set(at, offset, value);
+            }
+        }
+    }
+
+    pub fn has(&self, at: Location) -> bool {
+        self.0.contains_key(&at)
     }
 
     /// Gives a function 32-bit memory in BAR 0.

@@ -49,6 +49,10 @@ pub(super) fn check(machine: &Machine) -> Verdict {
     );
     within("cpu.tsc_mhz", cpu.tsc_mhz, 100..=10_000)?;
     within("cpu.core_mhz", cpu.core_mhz, 100..=10_000)?;
+    if let Some(speed) = cpu.upi_mts {
+        require!(cpu.uncore.is_some(), "cpu.upi_mts needs cpu.uncore");
+        within("cpu.upi_mts", speed, 1000..=32_000)?;
+    }
     within(
         "the number of [[socket]] tables",
         machine.sockets.len(),
@@ -255,6 +259,19 @@ mod tests {
             ("icx-2s", "bus = 0x30", "bus = 0x17", "bus 0x17 is taken"),
             ("icx-2s", "bus = 0x30", "bus = 0x03", "bus 0x3 is QEMU's"),
             ("icx-2s", "port = 0", "port = 8", "a device's port is 8"),
+            (
+                "icx-2s",
+                "lanes = 16",
+                "lanes = 3",
+                "a device's lanes must be",
+            ),
+            ("icx-2s", "lanes = 16", "pcie = 0", "a device's pcie is 0"),
+            (
+                "icx-2s",
+                "upi_mts = 11200",
+                "upi_mts = 11",
+                "cpu.upi_mts is 11",
+            ),
             (
                 "skx-2s",
                 "[[socket]]",

@@ -47,6 +47,8 @@ pub(crate) struct CpuSpec {
     #[serde(default)]
     pub x2apic: bool,
     pub uncore: Option<Generation>,
+    /// The speed of every UPI link, in megatransfers per second.
+    pub upi_mts: Option<u16>,
     /// NUMA nodes in each socket.
     #[serde(default = "one")]
     pub clusters: usize,
@@ -161,6 +163,12 @@ pub(crate) struct Device {
     pub vendor_id: u16,
     pub device_id: u16,
     pub class: u32,
+    /// The generation of PCIe that its link runs at.
+    pub pcie: Option<u8>,
+    pub lanes: Option<u8>,
+    /// What it reads from memory beyond its port's share of the stack's traffic, in MB/s.
+    #[serde(default)]
+    pub reads: u16,
 }
 
 #[derive(Clone, Debug, Deserialize)]

@@ -68,6 +68,11 @@ fn stacks(socket: &Socket, generation: Generation, lists_functions: bool) -> Ver
             within("a device's port", port, 0..=last)?;
             within("a device's vendor_id", device.vendor_id, 1..=0xfffe)?;
             within("a device's class", device.class, 0..=0xff_ffff)?;
+            within("a device's pcie", device.pcie.unwrap_or(1), 1..=5)?;
+            require!(
+                matches!(device.lanes, None | Some(1 | 2 | 4 | 8 | 16)),
+                "a device's lanes must be 1, 2, 4, 8 or 16"
+            );
             require!(
                 ports.insert(port),
                 "stack {id} has two devices on port {port}"

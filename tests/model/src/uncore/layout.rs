@@ -15,8 +15,8 @@ const KTILP0: u16 = 0x94;
 const KTIPCSTS: u16 = 0x120;
 const SAD_CONTROL_CFG: u16 = 0x3f4;
 
-/// The slot of port 0's bridge, clear of those that any generation's own functions have.
-const FIRST_PORT_SLOT: u8 = 0x18;
+/// The slot of port 0's bridge, if one of the uncore's functions has its true one.
+const FIRST_SPARE_SLOT: u8 = 0x18;
 
 #[derive(Clone, Copy)]
 pub(super) enum Msr {
@@ -70,7 +70,7 @@ impl Layout {
             }
         }
         for stack in machine.sockets.iter().flat_map(|socket| &socket.stacks) {
-            layout.add_devices(stack);
+            layout.add_devices(machine, stack);
         }
         for raw in &machine.overrides.pci {
             layout.pci.set(raw.location(), raw.offset, raw.value);
@@ -178,13 +178,26 @@ impl Layout {
         }
     }
 
-    fn add_devices(&mut self, stack: &Stack) {
+    fn add_devices(&mut self, machine: &Machine, stack: &Stack) {
+        // The slot of port 0, and the newest PCIe that the ports have.
+        let (first_slot, pcie) = match machine.cpu.uncore {
+            Some(Generation::Icx) => (2, 4),
+            Some(Generation::Spr) => (1, 5),
+            _ => (0, 3),
+        };
         for (device, bus) in stack.devices.iter().zip(stack.device_buses()) {
-            let port = Location::new(stack.bus, FIRST_PORT_SLOT + device.port, 0);
+            let [own, spare] = [first_slot, FIRST_SPARE_SLOT]
+                .map(|first| Location::new(stack.bus, first + device.port, 0));
+            let port = if self.pci.has(own) { spare } else { own };
             self.pci.add_bridge(port, bus as u8);
-            let ids = [device.vendor_id, device.device_id];
             let at = Location::new(bus as u8, 0, 0);
-            self.pci.add_function(at, ids, device.class);
+            self.pci
+                .add_function(at, [device.vendor_id, device.device_id], device.class);
+            self.pci.add_link(
+                [port, at],
+                device.pcie.unwrap_or(pcie),
+                device.lanes.unwrap_or(4),
+            );
         }
     }
 }

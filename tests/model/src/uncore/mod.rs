@@ -166,10 +166,10 @@ impl Uncore {
     }
 }
 
-/// Bytes per second that leave a socket on a link.
+/// Bytes per second that leave a socket on a link, or ticks of that link.
 pub(crate) fn link_rate(machine: &Machine, socket: usize, link: u8, flow: Flow) -> Option<u64> {
     let link = machine.link(crate::machine::Peer { socket, link })?;
-    LinkTraffic::new(machine, socket, link).bytes(flow)
+    LinkTraffic::new(machine, socket, link).per_second(flow)
 }
 
 /// Bytes per second through a port of the stack with a root bus.

@@ -75,10 +75,9 @@ impl Pmon {
     }
 
     fn rate(&self, select: u64) -> Rate {
-        match (self.source, self.generation) {
-            (Source::Link(link), _) => link.rate(select),
-            (Source::Stack(stack), Generation::Skx) => stack.rate(select, 44),
-            (Source::Stack(stack), _) => stack.rate(select, 48),
+        match self.source {
+            Source::Link(link) => link.rate(select),
+            Source::Stack(stack) => stack.rate(select, self.generation),
         }
     }
 

@@ -37,6 +37,21 @@ fn a_link_counts_nine_flits_for_64_bytes_and_receives_what_its_peer_sends() {
 }
 
 #[test]
+fn a_links_power_states_fill_its_time_and_its_two_ends_agree() {
+    let ticks = |select: u64, events: [u32; 4]| {
+        let mut uncore = still(&shipped("skx-2s"));
+        for (event, offset) in events.into_iter().zip((0..).step_by(8)) {
+            uncore.write_config(at(select + offset), 0x40_0000 | event);
+        }
+        uncore.add_traffic(SECOND);
+        [0, 8, 16, 24].map(|offset| uncore.read_config(at(select - 0x38 + offset)).unwrap())
+    };
+    let sent = ticks(0xb5d7_0350, [0x01, 0x21, 0x26, 0x27]);
+    assert_eq!(sent, [1300, 52, 1118, 130].map(|mega| mega * 1_000_000));
+    assert_eq!(ticks(0xbd77_8350, [0x01, 0x21, 0x24, 0x25]), sent);
+}
+
+#[test]
 fn either_freeze_holds_a_counter() {
     for (machine, block, select, counter, enable, freezes) in [
         (

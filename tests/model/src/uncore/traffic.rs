@@ -4,12 +4,13 @@
 //!
 //! Everything flows at a steady rate, so a total depends only on how long it has flowed.
 
-use crate::machine::{Link, Machine, Stack};
+use crate::machine::{Generation, Link, Machine, Stack};
 use rpmu_control::Flow;
 use std::time::{Duration, Instant};
 
 const MEGA: u64 = 1_000_000;
-const UPI_HERTZ: u64 = 1300 * MEGA;
+const UPI_MTS: u16 = 10_400;
+const TRANSFERS_PER_TICK: u64 = 8;
 const IIO_HERTZ: u64 = 500 * MEGA;
 
 /// How long traffic has flowed. It follows the host's clock until a test stops it.
@@ -65,46 +66,77 @@ fn other(event: u8, hertz: u64) -> Rate {
     Rate::of(hertz, 2 + u64::from(event))
 }
 
-/// Bytes per second out of one end of a link, and into it.
+/// One direction of a link.
 #[derive(Clone, Copy, Default)]
+struct Direction {
+    /// Bytes per second.
+    data: u64,
+    /// Ticks per second on fewer lanes.
+    l0p: u64,
+}
+
+/// One end of a link.
+#[derive(Clone, Copy)]
 pub(super) struct LinkTraffic {
-    sent: u64,
-    received: u64,
+    hertz: u64,
+    sent: Direction,
+    received: Direction,
+    /// Ticks per second in which both directions are shut down.
+    l1: u64,
 }
 
 impl LinkTraffic {
     pub fn new(machine: &Machine, socket: usize, link: &Link) -> Self {
-        let rate = |socket: usize, link: &Link| {
-            let default = 1000 + 1000 * socket as u64 + 200 * u64::from(link.id);
-            MEGA * link.traffic.map_or(default, u64::from)
-        };
+        let hertz = MEGA * u64::from(machine.cpu.upi_mts.unwrap_or(UPI_MTS)) / TRANSFERS_PER_TICK;
+        let percent = |percent: u64| hertz / 100 * percent;
         let far_end = link
             .peer
             .and_then(|peer| Some((peer.socket, machine.link(peer)?)));
-        far_end.map_or_else(Self::default, |(far_socket, far_link)| Self {
-            sent: rate(socket, link),
-            received: rate(far_socket, far_link),
-        })
+        let Some(far_end) = far_end else {
+            let (sent, received) = Default::default();
+            return Self {
+                hertz,
+                sent,
+                received,
+                l1: 0,
+            };
+        };
+        let ends = [(socket, link), far_end]
+            .map(|(socket, link)| (socket as u64, u64::from(link.id), link.traffic));
+        let [sent, received] = ends.map(|(socket, id, traffic)| Direction {
+            data: MEGA * traffic.map_or(1000 + 1000 * socket + 200 * id, u64::from),
+            l0p: percent(10 + 2 * socket + id),
+        });
+        let l1 = percent(2 + ends.iter().map(|(socket, id, _)| socket + id).sum::<u64>());
+        Self {
+            hertz,
+            sent,
+            received,
+            l1,
+        }
     }
 
-    pub fn bytes(self, flow: Flow) -> Option<u64> {
+    pub fn per_second(self, flow: Flow) -> Option<u64> {
         match flow {
-            Flow::Data => Some(self.sent),
-            Flow::NonData => Some(self.sent / 4),
+            Flow::Data => Some(self.sent.data),
+            Flow::NonData => Some(self.sent.data / 4),
+            Flow::Ticks => Some(self.hertz),
+            Flow::L0pTicks => Some(self.sent.l0p),
+            Flow::L1Ticks => Some(self.l1),
             _ => None,
         }
     }
 
     pub fn rate(self, select: u64) -> Rate {
         let [event, umask, ..] = select.to_le_bytes();
-        let data = match event {
-            0x02 | 0x04 => self.sent,
+        let Direction { data, l0p } = match event {
+            0x02 | 0x04 | 0x26 | 0x27 => self.sent,
             _ => self.received,
         };
         // A flit has three slots, and nine slots carry 64 bytes.
         let flits = |bytes: u64, slots: u32| Rate::of(bytes * 3 * u64::from(slots), 64);
         match event {
-            0x01 => Rate::of(UPI_HERTZ, 1),
+            0x01 => Rate::of(self.hertz, 1),
             0x02 | 0x03 => {
                 let kinds = [(0x08, data), (0x90, data / 4)];
                 let chosen = kinds.iter().filter(|(bits, _)| umask & bits != 0);
@@ -115,7 +147,10 @@ impl LinkTraffic {
             }
             // Headers that match: fewer once the upper half of the select narrows the match.
             0x04 | 0x05 => flits(data / 4, if select >> 32 == 0 { 2 } else { 1 }),
-            _ => other(event, UPI_HERTZ),
+            0x21 => Rate::of(self.l1, 1),
+            0x24 | 0x26 => Rate::of(self.hertz - self.l1 - l0p, 1),
+            0x25 | 0x27 => Rate::of(l0p, 1),
+            _ => other(event, self.hertz),
         }
     }
 }
@@ -125,13 +160,24 @@ impl LinkTraffic {
 pub(super) struct StackTraffic {
     /// Bytes per second that port 0 writes outbound.
     base: u64,
+    /// What each port's device reads besides.
+    reads: [u64; 8],
 }
 
 impl StackTraffic {
     pub fn new(socket: usize, stack: &Stack) -> Self {
         let default = 10 + 12 * socket as u64 + u64::from(stack.id);
+        let device = |port| {
+            stack
+                .devices
+                .iter()
+                .find(|device| usize::from(device.port) == port)
+        };
         Self {
             base: MEGA * stack.traffic.map_or(default, u64::from),
+            reads: std::array::from_fn(|port| {
+                device(port).map_or(0, |device| MEGA * u64::from(device.reads))
+            }),
         }
     }
 
@@ -143,7 +189,11 @@ impl StackTraffic {
             Flow::OutboundWrite => 1,
             _ => return None,
         };
-        Some(self.base * weight * (8 + u64::from(port)) / 8)
+        let more = self
+            .reads
+            .get(usize::from(port))
+            .filter(|_| flow == Flow::InboundRead);
+        Some(self.base * weight * (8 + u64::from(port)) / 8 + more.unwrap_or(&0))
     }
 
     fn sum(self, ports: u8, flows: &[Flow]) -> u64 {
@@ -154,20 +204,29 @@ impl StackTraffic {
     }
 
     /// Skylake has four ports, and the IOMMU's own traffic where later parts have the others.
-    pub fn rate(self, select: u64, class_shift: u32) -> Rate {
+    /// The unit masks are as Intel's lists of events describe them for each generation.
+    pub fn rate(self, select: u64, generation: Generation) -> Rate {
+        use Flow::*;
         let [event, umask, ..] = select.to_le_bytes();
-        let flows = match event {
-            0x01 => return Rate::of(IIO_HERTZ, 1),
-            0x83 => [Flow::InboundRead, Flow::InboundWrite],
-            0xc0 => [Flow::OutboundRead, Flow::OutboundWrite],
+        let flows: &[_] = match (event, generation) {
+            (0x01, _) => return Rate::of(IIO_HERTZ, 1),
+            (0x83, Generation::Skx) => &[(4, InboundRead), (1, InboundWrite)],
+            (0x83, _) => &[(4, InboundRead), (1, InboundWrite), (0x80, OutboundRead)],
+            (0xc0, Generation::Icx) => &[(4, InboundRead), (1, OutboundWrite)],
+            (0xc0, _) => &[(4, OutboundRead), (1, OutboundWrite)],
             _ => return other(event, IIO_HERTZ),
+        };
+        let class_shift = if generation == Generation::Skx {
+            44
+        } else {
+            48
         };
         let ports = match (select >> class_shift) & 7 {
             0 => 0,
             _ => (select >> 36) as u8,
         };
-        let chosen = flows.iter().zip([4, 1]).filter(|(_, bit)| umask & bit != 0);
-        Rate::of(chosen.map(|(&flow, _)| self.sum(ports, &[flow])).sum(), 4)
+        let chosen = flows.iter().filter(|(bit, _)| umask & bit != 0);
+        Rate::of(chosen.map(|&(_, flow)| self.sum(ports, &[flow])).sum(), 4)
     }
 
     pub fn clock(self) -> Rate {
