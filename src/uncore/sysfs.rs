@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A PMU's name and its directory in sysfs. Both are as `intel_uncore` has them.
+//! A PMU's name and its directory in sysfs. Both are as `intel_uncore` has them, but for the
+//! file `provider`, by which a tool tells the two drivers apart.
 
 use super::{
     count::pmu::{Connection, Kind, Uncore},
@@ -96,6 +97,7 @@ pub(super) fn describe(pmu: &Arc<Pmu<Uncore>>) -> Result<Groups> {
     let format = Field::group(pmu.format())?;
     let mut own = Group::new(None)?;
     own.add_live(fmt!("cpumask"), Cpumask(pmu.clone()))?;
+    own.add(fmt!("provider"), fmt!("rpmu"))?;
 
     let (box_type, number) = match pmu.kind {
         Kind::Upi(link) => (discovery::UPI, link.0),

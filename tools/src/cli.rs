@@ -3,14 +3,15 @@
 //! The command line, which is also the source of the help, the man page and the completions.
 
 use crate::host::pci::Address;
-use clap::{Args, CommandFactory, Parser, Subcommand, ValueHint};
+use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint};
 use clap_mangen::{roff::Roff, Man};
 use std::ffi::OsString;
 use std::io;
+use std::path::PathBuf;
 
 /// Checks a host for the rpmu driver, and shows a Xeon's wiring and traffic.
 ///
-/// iostat and topology need the uncore PMUs of the rpmu module or of the kernel's intel_uncore.
+/// iostat, top and topology need the uncore PMUs of the rpmu module or of the kernel's intel_uncore.
 #[derive(Parser)]
 #[command(
     version,
@@ -18,6 +19,7 @@ use std::io;
 Examples:
   rpmu doctor
   rpmu run perf stat ./program
+  rpmu top
   rpmu topology
   rpmu iostat list
   rpmu iostat upi -- ./program
@@ -79,9 +81,23 @@ Examples:
 Examples:
   rpmu iostat list
   rpmu iostat upi -- sleep 10
-  rpmu iostat iio -I 1000"
+  rpmu iostat pcie -I 1000 --sort traffic --hide-idle"
     )]
     Iostat(Iostat),
+
+    /// Watch the sockets, UPI links and PCIe devices, the busiest first
+    ///
+    /// A bar shows how full the fuller direction is; for a socket, that of its fullest link or port.
+    /// q quits. It needs root, or kernel.perf_event_paranoid at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu top
+  rpmu top -I 250")]
+    Top {
+        /// Show new rates every MS milliseconds
+        #[arg(short = 'I', long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
+        interval: u32,
+    },
 
     /// Show how many UPI links lie between any two sockets
     ///
@@ -117,16 +133,22 @@ Examples:
   rpmu iostat list --json")]
     List(Output),
 
-    /// Measure what each socket sends on each UPI link
+    /// Measure each UPI link's traffic, how full it is, and its time in low-power states
     ///
     /// A GB is 10^9 bytes. It needs root, or kernel.perf_event_paranoid at 0 or below.
     #[command(after_help = "\
 Examples:
   rpmu iostat upi -- numactl --cpunodebind=0 --membind=1 ./program
   rpmu iostat upi -I 500 --csv >links.csv")]
-    Upi(Measure),
+    Upi {
+        /// Only the links with these numbers
+        #[arg(long = "link", value_name = "N", value_delimiter = ',', value_parser = number)]
+        links: Vec<u8>,
+        #[command(flatten)]
+        measure: Measure,
+    },
 
-    /// Measure the reads and writes through each PCI root port
+    /// Measure the reads and writes through each IIO stack
     ///
     /// Inbound is what devices ask of memory, and outbound what CPUs ask of devices. It needs root,
     /// or kernel.perf_event_paranoid at 0 or below.
@@ -135,7 +157,22 @@ Examples:
   rpmu iostat iio -- dd if=/dev/nvme0n1 of=/dev/null bs=1M count=1000 iflag=direct
   rpmu iostat iio 17,0000:ae -I 1000")]
     Iio {
-        /// Only these ports, each by its bus or by a device behind it: 17, 0000:17 or 0000:18:00.0
+        /// Only these: a stack by its bus, 17 or 0000:17, or one root port by a device, 0000:18:00.0
+        #[arg(value_name = "PORT", value_delimiter = ',')]
+        ports: Vec<Address>,
+        #[command(flatten)]
+        measure: Measure,
+    },
+
+    /// Measure the data to and from the devices of each PCIe root port, and how full its link is
+    ///
+    /// A GB is 10^9 bytes. It needs root, or kernel.perf_event_paranoid at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu iostat pcie -I 1000 --sort utilisation --hide-idle
+  rpmu iostat pcie 18:00.0 -- ./program")]
+    Pcie {
+        /// Only these: a stack's ports by its bus, 17 or 0000:17, or one by a device, 0000:18:00.0
         #[arg(value_name = "PORT", value_delimiter = ',')]
         ports: Vec<Address>,
         #[command(flatten)]
@@ -143,13 +180,45 @@ Examples:
     },
 }
 
+/// An item of a list, which may have been typed with spaces.
+fn number(text: &str) -> Result<u8, std::num::ParseIntError> {
+    text.trim().parse()
+}
+
+#[derive(Clone, Copy, PartialEq, Eq, ValueEnum)]
+pub enum Order {
+    /// Bytes per second, in all directions
+    Traffic,
+    /// How full the fuller direction is, and then by traffic
+    #[value(alias = "utilization")]
+    Utilisation,
+}
+
 #[derive(Args)]
 pub struct Measure {
     /// Print rates every MS milliseconds, and not totals at the end
     #[arg(short = 'I', long, value_name = "MS", value_parser = clap::value_parser!(u32).range(1..))]
     pub interval: Option<u32>,
+    /// Put the highest first
+    #[arg(long, value_name = "BY", ignore_case = true)]
+    pub sort: Option<Order>,
+    /// Only these sockets
+    #[arg(long = "socket", value_name = "N", value_delimiter = ',', value_parser = number)]
+    pub sockets: Vec<u8>,
+    /// Leave out what is down or carries less than 1 MB/s
+    #[arg(long)]
+    pub hide_idle: bool,
+    /// Add a row for each socket, with the sum of its rows
+    #[arg(long)]
+    pub totals: bool,
     #[command(flatten)]
     pub output: Output,
+    /// Print rates in Prometheus's text format
+    #[arg(long, conflicts_with_all = ["json", "csv", "totals"])]
+    pub prometheus: bool,
+    /// With --prometheus, replace FILE with each report, as node_exporter's collector needs
+    #[arg(short = 'o', long = "output", value_name = "FILE", requires = "prometheus", conflicts_with_all = ["json", "csv"])]
+    pub file: Option<PathBuf>,
     /// Measure while this runs, and exit with its status; without it, measure until Ctrl-C
     #[arg(last = true, value_name = "CMD", value_hint = ValueHint::CommandName)]
     pub command: Vec<OsString>,

@@ -8,7 +8,7 @@ use std::process::ExitCode;
 
 /// Says why, and returns the status that a shell would.
 pub fn failure(program: &OsStr, error: &Error) -> ExitCode {
-    crate::warn(format_args!("cannot run {program:?}: {error}"));
+    crate::output::warn(format_args!("cannot run {program:?}: {error}"));
     ExitCode::from(match error.kind() {
         ErrorKind::NotFound => 127,
         _ => 126,

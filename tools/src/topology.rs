@@ -20,7 +20,7 @@ struct Checked<'a> {
 }
 
 impl Checked<'_> {
-    /// The far end, if that leads back here.
+    /// The far end, unless that contradicts it.
     fn agreed(&self) -> Option<End> {
         self.link.peer.filter(|_| self.problem.is_none())
     }
@@ -34,31 +34,19 @@ struct Topology<'a> {
     links: Vec<Checked<'a>>,
 }
 
-fn problem(link: &Link, all: &[Link]) -> Option<String> {
-    let peer = link.peer?;
-    let far = all.iter().find(|far| far.end == peer);
-    let contradiction = match far.map(|far| far.peer) {
-        _ if peer.socket == link.end.socket => "that is its own socket".to_owned(),
-        Some(Some(back)) if back == link.end => return None,
-        Some(Some(other)) => format!("that leads to {other}"),
-        Some(None) => "that is down or absent".to_owned(),
-        None => "there is no such link".to_owned(),
-    };
-    Some(format!("{link}, but {contradiction}"))
-}
-
 fn hops_from(start: Socket, count: usize, links: &[Checked<'_>]) -> Vec<Option<u32>> {
     let (mut hops, mut queue) = (vec![None; count], VecDeque::from([(start, 0)]));
     while let Some((socket, distance)) = queue.pop_front() {
         if let Some(unseen @ None) = hops.get_mut(usize::from(socket)) {
             *unseen = Some(distance);
-            let here = links
+            // Both ways, since only one end of a link may be visible.
+            let ends = links
                 .iter()
-                .filter(|checked| checked.link.end.socket == socket);
-            queue.extend(
-                here.filter_map(Checked::agreed)
-                    .map(|far| (far.socket, distance + 1)),
-            );
+                .filter_map(|checked| Some([checked.link.end, checked.agreed()?]));
+            let from_here = ends
+                .flat_map(|[a, b]| [(a, b), (b, a)])
+                .filter(|(near, _)| near.socket == socket);
+            queue.extend(from_here.map(|(_, far)| (far.socket, distance + 1)));
         }
     }
     hops
@@ -66,12 +54,12 @@ fn hops_from(start: Socket, count: usize, links: &[Checked<'_>]) -> Vec<Option<u
 
 impl<'a> Topology<'a> {
     fn new(wiring: &'a Wiring) -> Self {
-        let check = |link| Checked {
+        let check = |link: &'a Link| Checked {
             link,
-            problem: problem(link, &wiring.links),
+            problem: link.problem(&wiring.links),
         };
         let links: Vec<_> = wiring.links.iter().map(check).collect();
-        let sockets: Vec<_> = wiring.sockets.all().collect();
+        let sockets: Vec<_> = wiring.placement.sockets.all().collect();
         let hops = sockets
             .iter()
             .map(|&from| hops_from(from, sockets.len(), &links));
@@ -105,13 +93,18 @@ impl<'a> Topology<'a> {
     }
 
     fn text(&self) -> String {
-        let down = self
+        let loose = self
             .links
             .iter()
-            .filter(|checked| checked.link.state == State::Down);
-        let notes = down
-            .map(|checked| checked.link.to_string())
-            .chain(self.problems());
+            .filter(|checked| checked.link.peer.is_none());
+        let has_gap = self.hops.iter().flatten().any(Option::is_none);
+        let notes =
+            loose
+                .map(|checked| checked.link.to_string())
+                .chain(self.problems())
+                .chain(has_gap.then(|| {
+                    "A - means that no path is visible, not that there is none.".to_owned()
+                }));
         let notes: String = notes.map(|note| note + "\n").collect();
         let gap = if notes.is_empty() { "" } else { "\n" };
         table::text(&self.matrix("-"), |column| column != 0) + gap + &notes
@@ -126,7 +119,12 @@ impl<'a> Topology<'a> {
         let edges = self.links.iter().filter_map(|checked| {
             let (near, far) = (checked.link.end, checked.link.peer?);
             let style = match checked.agreed() {
-                Some(_) if far.socket < near.socket => return None,
+                Some(_)
+                    if far.socket < near.socket
+                        && self.links.iter().any(|back| back.link.peer == Some(near)) =>
+                {
+                    return None
+                }
                 Some(_) => "",
                 None => ", color=red, style=dashed, dir=forward, label=\"ends disagree\"",
             };
@@ -142,17 +140,20 @@ impl<'a> Topology<'a> {
 
 pub fn render(sysfs: &Sysfs, options: &cli::Topology) -> Result<String> {
     let wiring = Wiring::read(sysfs)?;
-    ensure!(
-        wiring.links.iter().all(|link| link.state != State::Unknown) || wiring.sockets.count == 1,
-        "the driver does not say where the links lead: the UPI PMUs have no die files, as on Cooper Lake and above eight sockets"
-    );
+    if wiring.placement.sockets.count > 1 {
+        wiring.need_links()?;
+        ensure!(
+            wiring.links.iter().any(|link| link.state != State::Unknown),
+            "the driver does not say where the links lead: the UPI PMUs have no die files, as on Cooper Lake and above eight sockets"
+        );
+    }
     let topology = Topology::new(&wiring);
     match options.output.format() {
         _ if options.dot => Ok(topology.dot()),
         Format::Text => Ok(topology.text()),
         Format::Json => table::json(&topology),
         Format::Csv => {
-            topology.problems().for_each(crate::warn);
+            topology.problems().for_each(crate::output::warn);
             table::csv(&topology.matrix(""))
         }
     }

@@ -1,94 +1,128 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! Waits for the end of a measurement: the command's exit, or without one a signal.
+//!
+//! A thread of its own takes the signals, so that they work while the output is stalled.
 
-use crate::launch;
-use anyhow::{Context, Result};
+use crate::{launch, output};
+use anyhow::{bail, Result};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
-use nix::{errno::Errno, poll, unistd::Pid};
+use nix::{errno::Errno, unistd::Pid};
 use std::ffi::OsString;
 use std::io;
-use std::os::fd::AsFd;
 use std::os::unix::process::{CommandExt, ExitStatusExt};
 use std::process::{Child, Command, ExitCode};
-use std::time::Instant;
+use std::sync::mpsc::{self, Receiver, RecvTimeoutError, Sender};
+use std::time::{Duration, Instant};
 
-pub struct Workload {
-    signals: SignalFd,
+/// After a signal, how long one write may take before the last report is given up.
+const PATIENCE: Duration = Duration::from_secs(1);
+
+/// Signals that wait for a [`Workload`].
+pub struct Signals {
+    queue: SignalFd,
     mask_before: SigSet,
-    child: Option<Child>,
 }
 
-impl Workload {
-    /// From now on, signals wait for [`Self::wait`].
-    pub fn prepare() -> Result<Self> {
+pub struct Workload {
+    end: Receiver<ExitCode>,
+}
+
+impl Signals {
+    pub fn hold() -> Result<Self> {
         // If our parent ignores this one, so do we, and the kernel would keep the status from us.
         // SAFETY: No handler is installed.
         unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let wanted = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
         Ok(Self {
             mask_before: wanted.thread_swap_mask(signal::SigmaskHow::SIG_BLOCK)?,
-            signals: SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC)?,
-            child: None,
+            queue: SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC)?,
         })
     }
 
-    /// If the command cannot be run, says why and returns the status that a shell would.
-    pub fn start(&mut self, words: &[OsString], output_to_stderr: bool) -> Result<(), ExitCode> {
-        let Some((program, arguments)) = words.split_first() else {
-            return Ok(());
-        };
-        let (mut command, mask) = (Command::new(program), self.mask_before);
-        command.args(arguments);
-        if output_to_stderr {
-            command.stdout(io::stderr());
-        }
-        // SAFETY: The closure makes one system call, and does not allocate.
-        unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
-        self.child = Some(
+    /// Runs a command, if there are `words`. If it cannot, says why and returns the status that a
+    /// shell would.
+    pub fn start(self, words: &[OsString], output_to_stderr: bool) -> Result<Workload, ExitCode> {
+        let spawn = |(program, arguments): (&OsString, &[OsString])| {
+            let (mut command, mask) = (Command::new(program), self.mask_before);
+            command.args(arguments);
+            if output_to_stderr {
+                command.stdout(io::stderr());
+            }
+            // SAFETY: The closure makes one system call, and does not allocate.
+            unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
             command
                 .spawn()
-                .map_err(|error| launch::failure(program, &error))?,
-        );
-        Ok(())
+                .map_err(|error| launch::failure(program, &error))
+        };
+        let child = words.split_first().map(spawn).transpose()?;
+        let (sender, end) = mpsc::channel();
+        std::thread::spawn(move || self.watch(child, &sender));
+        Ok(Workload { end })
     }
 
-    /// Returns our exit status, or `None` at the deadline.
-    pub fn wait(&mut self, deadline: Option<Instant>) -> Result<Option<ExitCode>> {
+    /// The next signal, and whether it is from the terminal.
+    fn next(&self) -> Result<(Signal, bool)> {
         loop {
-            let left =
-                deadline.map(|deadline| deadline.saturating_duration_since(Instant::now()).into());
-            match poll::ppoll(
-                &mut [poll::PollFd::new(
-                    self.signals.as_fd(),
-                    poll::PollFlags::POLLIN,
-                )],
-                left,
-                None,
-            ) {
-                Ok(0) => return Ok(None),
-                Err(Errno::EINTR) => continue,
-                other => other.context("cannot wait for a signal")?,
-            };
-            let Some(info) = self.signals.read_signal()? else {
-                continue;
-            };
-            let signal = Signal::try_from(info.ssi_signo as i32)?;
-            match &mut self.child {
-                None if signal == Signal::SIGCHLD => {}
-                None => return Ok(Some(ExitCode::SUCCESS)),
-                Some(child) if signal == Signal::SIGCHLD => {
-                    if let Some(status) = child.try_wait()? {
+            match self.queue.read_signal() {
+                Ok(None) | Err(Errno::EINTR) => {}
+                Ok(Some(info)) => {
+                    return Ok((
+                        (info.ssi_signo as i32).try_into()?,
+                        info.ssi_code == libc::SI_KERNEL,
+                    ))
+                }
+                Err(error) => return Err(error.into()),
+            }
+        }
+    }
+
+    fn watch(&self, mut child: Option<Child>, end: &Sender<ExitCode>) -> Result<()> {
+        let mut request = None;
+        let signal = loop {
+            let (signal, is_from_terminal) = self.next()?;
+            request = request.or((signal != Signal::SIGCHLD).then_some(signal));
+            match &mut child {
+                None if request.is_some() => _ = end.send(ExitCode::SUCCESS),
+                None => {}
+                Some(running) if signal == Signal::SIGCHLD => {
+                    if let Some(status) = running.try_wait()? {
                         let code = status.code().or(status.signal().map(|signal| 128 + signal));
-                        return Ok(Some(ExitCode::from(code.unwrap_or(1) as u8)));
+                        _ = end.send(ExitCode::from(code.unwrap_or(1) as u8));
+                        child = None;
                     }
                 }
                 // The terminal has sent its Ctrl-C to the command too.
-                Some(_) if info.ssi_code == libc::SI_KERNEL => {}
+                Some(_) if is_from_terminal => {}
                 // One that may not be signalled is left to end by itself.
-                Some(child) => _ = signal::kill(Pid::from_raw(child.id() as i32), signal),
+                Some(running) => _ = signal::kill(Pid::from_raw(running.id() as i32), signal),
             }
+            if let (Some(signal), None) = (request, &child) {
+                break signal;
+            }
+        };
+        loop {
+            let write = output::current_write();
+            std::thread::sleep(PATIENCE);
+            if write.is_some() && output::current_write() == write {
+                // SAFETY: No preconditions. `exit` would try to flush the stalled output.
+                unsafe { libc::_exit(128 + signal as i32) };
+            }
+        }
+    }
+}
+
+impl Workload {
+    /// Returns our exit status, or `None` at the deadline.
+    pub fn wait(&self, deadline: Option<Instant>) -> Result<Option<ExitCode>> {
+        let left = deadline.map_or(Duration::MAX, |deadline| {
+            deadline.saturating_duration_since(Instant::now())
+        });
+        match self.end.recv_timeout(left) {
+            Ok(status) => Ok(Some(status)),
+            Err(RecvTimeoutError::Timeout) => Ok(None),
+            Err(RecvTimeoutError::Disconnected) => bail!("cannot wait for a signal"),
         }
     }
 }

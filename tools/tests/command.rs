@@ -57,11 +57,19 @@ impl Host {
             ("ae:00.0/0000:af:00.0", "0x010802"),
             ("ae:05.0", "0x088000"),
         ] {
-            for (file, text) in [("class", class), ("vendor", "0x8086"), ("device", "0x0a54")] {
-                host.write(&format!("devices/pci0000:ae/0000:{path}/{file}"), text);
-            }
+            host.add_function(path, class);
         }
         host
+    }
+
+    fn add_function(&self, path: &str, class: &str) {
+        for (file, text) in [("class", class), ("vendor", "0x8086"), ("device", "0x0a54")] {
+            self.write(&format!("devices/pci0000:ae/0000:{path}/{file}"), text);
+        }
+    }
+
+    fn remove(&self, file: &str) {
+        std::fs::remove_file(self.0.path().join(format!("{PMUS}/uncore_{file}"))).unwrap();
     }
 
     fn write(&self, file: &str, text: &str) {
@@ -146,6 +154,8 @@ fn the_list_goes_by_number_and_shows_what_is_down() {
         "S0-uncore_iio_2<0000:17>
 S0-uncore_iio_10<0000:ae>
 S1-uncore_iio_2<0001:17>
+S2-uncore_iio_2<unknown>
+S2-uncore_iio_10<unknown>
 UPI Link 0 on Socket 0 -> UPI Link 1 on Socket 1
 UPI Link 0 on Socket 1 -> UPI Link 0 on Socket 2
 UPI Link 0 on Socket 2 -> UPI Link 0 on Socket 1
@@ -167,7 +177,7 @@ UPI Link 1 on Socket 2 -> down or absent
     );
     let csv = host.out("iostat list --csv");
     assert_eq!(
-        csv.lines().nth(4),
+        csv.lines().nth(6),
         Some("UPI Link 0 on Socket 0 -> UPI Link 1 on Socket 1,0,uncore_upi_0,,1,1")
     );
 }
@@ -211,7 +221,7 @@ fn a_link_whose_ends_disagree_is_flagged_and_is_no_path() {
 fn a_row_without_a_measurement_has_no_number() {
     let host = Host::chain();
     let rows = host.json("iostat upi --json -- echo noise")["links"].clone();
-    for (row, status) in [(0, "offline"), (3, "down")] {
+    for (row, status) in [(0, "hidden"), (3, "down")] {
         assert_eq!(
             (&rows[row]["status"], &rows[row]["outgoing_data_bytes"]),
             (&json!(status), &Value::Null)
@@ -225,13 +235,150 @@ fn a_row_without_a_measurement_has_no_number() {
         .unwrap()
         .split_whitespace()
         .rev()
-        .take(3)
+        .take(8)
         .collect();
-    assert_eq!(row, ["down", "-", "-"]);
+    assert_eq!(row, ["down", "-", "-", "-", "-", "-", "-", "-"]);
     assert_eq!(outcome.err.matches("rpmu: down: ").count(), 1);
+    let csv = host.out("iostat upi --csv -- true");
+    assert!(csv.ends_with(",UPI Link 1 on Socket 2 -> down or absent,,,down,2,1,,,,,,,,,\n"));
+    assert!(csv.contains("Link 0 on Socket 2,,,hidden,1,0,2,0,"));
+    assert!(csv.contains(",Status,Socket,Link Number,Peer Socket,Peer Link,Incoming Data(GB),"));
+
+    host.write("devices/system/cpu/online", "0-1");
+    assert_eq!(
+        host.json("iostat upi --json -- true")["links"][2]["status"],
+        "offline"
+    );
+}
+
+#[test]
+fn links_that_cannot_be_seen_are_not_called_absent() {
+    let host = Host::chain();
+    for pmu in ["upi_0", "upi_1"] {
+        host.set(&format!("{pmu}/provider"), "rpmu");
+    }
+    // Socket 2's link 1 counts, but has no far end. Its link 0 has no counters, but is a far end.
+    host.set("upi_1/cpumask", "2");
+    host.remove("upi_0/die2");
+    let links = host.json("iostat list --json")["links"].clone();
+    assert_eq!(
+        [2, 3, 5].map(|row| &links[row]["state"]),
+        ["unknown", "down", "up"]
+    );
+    assert_eq!(host.json("topology --json")["hops"][2], json!([2, 1, 0]));
     assert!(host
-        .out("iostat upi --csv -- true")
-        .ends_with(",UPI Link 1 on Socket 2 -> down or absent,,,down\n"));
+        .out("topology")
+        .contains("UPI Link 1 on Socket 2 -> unknown\n"));
+    assert!(host.out("topology --dot").contains("s1 -- s2"));
+
+    for pmu in ["upi_0", "upi_1"] {
+        std::fs::remove_dir_all(host.0.path().join(format!("{PMUS}/uncore_{pmu}"))).unwrap();
+    }
+    let message = "no UPI link is visible, though there are 3 sockets";
+    for command in ["topology", "iostat upi -- true"] {
+        host.assert_fails(command, 1, message);
+    }
+    assert!(host.run("iostat list").err.contains(message));
+}
+
+#[test]
+fn a_stack_without_a_bus_does_not_vanish() {
+    let host = Host::chain();
+    let unmapped = json!([{"socket": 1, "pmu": "uncore_iio_10", "bus": null, "devices": []}]);
+    assert_eq!(host.json("iostat list --json")["unmapped_ports"], unmapped);
+    let list = host.run("iostat list");
+    assert!(list.err.contains("no known bus") && list.out.contains("S2-uncore_iio_2<unknown>"));
+}
+
+#[test]
+fn a_device_is_measured_by_its_root_port_where_that_is_known() {
+    let host = Host::chain();
+    let names = |arguments: &str| {
+        let report = host.json(&format!("iostat {arguments} --json -- true"));
+        let rows = report["ports"].as_array().unwrap().iter();
+        rows.map(|row| &row["name"].as_str().unwrap()["S0-uncore_iio_10".len()..])
+            .collect::<String>()
+    };
+    host.add_function("ae:03.0", "0x060400");
+    host.add_function("ae:03.0/0000:b0:00.0", "0x020000");
+    assert_eq!(names("iio b0"), "<0000:ae>");
+
+    host.write(
+        "devices/system/cpu/modalias",
+        "cpu:type:x86,ven0000fam0006mod0055:feature:,0000",
+    );
+    assert_eq!(names("iio b0"), "<0000:ae:03.0>");
+    assert_eq!(names("iio ae:03.0"), "<0000:ae:03.0>");
+    assert_eq!(names("iio ae,b0"), "<0000:ae>");
+    assert_eq!(names("pcie ae"), "<0000:ae:00.0><0000:ae:03.0>");
+
+    // Ice Lake has no root port in slot 0.
+    host.write(
+        "devices/system/cpu/modalias",
+        "cpu:type:x86,ven0000fam0006mod006A:feature:,0000",
+    );
+    assert_eq!(names("pcie ae"), "<0000:ae:03.0><0000:ae other>");
+    // The chipset's ports only look like the stack's.
+    host.add_function("ae:1f.0", "0x060100");
+    assert_eq!(names("pcie b0"), "<0000:ae>");
+}
+
+#[test]
+fn a_filter_or_a_file_that_cannot_work_is_refused_before_the_command_runs() {
+    let host = Host::chain();
+    let rows = |filter: &[&str]| {
+        let outcome =
+            host.run_words(&[&["iostat", "upi", "--csv"], filter, &["--", "true"]].concat());
+        outcome.out.lines().count() - 1
+    };
+    assert_eq!(
+        [
+            rows(&["--socket", "0, 2"]),
+            rows(&["--link=1", "--totals"]),
+            rows(&["--hide-idle"])
+        ],
+        [4, 6, 4]
+    );
+    for (options, status, message) in [
+        ("--socket 3", 1, "there is no socket 3"),
+        ("--link 2", 1, "no link 2 is visible"),
+        ("--sort size", 2, "possible values: traffic, utilisation"),
+        ("--prometheus --json", 2, "cannot be used with"),
+        ("--prometheus -I 10", 1, "give --output FILE"),
+        ("-o file", 2, "--prometheus"),
+        ("--prometheus -o /dev/null", 1, "is not a plain file"),
+        ("--prometheus -o /absent/file", 1, "cannot write beside"),
+    ] {
+        host.assert_fails(
+            &format!("iostat upi {options} -- echo ran"),
+            status,
+            message,
+        );
+    }
+    host.assert_fails("top", 1, "needs a terminal");
+}
+
+#[test]
+fn a_signal_ends_it_while_nobody_reads() {
+    let host = Host::chain();
+    for command in [&[][..], &["sleep", "600"]] {
+        let mut rpmu = host.command(&["iostat", "upi", "--json", "-I", "1", "--"]);
+        let mut child = rpmu
+            .args(command)
+            .stdout(Stdio::piped())
+            .stderr(Stdio::null())
+            .spawn()
+            .unwrap();
+        let is_stalled = || {
+            std::thread::sleep(std::time::Duration::from_millis(100));
+            std::fs::read_to_string(format!("/proc/{}/wchan", child.id()))
+                .unwrap()
+                .contains("pipe_write")
+        };
+        while !is_stalled() {}
+        through(&["sh"], &format!("kill {}", child.id()));
+        assert_eq!(child.wait().unwrap().code(), Some(128 + 15));
+    }
 }
 
 #[test]
@@ -282,7 +429,13 @@ fn a_drivers_name_stays_text() {
     let records: Result<Vec<_>, _> = csv::Reader::from_reader(text.as_bytes())
         .records()
         .collect();
-    assert_eq!(records.unwrap().len(), 3);
+    assert_eq!(records.unwrap().len(), 5);
+    let metrics = host.out("iostat pcie --prometheus -- echo noise");
+    assert!(
+        metrics.contains("driver=\"a,\\\"b\\\"\\n\u{1b}\"} 1\n"),
+        "{metrics}"
+    );
+    through(&["promtool", "check", "metrics"], &metrics);
 }
 
 #[test]
@@ -324,7 +477,7 @@ fn what_is_missing_is_named() {
         "iio_2/die1",
         "iio_10/die0",
     ] {
-        std::fs::remove_file(host.0.path().join(format!("{PMUS}/uncore_{file}"))).unwrap();
+        host.remove(file);
     }
     host.assert_fails("topology", 1, "does not say where the links lead");
     host.assert_fails("iostat iio 17", 1, "does not say which bus");
@@ -431,6 +584,8 @@ fn the_help_the_man_page_and_the_completions_know_every_command() {
         "iostat list",
         "iostat upi",
         "iostat iio",
+        "iostat pcie",
+        "top",
     ] {
         assert!(host
             .out(&format!("{command} --help"))

@@ -135,5 +135,5 @@ pub fn run(system: &System, json: bool) -> Result<ExitCode> {
     } else {
         report.text()
     };
-    crate::print_and_exit_with(text, report.verdict as u8)
+    crate::output::print_and_exit_with(text, report.verdict as u8)
 }

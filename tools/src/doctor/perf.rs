@@ -74,6 +74,9 @@ pub fn uncore(system: &System) -> Result<Finding> {
                     && !system.booted_with("initcall_blacklist", "intel_uncore_init")?)
         {
             rival.cure("it is built in: boot with initcall_blacklist=intel_uncore_init")
+        } else if has_pmus && !any("uncore_upi") {
+            Status::Note
+                .because("rpmu has the IIO PMUs; there is one socket, or the UPI links are hidden")
         } else if has_pmus {
             Status::Ok.because("rpmu has the UPI and IIO PMUs")
         } else if loaded {

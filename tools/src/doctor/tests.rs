@@ -618,7 +618,11 @@ fn hostile_text_in_any_file_stays_text() {
             "{file}: {text:?}"
         );
         let rows = text.lines().filter(|line| !line.starts_with(' '));
-        assert_eq!(rows.count(), CHECKS.len() + 2, "{file}: {text}");
+        let asides = report.checks[CHECKS.len() - 3..].iter();
+        let unshown = asides
+            .filter(|check| check.finding.status == Status::Ok)
+            .count();
+        assert_eq!(rows.count(), CHECKS.len() - unshown + 2, "{file}: {text}");
 
         let parsed: Value = serde_json::from_str(&json).unwrap();
         for (n, check) in report.checks.iter().enumerate() {

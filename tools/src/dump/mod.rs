@@ -70,6 +70,6 @@ fn machine_file(system: &System) -> Result<(String, Notes)> {
 
 pub fn run(system: &System) -> Result<ExitCode> {
     let (file, notes) = machine_file(system)?;
-    notes.lines().for_each(crate::warn);
-    crate::print_and_exit_with(file, if notes.is_complete() { 0 } else { INCOMPLETE })
+    notes.lines().for_each(crate::output::warn);
+    crate::output::print_and_exit_with(file, if notes.is_complete() { 0 } else { INCOMPLETE })
 }

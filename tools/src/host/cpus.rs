@@ -1,14 +1,112 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Which socket a CPU is in.
+//! Which socket a CPU is in, and which CPU counts for a socket.
 //!
 //! The PMUs number the dies of the whole machine from 0, in the order of their IDs. sysfs shows only
 //! the IDs, which can have gaps, and only those of online CPUs.
 
-use super::{decimal, list, pmu::Socket, read, Sysfs};
+use super::pmu::{Pmu, Socket};
+use super::{decimal, list, read, Sysfs};
 use anyhow::Result;
 use std::collections::{BTreeMap, BTreeSet};
+use std::os::unix::fs::MetadataExt;
+use std::path::PathBuf;
 
+/// How often something is tried that a CPU can spoil by coming or going.
+pub const HOTPLUG_TRIES: usize = 100;
+
+fn topology(sysfs: &Sysfs, cpu: u16) -> PathBuf {
+    sysfs.path(&format!("devices/system/cpu/cpu{cpu}/topology"))
+}
+
+/// A number that changes each time that a CPU has been offline: the kernel makes its directory anew.
+fn life(sysfs: &Sysfs, cpu: u16) -> Option<u64> {
+    Some(topology(sysfs, cpu).metadata().ok()?.ino())
+}
+
+/// The CPUs on which some PMUs count, at one moment.
+#[derive(Clone, PartialEq, Eq)]
+pub struct Readers {
+    masks: BTreeMap<String, Vec<u16>>,
+    lives: BTreeMap<u16, Option<u64>>,
+}
+
+/// A CPU, for as long as it stays online.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub struct Reader {
+    pub cpu: u16,
+    life: Option<u64>,
+}
+
+impl Readers {
+    pub fn read(sysfs: &Sysfs, pmus: &[Pmu]) -> Result<Self> {
+        let masks = pmus.iter().map(|pmu| Ok((pmu.name.clone(), pmu.cpus()?)));
+        let masks: BTreeMap<_, _> = masks.collect::<Result<_>>()?;
+        let cpus: BTreeSet<u16> = masks.values().flatten().copied().collect();
+        let lives = cpus
+            .into_iter()
+            .map(|cpu| (cpu, life(sysfs, cpu)))
+            .collect();
+        Ok(Self { masks, lives })
+    }
+
+    pub fn of<'a>(&'a self, pmu: &str) -> impl Iterator<Item = Reader> + 'a {
+        let cpus = self.masks.get(pmu).into_iter().flatten();
+        cpus.map(|&cpu| Reader {
+            cpu,
+            life: self.lives[&cpu],
+        })
+    }
+}
+
+/// Which CPU counts for which socket.
+#[derive(Clone)]
+pub struct Placement {
+    pub sockets: Sockets,
+    pub readers: Readers,
+    pmus: Vec<Pmu>,
+}
+
+impl Placement {
+    /// `named` is how many sockets the PMUs' files speak of. The parts agree with each other, even
+    /// while CPUs come and go.
+    pub fn read(sysfs: &Sysfs, pmus: &[Pmu], named: usize) -> Result<Self> {
+        let online = || {
+            read(
+                &sysfs.path("devices/system/cpu/online"),
+                "a list of CPUs",
+                list,
+            )
+        };
+        let mut tries = 1..HOTPLUG_TRIES;
+        loop {
+            let readers = Readers::read(sysfs, pmus)?;
+            let cpus = online()?;
+            let sockets = Sockets::read(sysfs, &cpus, named);
+            let is_steady = online()? == cpus && Readers::read(sysfs, pmus)? == readers;
+            if is_steady || tries.next().is_none() {
+                return Ok(Self {
+                    sockets: sockets?,
+                    readers,
+                    pmus: pmus.to_vec(),
+                });
+            }
+        }
+    }
+
+    pub fn renew(&mut self, sysfs: &Sysfs) -> Result<()> {
+        *self = Self::read(sysfs, &self.pmus, self.sockets.count)?;
+        Ok(())
+    }
+
+    pub fn reader(&self, pmu: &str, socket: Socket) -> Option<Reader> {
+        self.readers
+            .of(pmu)
+            .find(|reader| self.sockets.of(reader.cpu) == Some(socket))
+    }
+}
+
+#[derive(Clone)]
 pub struct Sockets {
     of_cpu: BTreeMap<u16, Socket>,
     /// How many sockets there are, as far as can be told.
@@ -18,19 +116,16 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    /// `named` is how many sockets the PMUs' files speak of.
-    pub fn read(sysfs: &Sysfs, named: usize) -> Result<Self> {
-        let directory = sysfs.path("devices/system/cpu");
+    fn read(sysfs: &Sysfs, online: &[u16], named: usize) -> Result<Self> {
         let mut ids = BTreeMap::new();
-        for cpu in read(&directory.join("online"), "a list of CPUs", list)? {
-            let id = |name| {
-                read(
-                    &directory.join(format!("cpu{cpu}/topology/{name}")),
-                    "a number",
-                    decimal,
-                )
-            };
-            ids.insert(cpu, (id("physical_package_id")?, id("die_id")?));
+        for &cpu in online {
+            let id = |name| read(&topology(sysfs, cpu).join(name), "a number", decimal);
+            match id("physical_package_id").and_then(|package| Ok((package, id("die_id")?))) {
+                Ok(id) => _ = ids.insert(cpu, id),
+                // It has gone offline since, and may be back already.
+                Err(error) if error.is::<std::io::Error>() => {}
+                Err(error) => return Err(error),
+            }
         }
         Ok(Self::new(&ids, named))
     }
@@ -63,11 +158,13 @@ impl Sockets {
         (0..=Socket::MAX).take(self.count)
     }
 
-    /// The one of `cpus` that is in `socket`.
-    pub fn pick(&self, cpus: &[u16], socket: Socket) -> Option<u16> {
-        cpus.iter()
-            .copied()
-            .find(|cpu| self.of_cpu.get(cpu) == Some(&socket))
+    fn of(&self, cpu: u16) -> Option<Socket> {
+        self.of_cpu.get(&cpu).copied()
+    }
+
+    /// Whether some CPU is known to be online in a socket.
+    pub fn is_online(&self, socket: Socket) -> bool {
+        self.of_cpu.values().any(|&own| own == socket)
     }
 }
 
@@ -79,7 +176,7 @@ mod tests {
         let sockets = Sockets::new(&(0..).zip(ids.iter().copied()).collect(), named);
         sockets
             .all()
-            .map(|socket| sockets.pick(&[0, 1, 2, 3], socket))
+            .map(|socket| (0..4).find(|&cpu| sockets.of(cpu) == Some(socket)))
             .collect()
     }
 

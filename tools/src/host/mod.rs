@@ -4,6 +4,7 @@
 
 pub mod cpuid;
 pub mod cpus;
+pub mod devices;
 #[cfg(test)]
 pub mod fake;
 pub mod pci;

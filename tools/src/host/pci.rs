@@ -1,12 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! PCI addresses, and the devices below a root bus.
+//! PCI addresses, as sysfs has them and as people type them.
 
-use super::{names, read, Sysfs};
-use anyhow::Result;
 use serde::Serialize;
 use std::fmt;
-use std::path::Path;
 use std::str::FromStr;
 
 pub fn hex<T: TryFrom<u32>>(text: &str) -> Option<T> {
@@ -55,26 +52,38 @@ impl Serialize for Bus {
 pub struct Address {
     segment: Option<u32>,
     bus: u8,
+    pub slot: Option<u8>,
 }
 
 impl Address {
     fn parse(text: &str) -> Option<Self> {
-        let bus = match text.rsplit_once('.') {
+        let (bus, slot) = match text.rsplit_once('.') {
             Some((rest, function)) => {
                 let (bus, device) = rest.rsplit_once(':')?;
-                (hex::<u8>(device)? < 32 && hex::<u8>(function)? < 8).then_some(bus)?
+                let slot = hex::<u8>(device)?;
+                (slot < 32 && hex::<u8>(function)? < 8).then_some((bus, Some(slot)))?
             }
-            None => text,
+            None => (text, None),
         };
         Some(match Bus::parse(bus) {
             Some(Bus { segment, number }) => Self {
                 segment: Some(segment),
                 bus: number,
+                slot,
             },
             None => Self {
                 segment: None,
                 bus: hex(bus)?,
+                slot,
             },
+        })
+    }
+
+    /// Its bus, if it has a segment.
+    pub fn bus(self) -> Option<Bus> {
+        self.segment.map(|segment| Bus {
+            segment,
+            number: self.bus,
         })
     }
 
@@ -94,90 +103,10 @@ impl FromStr for Address {
 
 impl fmt::Display for Address {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self.segment {
-            Some(segment) => Bus {
-                segment,
-                number: self.bus,
-            }
-            .fmt(f),
+        match self.bus() {
+            Some(bus) => bus.fmt(f),
             None => write!(f, "{:02x}", self.bus),
         }
-    }
-}
-
-#[derive(Clone, Serialize)]
-pub struct Device {
-    address: String,
-    /// The vendor's and the device's.
-    id: String,
-    class: String,
-    driver: Option<String>,
-}
-
-impl fmt::Display for Device {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let what = self.driver.as_ref().unwrap_or(&self.id);
-        write!(f, "{} ({})", self.address, what.escape_debug())
-    }
-}
-
-/// What is below a root bus.
-#[derive(Clone, Default)]
-pub struct Tree {
-    /// Those that have a function on them.
-    pub buses: Vec<Bus>,
-    pub devices: Vec<Device>,
-}
-
-impl Tree {
-    pub fn read(sysfs: &Sysfs, root: Bus) -> Result<Self> {
-        let mut tree = Self {
-            buses: vec![root],
-            devices: Vec::new(),
-        };
-        tree.add(&sysfs.path(&format!("devices/pci{root}")), root)?;
-        Ok(tree)
-    }
-
-    fn add(&mut self, directory: &Path, root: Bus) -> Result<()> {
-        const BRIDGE: u32 = 0x06;
-        const PERIPHERAL: u32 = 0x08;
-        const COUNTERS: u32 = 0x11;
-
-        for address in names(directory)? {
-            let path = directory.join(&address);
-            // Links lead to functions elsewhere, and a port's services have names much like its own.
-            let Ok(Address {
-                segment: Some(segment),
-                bus: number,
-            }) = address.parse()
-            else {
-                continue;
-            };
-            if path.is_symlink() {
-                continue;
-            }
-            let bus = Bus { segment, number };
-            let value = |name| read(&path.join(name), "a hexadecimal number", hex::<u32>);
-            let link = path.join("driver").read_link().ok();
-            let driver =
-                link.and_then(|link| Some(link.file_name()?.to_string_lossy().into_owned()));
-            let class = value("class")?;
-            let is_the_cpus_own =
-                bus == root && driver.is_none() && matches!(class >> 16, PERIPHERAL | COUNTERS);
-            if class >> 16 != BRIDGE && !is_the_cpus_own {
-                let id = format!("{:04x}:{:04x}", value("vendor")?, value("device")?);
-                self.devices.push(Device {
-                    address,
-                    id,
-                    class: format!("{class:06x}"),
-                    driver,
-                });
-            }
-            self.buses.push(bus);
-            self.add(&path, root)?;
-        }
-        Ok(())
     }
 }
 
@@ -225,7 +154,7 @@ mod tests {
         #[test]
         fn whatever_is_accepted_reads_back(text in "[0-9a-fA-FxX:. é+-]{0,14}") {
             if let Ok(address) = text.parse::<Address>() {
-                prop_assert_eq!(address.to_string().parse(), Ok(address));
+                prop_assert_eq!(address.to_string().parse(), Ok(Address { slot: None, ..address }));
             }
         }
     }

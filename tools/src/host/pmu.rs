@@ -9,6 +9,7 @@ use std::path::PathBuf;
 /// Keeps a malformed name from asking for a matrix without end.
 pub type Socket = u8;
 
+#[derive(Clone)]
 pub struct Pmu {
     pub name: String,
     pub number: u8,
@@ -37,9 +38,9 @@ impl Pmu {
         read(&self.directory.join("cpumask"), "a list of CPUs", list)
     }
 
-    /// Whether it came from a discovery table, as on Sapphire Rapids.
-    pub fn has_alias(&self) -> bool {
-        self.directory.join("alias").exists()
+    /// Whether rpmu has it, and not `intel_uncore`.
+    pub fn is_ours(&self) -> bool {
+        self.directory.join("provider").exists()
     }
 
     pub fn die_files(&self) -> Result<Vec<(Socket, PathBuf)>> {

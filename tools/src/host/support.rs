@@ -57,9 +57,8 @@ macro_rules! uncore {
 }
 include!("../../../src/supported/intel.rs");
 
-fn intel(cpu: Identity) -> Option<(&'static str, &'static [Uncore])> {
-    let mut rows = INTEL.iter().filter(|_| cpu.vendor == Vendor::Intel);
-    let &(.., core, uncore) = rows.find(|row| (row.0, row.1) == (cpu.family, cpu.model))?;
+fn intel(family: u32, model: u32) -> Option<(&'static str, &'static [Uncore])> {
+    let &(.., core, uncore) = INTEL.iter().find(|row| (row.0, row.1) == (family, model))?;
     Some((core, uncore))
 }
 
@@ -67,7 +66,8 @@ fn intel(cpu: Identity) -> Option<(&'static str, &'static [Uncore])> {
 pub fn core(cpu: Identity) -> Option<String> {
     match cpu.vendor {
         Vendor::Amd => amd_core(cpu).map(str::to_lowercase),
-        _ => intel(cpu).map(|(core, _)| core.to_owned()),
+        Vendor::Intel => intel(cpu.family, cpu.model).map(|(core, _)| core.to_owned()),
+        Vendor::Other => None,
     }
 }
 
@@ -98,6 +98,15 @@ impl Uncore {
         }
     }
 
+    /// The slot of the root port whose traffic is a stack's first part. Intel's PCM is the source.
+    pub fn first_root_port(self) -> u8 {
+        match self {
+            Self::Skx => 0,
+            Self::Icx => 2,
+            Self::Spr => 1,
+        }
+    }
+
     pub fn links(self) -> pci::upi::Functions {
         match self {
             Self::Skx => pci::upi::SKX,
@@ -108,5 +117,9 @@ impl Uncore {
 }
 
 pub fn uncore(cpu: Identity) -> Option<Uncore> {
-    intel(cpu)?.1.first().copied()
+    intel_uncore(cpu.family, cpu.model).filter(|_| cpu.vendor == Vendor::Intel)
+}
+
+pub fn intel_uncore(family: u32, model: u32) -> Option<Uncore> {
+    intel(family, model)?.1.first().copied()
 }

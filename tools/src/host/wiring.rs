@@ -2,9 +2,11 @@
 
 //! The UPI links and root ports, from the PMUs' die files.
 
-use super::cpus::Sockets;
-use super::pci::{Bus, Device, Tree};
+use super::cpus::Placement;
+use super::devices::Branch;
+use super::pci::{hex, Bus};
 use super::pmu::{Pmu, Socket};
+use super::support::{self, Uncore};
 use super::{decimal, read, Sysfs};
 use anyhow::{bail, Result};
 use serde::Serialize;
@@ -14,6 +16,7 @@ use std::path::{Path, PathBuf};
 
 const UPI: &str = "uncore_upi_";
 const IIO: &str = "uncore_iio_";
+const FREE_RUNNING: &str = "uncore_iio_free_running_";
 
 /// One end of a link. They sort by link and then by socket.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Serialize)]
@@ -57,7 +60,7 @@ pub enum State {
     Up,
     /// Or absent.
     Down,
-    /// The driver says nothing about any link.
+    /// The driver says nothing about any link, or cannot see this one.
     Unknown,
 }
 
@@ -75,39 +78,86 @@ impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         match (self.peer, self.state) {
             (Some(peer), _) => write!(f, "{} -> {peer}", self.end),
-            (_, State::Unknown) => write!(f, "{} -> unknown", self.end),
-            _ => write!(f, "{} -> down or absent", self.end),
+            (_, State::Down) => write!(f, "{} -> down or absent", self.end),
+            _ => write!(f, "{} -> unknown", self.end),
         }
     }
 }
 
-#[derive(Clone, Serialize)]
-pub struct Port {
-    pub socket: Socket,
-    pub pmu: String,
-    /// `None` if the driver says nothing about any stack.
-    pub bus: Option<Bus>,
-    pub devices: Vec<Device>,
-    /// The root bus and those below it.
-    #[serde(skip)]
-    pub buses: Vec<Bus>,
+impl Link {
+    /// How its far end, among `all`, contradicts it. One that cannot be seen does not.
+    pub fn problem(&self, all: &[Self]) -> Option<String> {
+        let peer = self.peer?;
+        let far = all.iter().find(|far| far.end == peer);
+        let contradiction = match far.map(|far| (far.peer, far.state)) {
+            _ if peer.socket == self.end.socket => "that is its own socket".to_owned(),
+            Some((Some(back), _)) if back == self.end => return None,
+            Some((Some(other), _)) => format!("that leads to {other}"),
+            Some((None, State::Down)) => "that is down or absent".to_owned(),
+            Some((None, _)) => return None,
+            None => "there is no such link".to_owned(),
+        };
+        Some(format!("{self}, but {contradiction}"))
+    }
 }
 
-impl fmt::Display for Port {
-    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        let bus = self.bus.map_or("unknown".to_owned(), |bus| bus.to_string());
-        write!(f, "S{}-{}<{bus}>", self.socket, self.pmu)
-    }
+/// An IIO stack.
+#[derive(Clone)]
+pub struct Stack {
+    pub socket: Socket,
+    pub pmu: Pmu,
+    /// `None` if the driver does not say. The stack may then be absent.
+    pub bus: Option<Bus>,
+    pub branches: Vec<Branch>,
 }
 
 pub struct Wiring {
     pub upi: Vec<Pmu>,
     pub iio: Vec<Pmu>,
-    pub sockets: Sockets,
+    pub free_running: Vec<Pmu>,
+    /// `None` for a CPU whose uncore rpmu does not know.
+    pub generation: Option<Uncore>,
+    pub placement: Placement,
     /// Each UPI PMU's on each socket.
     pub links: Vec<Link>,
-    /// By socket and then by PMU.
-    pub ports: Vec<Port>,
+    /// Each IIO PMU's on each socket, by socket and then by PMU.
+    pub stacks: Vec<Stack>,
+}
+
+fn generation(sysfs: &Sysfs) -> Option<Uncore> {
+    let of_alias = |alias: &str| {
+        let (family, rest) = alias.split_once("ven0000fam")?.1.split_once("mod")?;
+        support::intel_uncore(hex(family)?, hex(rest.split(':').next()?)?)
+    };
+    read(&sysfs.path("devices/system/cpu/modalias"), "", of_alias).ok()
+}
+
+/// What each die file of the UPI PMUs says, and where it is.
+type Peers = BTreeMap<End, (Option<End>, PathBuf)>;
+
+fn link(pmu: &Pmu, socket: Socket, peers: &Peers, placement: &Placement) -> Link {
+    let end = End {
+        link: pmu.number,
+        socket,
+    };
+    let (peer, file) = peers.get(&end).cloned().unzip();
+    let is_claimed = || peers.values().any(|(peer, _)| *peer == Some(end));
+    let state = match peer {
+        Some(Some(_)) => State::Up,
+        Some(None) => State::Down,
+        None if peers.is_empty() => State::Unknown,
+        // It counts on any link, and leaves out the file of one that is not trained.
+        None if !pmu.is_ours() => State::Down,
+        None if placement.reader(&pmu.name, socket).is_some() => State::Up,
+        None if is_claimed() || !placement.sockets.is_online(socket) => State::Unknown,
+        None => State::Down,
+    };
+    Link {
+        end,
+        state,
+        peer: peer.flatten(),
+        file,
+    }
 }
 
 impl Wiring {
@@ -123,8 +173,9 @@ impl Wiring {
             };
             bail!("there are no UPI or IIO PMUs: {cure}. They need a Xeon from Skylake-SP on, outside a virtual machine");
         }
+        let free_running = Pmu::all(sysfs, FREE_RUNNING)?;
 
-        let (mut peers, mut buses) = (BTreeMap::new(), BTreeMap::new());
+        let (mut peers, mut buses) = (Peers::new(), BTreeMap::new());
         for pmu in &upi {
             for (socket, file) in pmu.die_files()? {
                 peers.insert(
@@ -149,62 +200,58 @@ impl Wiring {
             .keys()
             .map(|end| end.socket)
             .chain(buses.keys().map(|key| key.0));
-        let sockets = Sockets::read(sysfs, named.max().map_or(0, |last| usize::from(last) + 1))?;
+        let named = named.max().map_or(0, |last| usize::from(last) + 1);
+        let placement = Placement::read(sysfs, &[&upi[..], &iio, &free_running].concat(), named)?;
 
-        let ends = upi.iter().flat_map(|pmu| {
-            sockets.all().map(|socket| End {
-                link: pmu.number,
-                socket,
-            })
-        });
-        let links = ends.map(|end| {
-            let (peer, file) = peers.get(&end).cloned().unzip();
-            let state = match peer.flatten() {
-                Some(_) => State::Up,
-                None if peers.is_empty() => State::Unknown,
-                None => State::Down,
-            };
-            Link {
-                end,
-                state,
-                peer: peer.flatten(),
-                file,
-            }
-        });
-
-        let mut ports = Vec::new();
-        for (socket, pmu) in sockets
-            .all()
-            .flat_map(|socket| iio.iter().map(move |pmu| (socket, pmu)))
-        {
-            let bus = buses.get(&(socket, pmu.number)).copied();
-            if bus.is_some() || buses.is_empty() {
-                let Tree { buses, devices } = bus
-                    .map(|bus| Tree::read(sysfs, bus))
-                    .transpose()?
-                    .unwrap_or_default();
-                ports.push(Port {
+        let mut links = Vec::new();
+        for pmu in &upi {
+            links.extend(
+                placement
+                    .sockets
+                    .all()
+                    .map(|socket| link(pmu, socket, &peers, &placement)),
+            );
+        }
+        let mut stacks = Vec::new();
+        for socket in placement.sockets.all() {
+            for pmu in &iio {
+                let bus = buses.get(&(socket, pmu.number)).copied();
+                let branches = bus.map_or(Ok(Vec::new()), |bus| Branch::all(sysfs, bus))?;
+                stacks.push(Stack {
                     socket,
-                    pmu: pmu.name.clone(),
+                    pmu: pmu.clone(),
                     bus,
-                    devices,
-                    buses,
+                    branches,
                 });
             }
         }
         Ok(Self {
-            links: links.collect(),
             upi,
             iio,
-            sockets,
-            ports,
+            free_running,
+            generation: generation(sysfs),
+            placement,
+            links,
+            stacks,
         })
     }
 
     pub fn need_links(&self) -> Result<()> {
-        if self.upi.is_empty() {
-            bail!("there are no UPI PMUs: the machine has one socket, or no link is up");
+        match self.placement.sockets.count {
+            _ if !self.upi.is_empty() => Ok(()),
+            ..=1 => bail!("there are no UPI PMUs: only one socket is online"),
+            count => bail!("no UPI link is visible, though there are {count} sockets: the driver has found no link's PCI function, which firmware can hide"),
         }
-        Ok(())
+    }
+
+    /// Whether a stack is one of those that have no bus while others do. Most of them are absent.
+    pub fn is_doubtful(&self, stack: &Stack) -> bool {
+        let on_its_socket = |other: &&Stack| other.socket == stack.socket;
+        stack.bus.is_none()
+            && self
+                .stacks
+                .iter()
+                .filter(on_its_socket)
+                .any(|other| other.bus.is_some())
     }
 }

@@ -4,11 +4,31 @@
 
 use crate::cli::Format;
 use crate::host::wiring::Wiring;
+use crate::output::warn;
 use crate::table::{self, cell};
+use crate::traffic::subject::Port;
 use anyhow::Result;
 
 pub fn render(wiring: &Wiring, format: Format) -> Result<String> {
-    let Wiring { ports, links, .. } = wiring;
+    let links = &wiring.links;
+    let [ports, unmapped] = [false, true].map(|is_doubtful| {
+        let stacks = wiring
+            .stacks
+            .iter()
+            .filter(|stack| wiring.is_doubtful(stack) == is_doubtful);
+        stacks.map(Port::from).collect::<Vec<_>>()
+    });
+    if format != Format::Json {
+        if !unmapped.is_empty() {
+            warn(format_args!(
+                "the stacks with no known bus are left out ({}); they may be absent, and rpmu iostat iio shows any that has traffic",
+                unmapped.len()
+            ));
+        }
+        if let (Err(why), 2..) = (wiring.need_links(), wiring.placement.sockets.count) {
+            warn(why);
+        }
+    }
     match format {
         Format::Text => {
             let ports = ports.iter().map(|port| format!("{port}\n"));
@@ -16,7 +36,9 @@ pub fn render(wiring: &Wiring, format: Format) -> Result<String> {
                 .chain(links.iter().map(|link| format!("{link}\n")))
                 .collect())
         }
-        Format::Json => table::json(&serde_json::json!({ "ports": ports, "links": links })),
+        Format::Json => table::json(
+            &serde_json::json!({ "ports": ports, "links": links, "unmapped_ports": unmapped }),
+        ),
         Format::Csv => {
             let header =
                 ["Name", "Socket", "PMU", "Bus", "Peer Socket", "Peer Link"].map(str::to_owned);

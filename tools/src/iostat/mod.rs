@@ -2,85 +2,216 @@
 
 //! `rpmu iostat`
 
-mod counters;
 mod list;
-mod meter;
-mod plan;
+mod prometheus;
 mod report;
-mod workload;
 
-use crate::cli::{Format, Iostat, Measure};
-use crate::host::{wiring::Wiring, Sysfs};
-use anyhow::Result;
-use meter::Meter;
-use report::Report;
+use crate::cli::{Format, Iostat, Measure, Order};
+use crate::host::{devices::lspci_names, wiring::Wiring, Sysfs};
+use crate::output::{is_broken_pipe, print, warn};
+use crate::traffic::row::{Kind, Row, Sample};
+use crate::traffic::{iio, pcie, status::Status, upi, view, Meters, Report, Session};
+use crate::workload::{Signals, Workload};
+use anyhow::{ensure, Result};
+use report::Page;
+use std::collections::HashSet;
 use std::process::ExitCode;
-use std::time::{Duration, Instant};
-use workload::Workload;
+use std::time::Duration;
 
 pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
     let wiring = Wiring::read(sysfs)?;
     match command {
         Iostat::List(output) => {
-            crate::print(list::render(&wiring, output.format())?)?;
+            print(list::render(&wiring, output.format())?)?;
             Ok(ExitCode::SUCCESS)
         }
-        Iostat::Upi(options) => measure(&plan::UPI, plan::links(sysfs, &wiring)?, &options),
+        Iostat::Upi {
+            links,
+            measure: options,
+        } => {
+            wiring.need_links()?;
+            for link in &links {
+                ensure!(
+                    wiring.upi.iter().any(|pmu| pmu.number == *link),
+                    "no link {link} is visible; rpmu iostat list shows the links"
+                );
+            }
+            let is_wanted = |row: &Row| {
+                links.is_empty()
+                    || row
+                        .subject
+                        .link()
+                        .is_some_and(|link| links.contains(&link.end.link))
+            };
+            measure(sysfs, &wiring, &upi::KIND, &options, &|wiring, meters| {
+                Ok(upi::rows(wiring, meters)?
+                    .into_iter()
+                    .filter(is_wanted)
+                    .collect())
+            })
+        }
         Iostat::Iio {
             ports,
             measure: options,
-        } => measure(&plan::IIO, plan::ports(&wiring, &ports)?, &options),
+        } => measure(sysfs, &wiring, &iio::KIND, &options, &|wiring, meters| {
+            iio::rows(wiring, meters, &ports)
+        }),
+        Iostat::Pcie {
+            ports,
+            measure: options,
+        } => {
+            let names = lspci_names(sysfs);
+            measure(sysfs, &wiring, &pcie::KIND, &options, &|wiring, meters| {
+                pcie::rows(wiring, meters, &ports, &names)
+            })
+        }
     }
 }
 
-fn measure(
-    kind: &'static plan::Kind,
-    mut meters: Vec<Meter>,
-    options: &Measure,
-) -> Result<ExitCode> {
-    let format = options.output.format();
-    let interval = options.interval.map(|ms| Duration::from_millis(ms.into()));
-    let mut report = Report::new(kind, format, interval.is_some());
-    let mut workload = Workload::prepare()?;
+/// Prints one report after another.
+struct Printer<'a> {
+    kind: &'static Kind,
+    options: &'a Measure,
+    is_first: bool,
+    explained: HashSet<Status>,
+}
 
-    meters.iter_mut().try_for_each(Meter::start)?;
-    let start = Instant::now();
-    // JSON and CSV must have standard output to themselves.
-    if let Err(status) = workload.start(&options.command, format != Format::Text) {
-        return Ok(status);
+impl Printer<'_> {
+    /// The rows to show, and then the totals.
+    fn arrange(&self, mut rows: Vec<Sample>) -> [Vec<Sample>; 2] {
+        let (kind, options) = (self.kind, self.options);
+        rows.retain(|row| {
+            options.sockets.is_empty() || options.sockets.contains(&row.subject.socket())
+        });
+        let mut totals = if options.totals {
+            view::totals(&rows, kind)
+        } else {
+            Vec::new()
+        };
+        rows.retain(|row| !(options.hide_idle && view::is_idle(row, kind)));
+        for rows in [&mut rows, &mut totals] {
+            if options.sort.is_some() {
+                view::sort(rows, |row| row.traffic(kind));
+            }
+            if options.sort == Some(Order::Utilisation) {
+                view::sort(rows, |row| row.utilisation(kind));
+            }
+        }
+        [rows, totals]
     }
 
-    let (mut last, mut deadline) = (start, interval.map(|interval| start + interval));
-    loop {
-        let status = workload.wait(deadline)?;
-        let now = Instant::now();
-        let samples: Result<Vec<_>> = meters.iter_mut().map(Meter::sample).collect();
-        let printed = samples.and_then(|samples| report.print(&samples, now - start, now - last));
-        match (printed, status) {
-            (Ok(()), Some(status)) => return Ok(status),
-            (Ok(()), None) => {}
-            // The command is the user's, and is not to be cut short or left behind.
-            (Err(error), _) if options.command.is_empty() => return Err(error),
-            (Err(error), _) => return finish_after(&error, status, &mut workload),
+    fn print(&mut self, report: Report) -> Result<()> {
+        let options = self.options;
+        let [rows, totals] = self.arrange(report.tables.concat());
+        let page = Page {
+            kind: self.kind,
+            rows: &rows,
+            totals: options.totals.then_some(&totals),
+            time: report.time.as_secs_f64(),
+            seconds: report.length.as_secs_f64(),
+            is_live: options.interval.is_some(),
+        };
+        let text = match options.output.format() {
+            _ if options.prometheus => prometheus::render(&page),
+            Format::Text => page.text(),
+            Format::Csv => page.csv(self.is_first)?,
+            Format::Json => page.json()?,
+        };
+        match &options.file {
+            Some(file) => prometheus::replace(file, &text)?,
+            None => print(text)?,
         }
-        last = now;
-        // An interval that has been missed is not made up for.
-        deadline = deadline.zip(interval).map(|(deadline, interval)| {
-            Some(deadline + interval)
-                .filter(|&next| next > Instant::now())
-                .unwrap_or_else(|| Instant::now() + interval)
-        });
+        self.is_first = false;
+        for row in rows.iter().chain(&totals) {
+            if self.explained.insert(row.status) {
+                let (name, meaning) = row.status.words();
+                warn(format_args!("{name}: {meaning}"));
+            }
+        }
+        Ok(())
+    }
+}
+
+fn check(wiring: &Wiring, options: &Measure) -> Result<()> {
+    let sockets = &wiring.placement.sockets;
+    for socket in &options.sockets {
+        ensure!(
+            usize::from(*socket) < sockets.count,
+            "there is no socket {socket}; the last is {}",
+            sockets.count.saturating_sub(1)
+        );
+    }
+    ensure!(
+        !options.prometheus || options.interval.is_none() || options.file.is_some(),
+        "Prometheus takes one report at a time, so with --interval give --output FILE"
+    );
+    options.file.as_deref().map(prometheus::check).transpose()?;
+    if sockets.in_doubt {
+        warn(
+            "while a socket has no CPU online, it cannot be told which CPUs are in the later ones",
+        );
+    }
+    Ok(())
+}
+
+fn measure(
+    sysfs: &Sysfs,
+    wiring: &Wiring,
+    kind: &'static Kind,
+    options: &Measure,
+    rows: &dyn Fn(&Wiring, &mut Meters<'_>) -> Result<Vec<Row>>,
+) -> Result<ExitCode> {
+    check(wiring, options)?;
+    let interval = options.interval.map(|ms| Duration::from_millis(ms.into()));
+    let mut printer = Printer {
+        kind,
+        options,
+        is_first: true,
+        explained: HashSet::from([Status::Ok]),
+    };
+    let planner = |wiring: &Wiring, meters: &mut Meters<'_>| Ok(vec![rows(wiring, meters)?]);
+    let signals = Signals::hold()?;
+    let mut session = Session::start(sysfs, wiring, &planner)?;
+    // What programs read must have standard output to itself.
+    let is_for_programs =
+        options.output.format() != Format::Text || (options.prometheus && options.file.is_none());
+    let workload = match signals.start(&options.command, is_for_programs) {
+        Ok(workload) => workload,
+        Err(status) => return Ok(status),
+    };
+
+    let mut status = None;
+    let mut until_the_end = || -> Result<ExitCode> {
+        loop {
+            status = workload.wait(
+                interval
+                    .map(|interval| session.next(interval))
+                    .transpose()?,
+            )?;
+            if status.is_some() {
+                session.pad(interval.unwrap_or_default());
+            }
+            printer.print(session.report(interval.is_some() || options.prometheus)?)?;
+            if let Some(status) = status {
+                return Ok(status);
+            }
+        }
+    };
+    match until_the_end() {
+        // The command is the user's, and is not to be cut short or left behind.
+        Err(error) if !options.command.is_empty() => finish_after(&error, status, &workload),
+        result => result,
     }
 }
 
 fn finish_after(
     error: &anyhow::Error,
     status: Option<ExitCode>,
-    workload: &mut Workload,
+    workload: &Workload,
 ) -> Result<ExitCode> {
-    let failed = !crate::is_broken_pipe(error);
+    let failed = !is_broken_pipe(error);
     if failed {
-        crate::warn(format_args!("{error:#}"));
+        warn(format_args!("{error:#}"));
     }
     let status = if status.is_some() {
         status

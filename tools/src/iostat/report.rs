@@ -1,184 +1,245 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Prints samples.
+//! A report as a table, as CSV and as JSON.
 
-use super::meter::{Sample, Status, Subject};
-use super::plan::Kind;
-use crate::cli::Format;
 use crate::table::{self, cell, Row};
+use crate::traffic::row::{Column, Kind, Sample, Unit, Value};
+use crate::traffic::status::Status;
 use anyhow::Result;
 use serde_json::json;
-use std::collections::HashSet;
-use std::time::Duration;
 
 /// A stack with the chipset behind it has dozens of devices.
 const DEVICES_SHOWN: usize = 2;
 
-pub struct Report {
-    kind: &'static Kind,
-    format: Format,
+/// Columns that would make the table too wide, and that another row has too.
+const NOT_IN_TABLE: [&str; 2] = ["incoming_non_data", "incoming_l0p"];
+
+/// The rows cover the `seconds` that ended at `time`.
+pub struct Page<'a> {
+    pub kind: &'a Kind,
+    pub rows: &'a [Sample],
+    pub totals: Option<&'a [Sample]>,
+    pub time: f64,
+    pub seconds: f64,
     /// One of a series, which shows rates.
-    live: bool,
-    is_first: bool,
-    explained: HashSet<Status>,
+    pub is_live: bool,
 }
 
-fn devices(subject: &Subject, most: usize) -> Option<String> {
-    let Subject::Port(port) = subject else {
-        return None;
-    };
-    let shown = port.devices.iter().take(most).map(ToString::to_string);
-    let more = (port.devices.len() > most).then(|| format!("{} more", port.devices.len() - most));
-    Some(shown.chain(more).collect::<Vec<_>>().join(", "))
-}
+impl Page<'_> {
+    fn all(&self) -> impl Iterator<Item = &Sample> {
+        self.rows.iter().chain(self.totals.unwrap_or_default())
+    }
 
-impl Report {
-    pub fn new(kind: &'static Kind, format: Format, live: bool) -> Self {
-        Self {
-            kind,
-            format,
-            live,
-            is_first: true,
-            explained: HashSet::from([Status::Ok]),
+    fn subject(&self) -> String {
+        if self.kind.has_links { "Link" } else { "Port" }.to_owned()
+    }
+
+    fn has_speeds(&self) -> bool {
+        !self.kind.has_links
+            && self
+                .kind
+                .columns
+                .iter()
+                .any(|column| column.unit == Unit::Utilisation)
+    }
+
+    fn title(&self, column: &Column) -> String {
+        match (column.unit, self.kind.unit.0) {
+            (Unit::Bytes, unit) if self.is_live => format!("{}({unit}/s)", column.title),
+            (Unit::Bytes, unit) => format!("{}({unit})", column.title),
+            _ => format!("{}(%)", column.title),
         }
     }
 
-    /// The samples cover the `length` of time that ended at `time`.
-    pub fn print(
-        &mut self,
-        samples: &[Sample<'_>],
-        time: Duration,
-        length: Duration,
-    ) -> Result<()> {
-        let (time, seconds) = (time.as_secs_f64(), length.as_secs_f64());
-        crate::print(match self.format {
-            Format::Text => self.text(samples, time, seconds),
-            Format::Csv => self.csv(samples, time, seconds)?,
-            Format::Json => self.json(samples, time, seconds)?,
-        })?;
-        self.is_first = false;
-        for sample in samples {
-            if self.explained.insert(sample.status) {
-                let (name, meaning) = sample.status.words();
-                crate::warn(format_args!("{name}: {meaning}"));
-            }
+    /// In the unit of the column's title.
+    fn number(&self, column: &Column, value: Value) -> f64 {
+        match column.unit {
+            Unit::Bytes if self.is_live => value.rate / self.kind.unit.1,
+            Unit::Bytes => value.amount / self.kind.unit.1,
+            _ => 100.0 * value.rate,
         }
-        Ok(())
     }
 
-    /// One for each column.
-    fn bytes<'a>(&'a self, sample: &'a Sample<'_>) -> impl Iterator<Item = Option<u64>> + 'a {
-        let (counts, bytes) = self.kind.counts_to_bytes;
-        (0..self.kind.columns.len()).map(move |column| {
-            let count = *sample.counts.as_ref()?.get(column)?;
-            (u128::from(count) * u128::from(bytes) / u128::from(counts))
-                .try_into()
-                .ok()
-        })
-    }
-
-    fn values<'a>(
-        &'a self,
-        sample: &'a Sample<'_>,
-        seconds: f64,
-    ) -> impl Iterator<Item = Option<f64>> + 'a {
-        let divisor = self.kind.unit.1 * if self.live { seconds } else { 1.0 };
-        self.bytes(sample)
-            .map(move |bytes| Some(bytes? as f64 / divisor))
-    }
-
-    fn titles(&self) -> Row {
-        let (unit, per) = (self.kind.unit.0, if self.live { "/s" } else { "" });
-        let columns = self
-            .kind
-            .columns
-            .iter()
-            .map(|column| format!("{}({unit}{per})", column.title));
-        [self.kind.subject.to_owned()]
-            .into_iter()
-            .chain(columns)
-            .collect()
-    }
-
-    fn text(&self, samples: &[Sample<'_>], time: f64, seconds: f64) -> String {
-        let has_status = samples.iter().any(|sample| sample.status != Status::Ok);
-        let has_devices = samples
-            .iter()
-            .any(|sample| matches!(sample.subject, Subject::Port(_)));
-        let mut header = Row::from_iter(self.live.then(|| "Time(s)".to_owned()));
-        let first_value = header.len() + 1;
-        header.extend(self.titles());
+    pub fn text(&self) -> String {
+        let has_status = self.all().any(|sample| sample.status != Status::Ok);
+        let columns = || {
+            self.kind
+                .columns
+                .iter()
+                .enumerate()
+                .filter(|(_, column)| !NOT_IN_TABLE.contains(&column.key))
+        };
+        let mut header = Row::from_iter(self.is_live.then(|| "Time(s)".to_owned()));
+        header.push(self.subject());
+        let first_value = header.len();
+        header.extend(columns().map(|(_, column)| self.title(column)));
         let values = first_value..header.len();
+        header.extend(self.has_speeds().then(|| "Speed".to_owned()));
         header.extend(has_status.then(|| "Status".to_owned()));
-        header.extend(has_devices.then(|| "Devices".to_owned()));
+        header.extend((!self.kind.has_links).then(|| "Devices".to_owned()));
 
         let mut rows = vec![header];
-        for sample in samples {
-            let mut row = Row::from_iter(self.live.then(|| format!("{time:.3}")));
+        for sample in self.all() {
+            let mut row = Row::from_iter(self.is_live.then(|| format!("{:.3}", self.time)));
             row.push(sample.subject.to_string());
-            row.extend(
-                self.values(sample, seconds)
-                    .map(|value| value.map_or("-".to_owned(), |value| format!("{value:.3}"))),
-            );
+            row.extend(columns().map(|(index, column)| {
+                let decimals = if column.unit == Unit::Bytes { 3 } else { 1 };
+                let number = |value| format!("{:.decimals$}", self.number(column, value));
+                sample.values[index].map_or("-".to_owned(), number)
+            }));
+            row.extend(self.has_speeds().then(|| {
+                sample
+                    .speed
+                    .map_or("-".to_owned(), |speed| speed.to_string())
+            }));
             row.extend(has_status.then(|| match sample.status {
                 Status::Multiplexed => {
                     format!("multiplexed ({:.0}%)", (sample.share * 100.0).floor())
                 }
-                status => status.words().0.to_owned(),
+                status => status.name().to_owned(),
             }));
-            row.extend(devices(sample.subject, DEVICES_SHOWN));
+            row.push(sample.subject.devices(DEVICES_SHOWN));
             rows.push(row);
         }
         let table = table::text(&rows, |column| {
             values.contains(&column) || column + 1 < first_value
         });
-        match self.live {
+        match self.is_live {
             true => table + "\n",
-            false => format!("{table}\n{time:.9} seconds time elapsed\n"),
+            false => format!("{table}\n{:.9} seconds time elapsed\n", self.time),
         }
     }
 
-    fn csv(&self, samples: &[Sample<'_>], time: f64, seconds: f64) -> Result<String> {
-        let mut rows = Vec::new();
-        for sample in samples {
-            let mut row = vec![format!("{time:.9}"), sample.subject.to_string()];
-            row.extend(
-                self.values(sample, seconds)
-                    .map(|value| cell(value.map(|value| format!("{value:.9}")))),
+    /// Each column's title, and the cell of `sample` if there is one.
+    fn record(&self, sample: Option<&Sample>) -> Vec<(String, String)> {
+        let subject = sample.map(|sample| &sample.subject);
+        let (link, port) = (
+            subject.and_then(|row| row.link()),
+            subject.and_then(|row| row.port()),
+        );
+        let (peer, speed) = (
+            link.and_then(|link| link.peer),
+            sample.and_then(|sample| sample.speed),
+        );
+        let named = |(title, cell): (&str, String)| (title.to_owned(), cell);
+        let mut figures = self.kind.columns.iter().enumerate().map(|(index, column)| {
+            let value = sample.and_then(|sample| sample.values[index]);
+            (
+                self.title(column),
+                cell(value.map(|value| format!("{:.9}", self.number(column, value)))),
+            )
+        });
+
+        let mut record = vec![
+            named(("Time(s)", format!("{:.9}", self.time))),
+            (self.subject(), cell(subject)),
+        ];
+        record.extend(figures.by_ref().take(self.kind.first_columns));
+        record.push(named((
+            "Status",
+            cell(sample.map(|sample| sample.status.name())),
+        )));
+        let socket = ("Socket", cell(subject.map(|row| row.socket())));
+        match self.kind.has_links {
+            true => record.extend(
+                [
+                    socket,
+                    ("Link Number", cell(link.map(|link| link.end.link))),
+                    ("Peer Socket", cell(peer.map(|peer| peer.socket))),
+                    ("Peer Link", cell(peer.map(|peer| peer.link))),
+                ]
+                .map(named),
+            ),
+            false => record.extend(
+                [
+                    ("Devices", cell(subject.map(|row| row.devices(usize::MAX)))),
+                    socket,
+                    ("PMU", cell(port.map(|port| &port.pmu))),
+                    ("Bus", cell(port.and_then(|port| port.bus))),
+                    (
+                        "Root Port",
+                        cell(port.and_then(|port| port.root_port.as_ref())),
+                    ),
+                ]
+                .map(named),
+            ),
+        }
+        record.extend(figures);
+        if self.has_speeds() {
+            record.extend(
+                [
+                    (
+                        "Speed(GT/s)",
+                        cell(speed.map(|speed| speed.gigatransfers_per_second)),
+                    ),
+                    ("Lanes", cell(speed.map(|speed| speed.lanes))),
+                ]
+                .map(named),
             );
-            row.push(sample.status.words().0.to_owned());
-            let devices = devices(sample.subject, usize::MAX);
-            if self.is_first && rows.is_empty() {
-                let last = ["Status"]
-                    .into_iter()
-                    .chain(devices.is_some().then_some("Devices"));
-                rows.push(
-                    [
-                        vec!["Time(s)".to_owned()],
-                        self.titles(),
-                        last.map(str::to_owned).collect(),
-                    ]
-                    .concat(),
-                );
-            }
-            row.extend(devices);
-            rows.push(row);
         }
-        table::csv(&rows)
+        record
     }
 
-    fn json(&self, samples: &[Sample<'_>], time: f64, seconds: f64) -> Result<String> {
-        let row = |sample: &Sample<'_>| {
-            let mut row = json!(sample.subject);
-            row["name"] = sample.subject.to_string().into();
-            row["status"] = sample.status.words().0.into();
-            row["running_share"] = sample.share.into();
-            for (column, bytes) in self.kind.columns.iter().zip(self.bytes(sample)) {
-                row[column.key] = bytes.into();
+    pub fn csv(&self, has_header: bool) -> Result<String> {
+        let titles = has_header.then(|| {
+            self.record(None)
+                .into_iter()
+                .map(|(title, _)| title)
+                .collect()
+        });
+        let cells = self.all().map(|sample| {
+            self.record(Some(sample))
+                .into_iter()
+                .map(|(_, cell)| cell)
+                .collect()
+        });
+        table::csv(&titles.into_iter().chain(cells).collect::<Vec<Row>>())
+    }
+
+    fn object(&self, sample: &Sample) -> serde_json::Value {
+        let mut row = json!(sample.subject);
+        row["name"] = sample.subject.to_string().into();
+        row["status"] = sample.status.name().into();
+        row["running_share"] = sample.share.into();
+        row["counted_seconds"] = sample.seconds.into();
+        if self.has_speeds() {
+            row["speed"] = json!(sample.speed);
+        }
+        // A row is read a little before or after the report's time, and by a different bit each time.
+        let bytes = |value: Value| {
+            if self.is_live {
+                value.rate * self.seconds
+            } else {
+                value.amount
             }
-            row
         };
-        let rows: Vec<_> = samples.iter().map(row).collect();
-        table::json(&json!({ "time": time, "seconds": seconds, self.kind.key: rows }))
+        for (column, value) in self.kind.columns.iter().zip(&sample.values) {
+            match column.unit {
+                Unit::Bytes => {
+                    row[format!("{}_bytes", column.key)] =
+                        value.map(|value| bytes(value).round() as u64).into()
+                }
+                _ => {
+                    row[format!("{}_percent", column.key)] =
+                        value.map(|value| self.number(column, value)).into()
+                }
+            }
+        }
+        row
+    }
+
+    pub fn json(&self) -> Result<String> {
+        let objects = |rows: &[Sample]| rows.iter().map(|row| self.object(row)).collect::<Vec<_>>();
+        let key = if self.kind.has_links {
+            "links"
+        } else {
+            "ports"
+        };
+        let mut report =
+            json!({ "time": self.time, "seconds": self.seconds, key: objects(self.rows) });
+        if let Some(totals) = self.totals {
+            report["sockets"] = objects(totals).into();
+        }
+        table::json(&report)
     }
 }

@@ -2,15 +2,13 @@
 
 //! A group of perf events.
 
-use crate::host::pmu::Pmu;
-use anyhow::{anyhow, ensure, Context, Result};
+use anyhow::{anyhow, Context, Result};
 use perf_event_open_sys::{bindings as perf, ioctls, perf_event_open};
 use std::fs::File;
 use std::io::{self, Read};
 use std::os::fd::{AsRawFd, FromRawFd};
 
 /// Everything since the group was opened.
-#[derive(Clone, Default)]
 pub struct Totals {
     pub enabled_ns: u64,
     pub running_ns: u64,
@@ -19,10 +17,11 @@ pub struct Totals {
     pub gaps: u64,
 }
 
-/// The leader comes first.
+/// The leader, and then any others.
 pub struct Group(Vec<File>);
 
-fn explain(error: io::Error, pmu: &Pmu, cpu: u16) -> anyhow::Error {
+/// Puts an error of [`Group::open`] in words.
+pub fn explain(error: &io::Error, pmu: &str, cpu: u16) -> anyhow::Error {
     let cure = match error.raw_os_error() {
         Some(libc::EACCES | libc::EPERM) => {
             "; run as root, or set the sysctl kernel.perf_event_paranoid to 0"
@@ -30,13 +29,13 @@ fn explain(error: io::Error, pmu: &Pmu, cpu: u16) -> anyhow::Error {
         Some(libc::EMFILE) => "; raise ulimit -n",
         _ => "",
     };
-    anyhow!("cannot count on {} (CPU {cpu}): {error}{cure}", pmu.name)
+    anyhow!("cannot count on {pmu} (CPU {cpu}): {error}{cure}")
 }
 
 impl Group {
-    /// It does not count until it is started.
-    pub fn open(pmu: &Pmu, cpu: u16, configs: &[u64]) -> Result<Self> {
-        let (kind, mut events) = (pmu.kind()?, Vec::<File>::new());
+    /// Opens and starts events of the PMU whose type is `kind`.
+    pub fn open(kind: u32, cpu: u16, configs: &[u64]) -> io::Result<Self> {
+        let mut events = Vec::<File>::new();
         for &config in configs {
             let mut attr = perf::perf_event_attr {
                 type_: kind,
@@ -62,34 +61,23 @@ impl Group {
                 )
             };
             if fd < 0 {
-                return Err(explain(io::Error::last_os_error(), pmu, cpu));
+                return Err(io::Error::last_os_error());
             }
             // SAFETY: The descriptor is new.
             events.push(unsafe { File::from_raw_fd(fd) });
         }
-        Ok(Self(events))
-    }
-
-    fn leader(&self) -> Result<&File> {
-        self.0.first().context("a group has no events")
-    }
-
-    pub fn start(&self) -> Result<()> {
+        let leader = events.first().map_or(-1, File::as_raw_fd);
         // SAFETY: The request takes a plain number.
-        let result = unsafe { ioctls::ENABLE(self.leader()?.as_raw_fd(), 0) };
-        ensure!(
-            result == 0,
-            "cannot start a counter: {}",
-            io::Error::last_os_error()
-        );
-        Ok(())
+        match unsafe { ioctls::ENABLE(leader, 0) } {
+            0 => Ok(Self(events)),
+            _ => Err(io::Error::last_os_error()),
+        }
     }
 
     /// `None` once the group has broken up, as it does when its socket's last CPU goes offline.
     pub fn read(&self) -> Result<Option<Totals>> {
         let mut bytes = vec![0; 8 * (3 + 2 * self.0.len())];
-        let length = self
-            .leader()?
+        let length = (&self.0[0])
             .read(&mut bytes)
             .context("cannot read a counter")?;
         let word = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_ne_bytes);

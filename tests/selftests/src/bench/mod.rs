@@ -2,6 +2,7 @@
 
 //! `make bench`: what each driver's paths cost on the model.
 
+mod iostat;
 mod paths;
 mod probe;
 mod table;
@@ -69,6 +70,11 @@ fn measure(machine: &str) {
 pub fn main(words: &[&str]) {
     match words {
         ["measure", machine] => measure(machine),
+        ["iostat", machine] => println!("{}", iostat::measure(machine)),
+        ["iostat-table", file] => print!(
+            "{}",
+            iostat::render(&serde_json::from_str(&os::read(file)).unwrap())
+        ),
         ["recorded"] => println!("{}", paths::recorded().json()),
         ["table", file] => print!(
             "{}",

@@ -3,13 +3,13 @@
 //! The traffic as `perf` and the `rpmu` command report it.
 
 use super::meddling::{first_link, reset_first_stack};
-use crate::support::uncore::{self, LINK_FLOWS, PORT_FLOWS, SKX};
+use crate::support::command::{need, rows, rows_during, with_traffic, SECONDS};
+use crate::support::uncore::{self, ICX, LINK_FLOWS, SKX, SPR};
 use crate::support::{event::group, prelude::*};
 use serde_json::Value;
-use std::io::{BufRead, BufReader, Write};
+use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
 
-const SECONDS: u64 = 1000;
 const LINK_KEYS: [&str; 2] = ["outgoing_data_bytes", "outgoing_non_data_bytes"];
 const PORT_KEYS: [&str; 4] = [
     "inbound_read_bytes",
@@ -18,60 +18,10 @@ const PORT_KEYS: [&str; 4] = [
     "outbound_write_bytes",
 ];
 
-fn need(program: &str) {
-    let on_path = std::env::split_paths(&std::env::var_os("PATH").unwrap())
-        .any(|path| path.join(program).exists());
-    require(on_path, "perf and rpmu on PATH");
-}
-
-/// Runs a command with [`SECONDS`] of traffic as its workload.
-fn with_traffic(command: &str) -> String {
-    need(command.split(' ').next().unwrap());
-    let (program, seconds) = (os::sibling("selftest"), SECONDS.to_string());
-    let words: Vec<_> = command
-        .split(' ')
-        .chain(["--", &program, "--traffic", &seconds])
-        .collect();
-    os::run(&words)
-}
-
-/// The rows of the first report in some output.
-fn rows(output: &str, key: &str) -> Vec<Value> {
-    let report: Value = serde_json::from_str(output.lines().next().unwrap()).expect(output);
-    report[key].as_array().unwrap().clone()
-}
-
 /// The first row and the messages of `rpmu iostat KIND`, with `meanwhile` as its workload.
 fn first_row(kind: &str, key: &str, meanwhile: impl FnOnce()) -> (Value, String) {
-    need("rpmu");
-    let arguments = [
-        "iostat",
-        kind,
-        "--json",
-        "--",
-        "sh",
-        "-c",
-        "echo; read line",
-    ];
-    let mut child = Command::new("rpmu")
-        .args(arguments)
-        .stdin(Stdio::piped())
-        .stdout(Stdio::piped())
-        .stderr(Stdio::piped())
-        .spawn()
-        .unwrap();
-    let mut errors = BufReader::new(child.stderr.take().unwrap())
-        .lines()
-        .map(Result::unwrap);
-    errors.find(String::is_empty).unwrap();
-    meanwhile();
-    child.stdin.take().unwrap().write_all(b"\n").unwrap();
-    let output = child.wait_with_output().unwrap();
-    assert!(output.status.success());
-    (
-        rows(&String::from_utf8(output.stdout).unwrap(), key).remove(0),
-        errors.collect(),
-    )
+    let (mut rows, messages) = rows_during(kind, key, meanwhile);
+    (rows.remove(0), messages)
 }
 
 fn assert_within_a_thousandth(found: f64, expected: u64) {
@@ -104,9 +54,15 @@ tests!(
         for row in &rows {
             let [socket, link] = ["socket", "link"].map(|key| row[key].as_u64().unwrap());
             for (key, (flow, ..)) in LINK_KEYS.into_iter().zip(LINK_FLOWS) {
-                let bytes = (row["status"] != "down")
+                let bytes = (row["status"] == "ok")
                     .then(|| SECONDS * uncore::link_rate(socket, link, flow));
                 assert_eq!(row[key].as_u64(), bytes, "{row}");
+            }
+            if let [Some(socket), Some(link)] =
+                ["socket", "link"].map(|key| row["peer"][key].as_u64())
+            {
+                let bytes = SECONDS * uncore::link_rate(socket, link, Flow::Data);
+                assert_eq!(row["incoming_data_bytes"], bytes, "{row}");
             }
         }
     }
@@ -116,7 +72,7 @@ tests!(
         let rows = rows(&with_traffic("rpmu iostat iio --json"), "ports");
         assert_eq!(rows.len(), stacks_with_a_bus());
         for row in &rows {
-            for (key, (flow, ..)) in PORT_KEYS.into_iter().zip(PORT_FLOWS) {
+            for (key, (flow, ..)) in PORT_KEYS.into_iter().zip(uncore::port_flows()) {
                 let rate = uncore::port_rate(
                     row["bus"].as_str().unwrap(),
                     0..uncore::ports_per_stack(),
@@ -139,7 +95,12 @@ tests!(
         for row in rows {
             let cells: Vec<_> = row.split_whitespace().collect();
             assert_eq!(cells.len(), 5, "{row}");
-            for (cell, (flow, ..)) in cells[1..].iter().zip(PORT_FLOWS) {
+            let mut flows = uncore::port_flows().map(|(flow, ..)| flow);
+            // There, its event for outbound reads is the CPU's answer to inbound ones.
+            if Chip::this().model == ICX {
+                flows[2] = Flow::InboundRead;
+            }
+            for (cell, flow) in cells[1..].iter().zip(flows) {
                 let bytes = cell.parse::<f64>().unwrap() * f64::from(1 << 20);
                 assert_within_a_thousandth(
                     bytes,
@@ -185,10 +146,19 @@ tests!(
         );
         need("rpmu");
         let outputs = || {
-            let tables = ["rpmu iostat upi", "rpmu iostat iio AF:00.0,17"].map(with_traffic);
-            let without_time =
-                tables.map(|table| table.split_once("\n\n").unwrap().0.to_owned() + "\n");
-            os::run(&["rpmu", "iostat", "list"]) + &without_time.concat()
+            let [links, ports] = ["rpmu iostat upi", "rpmu iostat iio AF:00.0,17"].map(|command| {
+                with_traffic(command)
+                    .split_once("\n\n")
+                    .unwrap()
+                    .0
+                    .to_owned()
+            });
+            // The shares after the bytes depend on the time that it took.
+            let links: String = links
+                .lines()
+                .map(|line| line[..109].to_owned() + "\n")
+                .collect();
+            os::run(&["rpmu", "iostat", "list"]) + &links + &ports + "\n"
         };
         let (ours, theirs) = uncore::with_each_driver(outputs);
         assert!(
@@ -233,10 +203,8 @@ tests!(
             .lines()
             .map(Result::unwrap);
         let header = lines.next().unwrap();
-        assert_eq!(
-            header,
-            "Time(s),Link,Outgoing Data(GB/s),Outgoing Non-Data(GB/s),Status"
-        );
+        let released = "Time(s),Link,Outgoing Data(GB/s),Outgoing Non-Data(GB/s),Status,";
+        assert!(header.starts_with(released), "{header}");
         let first_link = lines
             .by_ref()
             .filter(|line| line.contains(",UPI Link 0 on Socket 0"));
@@ -286,6 +254,16 @@ tests!(
         );
         let die = || _ = model::ask(Op::LoseFunction, &[first_link()]);
         check(first_row("upi", "links", die), "down", LINK_KEYS[0], false);
+    }
+
+    fn what_intel_uncore_counts_wrongly_is_not_ok() {
+        let _still = uncore::still();
+        require(Chip::this().model == SPR, "Sapphire Rapids");
+        let (ours, theirs) = uncore::with_each_driver(|| {
+            let rows = rows(&with_traffic("rpmu iostat upi --json"), "links");
+            rows[0]["status"].clone()
+        });
+        assert_eq!([ours, theirs], ["ok", "suspect"]);
     }
 
     fn a_user_without_permission_is_told_the_cure() {

@@ -33,8 +33,10 @@ mod sampling;
 mod scale;
 mod signals;
 mod throttle;
+mod top;
 mod topdown;
 mod tracing;
+mod traffic;
 mod transactions;
 mod uncore;
 mod wiring;
@@ -63,6 +65,8 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("uncore", uncore::TESTS),
     ("meddling", meddling::TESTS),
     ("iostat", iostat::TESTS),
+    ("traffic", traffic::TESTS),
+    ("top", top::TESTS),
     ("doctor", doctor::TESTS),
     ("perf_tool", perf_tool::TESTS),
     ("drop_in", drop_in::TESTS),

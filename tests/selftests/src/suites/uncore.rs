@@ -2,7 +2,7 @@
 
 //! Counting on the UPI and IIO PMUs.
 
-use crate::support::uncore::{self, LINK_FLOWS, PORT_FLOWS, SKX, SPR};
+use crate::support::uncore::{self, LINK_FLOWS, SKX, SPR};
 use crate::support::{event::group, prelude::*};
 use std::collections::BTreeMap;
 
@@ -39,7 +39,10 @@ fn count_everything() -> Counts {
         };
         count(
             &pmu,
-            &ports().zip(PORT_FLOWS).map(port).collect::<Vec<_>>(),
+            &ports()
+                .zip(uncore::port_flows())
+                .map(port)
+                .collect::<Vec<_>>(),
             &mut counts,
         );
     }
@@ -83,7 +86,7 @@ fn check_stack(pmu: &Pmu, die: u64, counts: &Counts) {
         pmu.die_file(die)
             .map_or(0, |bus| uncore::port_rate(&bus, port..port + 1, flow))
     };
-    for (port, (flow, ..)) in ports().zip(PORT_FLOWS) {
+    for (port, (flow, ..)) in ports().zip(uncore::port_flows()) {
         assert_eq!(
             4 * counts[&(pmu.name, die, format!("{flow:?}"))],
             rate(port, flow),

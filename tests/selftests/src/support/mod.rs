@@ -4,6 +4,7 @@
 
 pub mod bpf;
 pub mod chip;
+pub mod command;
 pub mod cost;
 pub mod driver;
 pub mod event;

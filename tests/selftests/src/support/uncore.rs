@@ -14,12 +14,23 @@ pub const SPR: u32 = 0x8f;
 
 /// The event and umask that count each kind of traffic.
 pub const LINK_FLOWS: [(Flow, u64, u64); 2] = [(Flow::Data, 2, 0x0f), (Flow::NonData, 2, 0x97)];
-pub const PORT_FLOWS: [(Flow, u64, u64); 4] = [
-    (Flow::InboundRead, 0x83, 4),
-    (Flow::InboundWrite, 0x83, 1),
-    (Flow::OutboundRead, 0xc0, 4),
-    (Flow::OutboundWrite, 0xc0, 1),
-];
+pub fn port_flows() -> [(Flow, u64, u64); 4] {
+    let outbound_read = match Chip::this().model {
+        ICX => (Flow::OutboundRead, 0x83, 0x80),
+        _ => (Flow::OutboundRead, 0xc0, 4),
+    };
+    let inbound_read = if Chip::this().model == ICX {
+        0xc0
+    } else {
+        0x83
+    };
+    [
+        (Flow::InboundRead, inbound_read, 4),
+        (Flow::InboundWrite, 0x83, 1),
+        outbound_read,
+        (Flow::OutboundWrite, 0xc0, 1),
+    ]
+}
 
 pub fn need() {
     let (has_c_driver, has_pmus) = (

@@ -1,0 +1,344 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! How a row's figures come from counts.
+
+use super::meter::Reading;
+use super::status::Status;
+use super::subject::Subject;
+use crate::host::devices::Speed;
+use crate::host::wiring::{End, State};
+use std::path::PathBuf;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum Unit {
+    Bytes,
+    /// The share of a capacity that is in use.
+    Utilisation,
+    /// A share of the time.
+    Time,
+}
+
+pub struct Column {
+    pub title: &'static str,
+    /// Its name in JSON, less its unit.
+    pub key: &'static str,
+    pub unit: Unit,
+    pub help: &'static str,
+}
+
+impl Column {
+    pub const fn new(
+        title: &'static str,
+        key: &'static str,
+        unit: Unit,
+        help: &'static str,
+    ) -> Self {
+        Self {
+            title,
+            key,
+            unit,
+            help,
+        }
+    }
+}
+
+/// A kind of report.
+pub struct Kind {
+    /// As on the command line.
+    pub name: &'static str,
+    pub has_links: bool,
+    pub columns: &'static [Column],
+    /// How many of those come before the status in CSV.
+    pub first_columns: usize,
+    /// The unit for bytes in tables, and its size.
+    pub unit: (&'static str, f64),
+}
+
+/// An event of a meter, times a factor.
+#[derive(Clone, Copy)]
+pub struct Term {
+    pub meter: usize,
+    pub event: usize,
+    pub factor: f64,
+}
+
+/// The recipe for a cell.
+pub enum Figure {
+    Unknown,
+    Bytes(Vec<Term>),
+    /// The rate of a sum over that of a clock.
+    Ratio(Vec<Term>, Term),
+    /// The rate of a sum over the capacity of the row's PCIe link.
+    OfLink(Vec<Term>),
+}
+
+/// A cell. For a share, both are that.
+#[derive(Clone, Copy, Debug, PartialEq)]
+pub struct Value {
+    pub amount: f64,
+    pub rate: f64,
+}
+
+impl std::ops::Add for Value {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            amount: self.amount + other.amount,
+            rate: self.rate + other.rate,
+        }
+    }
+}
+
+/// A row's figures for some stretch of time.
+#[derive(Clone)]
+pub struct Sample {
+    pub subject: Subject,
+    pub status: Status,
+    /// One for each column.
+    pub values: Vec<Option<Value>>,
+    /// The share of the time for which the counters ran.
+    pub share: f64,
+    /// That time, if they were read.
+    pub seconds: Option<f64>,
+    pub speed: Option<Speed>,
+}
+
+impl Sample {
+    fn rates<'a>(&'a self, kind: &'a Kind, unit: Unit) -> impl Iterator<Item = f64> + 'a {
+        let cells = kind.columns.iter().zip(&self.values);
+        cells.filter_map(move |(column, value)| Some(value.filter(|_| column.unit == unit)?.rate))
+    }
+
+    /// Bytes per second, in all directions.
+    pub fn traffic(&self, kind: &Kind) -> Option<f64> {
+        self.rates(kind, Unit::Bytes).reduce(|sum, rate| sum + rate)
+    }
+
+    /// That of its fuller direction.
+    pub fn utilisation(&self, kind: &Kind) -> Option<f64> {
+        self.rates(kind, Unit::Utilisation).reduce(f64::max)
+    }
+}
+
+pub struct Row {
+    pub subject: Subject,
+    /// Unless the counting itself goes wrong.
+    pub status: Status,
+    /// Without this meter, the row has no figure at all.
+    pub own: Option<usize>,
+    pub figures: Vec<Figure>,
+    /// It may be about nothing, and is left out until it has counted something.
+    pub is_doubtful: bool,
+    /// Over more seconds than this, the driver loses count.
+    pub longest: f64,
+    /// The directory of its root port, and that port's speed at the last look.
+    pub link: Option<(PathBuf, Option<Speed>)>,
+}
+
+impl Row {
+    pub fn new(subject: Subject, status: Status, own: Option<usize>, figures: Vec<Figure>) -> Self {
+        Self {
+            subject,
+            status,
+            own,
+            figures,
+            is_doubtful: false,
+            longest: f64::INFINITY,
+            link: None,
+        }
+    }
+
+    /// A link that saves power changes its speed. The higher one never makes it seem fuller than it is.
+    fn speed(&mut self) -> Option<Speed> {
+        let (port, last) = self.link.as_mut()?;
+        let now = Speed::read(port);
+        let both = [std::mem::replace(last, now), now].into_iter().flatten();
+        both.max_by(|a, b| a.bytes_per_second().total_cmp(&b.bytes_per_second()))
+    }
+
+    /// Notes it if the row's UPI link has gone down.
+    pub fn check_link(&mut self) {
+        if let Subject::Link(link) = &mut self.subject {
+            if link
+                .file
+                .as_deref()
+                .is_some_and(|file| matches!(End::read(file), Ok(None)))
+            {
+                (link.state, self.status, self.own) = (State::Down, Status::Down, None);
+            }
+        }
+    }
+
+    /// `None` while the row is left out. Unless the report `has_rates`, an imprecise time costs only
+    /// the shares.
+    pub fn sample(
+        &mut self,
+        readings: &[Result<Reading, Status>],
+        has_rates: bool,
+    ) -> Option<Sample> {
+        let speed = self.speed();
+        let own = self.own.map_or(Err(self.status), |own| {
+            readings[own].as_ref().map_err(|&status| status)
+        });
+        let mut sample = Sample {
+            subject: self.subject.clone(),
+            status: own.err().unwrap_or(self.status),
+            values: vec![None; self.figures.len()],
+            share: own.map_or(0.0, |own| own.share),
+            seconds: own.ok().map(|own| own.seconds),
+            speed,
+        };
+        if let Ok(own) = own {
+            if own.seconds > self.longest {
+                sample.status = sample.status.max(Status::Suspect);
+            }
+            for (cell, figure) in self.figures.iter().enumerate() {
+                sample.values[cell] = sample.work_out(figure, readings, has_rates);
+            }
+        }
+        self.is_doubtful &= sample
+            .values
+            .iter()
+            .flatten()
+            .all(|value| value.amount == 0.0);
+        (!self.is_doubtful).then_some(sample)
+    }
+}
+
+impl Sample {
+    /// The value of a sum, and whether its rate is precise. Its meters bear on the status.
+    fn sum(
+        &mut self,
+        terms: &[Term],
+        readings: &[Result<Reading, Status>],
+    ) -> Option<(Value, bool)> {
+        let (mut sum, mut is_precise) = (
+            Value {
+                amount: 0.0,
+                rate: 0.0,
+            },
+            true,
+        );
+        for term in terms {
+            let Ok(reading) = &readings[term.meter] else {
+                self.status = self.status.max(Status::Partial);
+                return None;
+            };
+            let amount = reading.counts[term.event] * term.factor;
+            sum = sum
+                + Value {
+                    amount,
+                    rate: amount / reading.seconds,
+                };
+            is_precise &= reading.is_precise;
+            (self.status, self.share) = (
+                self.status.max(reading.status),
+                self.share.min(reading.share),
+            );
+        }
+        Some((sum, is_precise))
+    }
+
+    fn work_out(
+        &mut self,
+        figure: &Figure,
+        readings: &[Result<Reading, Status>],
+        has_rates: bool,
+    ) -> Option<Value> {
+        let ((value, is_precise), whole) = match figure {
+            Figure::Unknown => return None,
+            Figure::Bytes(terms) => (self.sum(terms, readings)?, None),
+            Figure::OfLink(terms) => (
+                self.sum(terms, readings)?,
+                Some(self.speed?.bytes_per_second()),
+            ),
+            Figure::Ratio(terms, clock) => {
+                let ((used, is_precise), (ticks, is_clock_precise)) =
+                    (self.sum(terms, readings)?, self.sum(&[*clock], readings)?);
+                ((used, is_precise && is_clock_precise), Some(ticks.rate))
+            }
+        };
+        if !is_precise && has_rates {
+            self.status = self.status.max(Status::Imprecise);
+        }
+        let Some(whole) = whole else {
+            return Some(value);
+        };
+        let share = value.rate / whole;
+        (share.is_finite() && (is_precise || has_rates)).then_some(Value {
+            amount: share,
+            rate: share,
+        })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn reading(count: f64, seconds: f64, is_precise: bool) -> Result<Reading, Status> {
+        Ok(Reading {
+            counts: vec![count],
+            seconds,
+            is_precise,
+            share: 1.0,
+            status: Status::Ok,
+        })
+    }
+
+    /// Meter 0's bytes, and its ratio to meter 1.
+    fn sample(readings: &[Result<Reading, Status>], has_rates: bool) -> (Status, Vec<Option<f64>>) {
+        let [own, clock] = [0, 1].map(|meter| Term {
+            meter,
+            event: 0,
+            factor: 2.0,
+        });
+        let figures = vec![Figure::Bytes(vec![own]), Figure::Ratio(vec![own], clock)];
+        let mut row = Row::new(Subject::Total { socket: 0 }, Status::Ok, Some(0), figures);
+        let sample = row.sample(readings, has_rates).unwrap();
+        (
+            sample.status,
+            sample
+                .values
+                .iter()
+                .map(|value| Some((*value)?.rate))
+                .collect(),
+        )
+    }
+
+    #[test]
+    fn each_count_is_divided_by_its_own_time() {
+        let readings = [reading(10.0, 0.5, true), reading(160.0, 2.0, true)];
+        assert_eq!(
+            sample(&readings, true),
+            (Status::Ok, vec![Some(40.0), Some(0.25)])
+        );
+    }
+
+    #[test]
+    fn a_figure_in_doubt_is_flagged_or_left_out() {
+        let readings = [reading(10.0, 0.5, true), reading(160.0, 2.0, false)];
+        assert_eq!(
+            sample(&readings, true),
+            (Status::Imprecise, vec![Some(40.0), Some(0.25)])
+        );
+        assert_eq!(
+            sample(&readings, false),
+            (Status::Ok, vec![Some(40.0), None])
+        );
+        let readings = [reading(10.0, 0.5, true), Err(Status::Starved)];
+        assert_eq!(
+            sample(&readings, true),
+            (Status::Partial, vec![Some(40.0), None])
+        );
+        let readings = [Err(Status::Starved), reading(10.0, 0.5, true)];
+        assert_eq!(sample(&readings, true), (Status::Starved, vec![None, None]));
+    }
+
+    #[test]
+    fn a_clock_that_stands_still_gives_no_ratio() {
+        let readings = [reading(0.0, 1.0, true), reading(0.0, 1.0, true)];
+        assert_eq!(sample(&readings, true).1, [Some(0.0), None]);
+    }
+}

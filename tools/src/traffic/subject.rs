@@ -1,0 +1,106 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a row is about.
+
+use crate::host::devices::Device;
+use crate::host::pci::Bus;
+use crate::host::pmu::Socket;
+use crate::host::wiring::{Link, Stack};
+use serde::Serialize;
+use std::fmt;
+
+/// The name of all of a stack but its root ports.
+pub const REST: &str = "other";
+
+/// An IIO stack, or a part of one.
+#[derive(Clone, Serialize)]
+pub struct Port {
+    pub socket: Socket,
+    pub pmu: String,
+    pub bus: Option<Bus>,
+    /// The address of one of the stack's root ports, or [`REST`].
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub root_port: Option<String>,
+    pub devices: Vec<Device>,
+}
+
+impl From<&Stack> for Port {
+    fn from(stack: &Stack) -> Self {
+        Self {
+            socket: stack.socket,
+            pmu: stack.pmu.name.clone(),
+            bus: stack.bus,
+            root_port: None,
+            devices: stack
+                .branches
+                .iter()
+                .flat_map(|branch| branch.devices.clone())
+                .collect(),
+        }
+    }
+}
+
+impl fmt::Display for Port {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let place = match (self.bus, self.root_port.as_deref()) {
+            (None, _) => "unknown".to_owned(),
+            (Some(bus), None) => bus.to_string(),
+            (Some(bus), Some(REST)) => format!("{bus} {REST}"),
+            (_, Some(address)) => address.to_owned(),
+        };
+        write!(f, "S{}-{}<{place}>", self.socket, self.pmu)
+    }
+}
+
+#[derive(Clone, Serialize)]
+#[serde(untagged)]
+pub enum Subject {
+    Link(Link),
+    Port(Port),
+    /// The sum of a socket's rows.
+    Total {
+        socket: Socket,
+    },
+}
+
+impl Subject {
+    pub fn socket(&self) -> Socket {
+        match self {
+            Self::Link(link) => link.end.socket,
+            Self::Port(port) => port.socket,
+            Self::Total { socket } => *socket,
+        }
+    }
+
+    pub fn link(&self) -> Option<&Link> {
+        match self {
+            Self::Link(link) => Some(link),
+            _ => None,
+        }
+    }
+
+    pub fn port(&self) -> Option<&Port> {
+        match self {
+            Self::Port(port) => Some(port),
+            _ => None,
+        }
+    }
+
+    /// The first few of its devices, and how many more there are.
+    pub fn devices(&self, most: usize) -> String {
+        let all = self.port().map_or(&[][..], |port| &port.devices);
+        let shown = all.iter().take(most).map(ToString::to_string);
+        let more = (all.len() > most).then(|| format!("{} more", all.len() - most));
+        shown.chain(more).collect::<Vec<_>>().join(", ")
+    }
+}
+
+impl fmt::Display for Subject {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Link(link) => link.fmt(f),
+            Self::Port(port) => port.fmt(f),
+            Self::Total { socket } => write!(f, "Socket {socket} total"),
+        }
+    }
+}
