@@ -4,9 +4,9 @@
 
 use crate::counter::{Counter, CounterMask, COUNTERS};
 
-/// The most events that one CPU or one box can count at once: twelve counters and eight top-down
-/// metrics on Sapphire Rapids.
-pub(crate) const MAX_EVENTS: usize = 20;
+/// The most events that one CPU or one box can count at once: fourteen counters and eight
+/// top-down metrics on Lion Cove.
+pub(crate) const MAX_EVENTS: usize = 22;
 
 /// The counters that an event can use.
 #[derive(Clone, Copy, Default, PartialEq, Eq)]

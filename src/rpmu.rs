@@ -47,7 +47,7 @@ macro_rules! declare {
                 },
                 unlisted_cpu: $flag {
                     default: $off,
-                    description: "Count architectural events on a model that the driver does not list",
+                    description: "Count architectural events on an unlisted model before perfmon 5",
                 },
                 allow_tsx_force_abort: $flag {
                     default: $on,

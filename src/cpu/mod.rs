@@ -16,6 +16,8 @@ mod refusals;
 
 mod owner;
 
+mod survey;
+
 mod guests;
 
 mod defer;
@@ -28,28 +30,33 @@ mod assignment;
 
 mod overflow;
 
+mod kinds;
+
+mod naming;
+
 mod pmu;
 
-mod switches;
+mod files;
 
 pub(crate) use event::throttle::Limits;
 
 use crate::sys::{
     cpuhp,
     perf::{self, Role, Subsystem},
-    smp, syscore,
-    sysfs::{Group, Groups},
+    syscore,
+    sysfs::Groups,
     x86::{self, Identity, VendorId},
 };
 use hw::{
-    probe::{self, Environment, Unsupported},
+    probe::{Environment, Unsupported},
     Amd, Intel, Vendor,
 };
-use kernel::{debugfs, fmt, prelude::*, str::CString, sync::Arc};
+use kernel::{debugfs, fmt, prelude::*, sync::Arc};
+use kinds::Kinds;
+use naming::Naming;
 use owner::Owner;
-use pmu::{CorePmu, Rdpmc};
+use pmu::{CorePmu, Rdpmc, Shared};
 use refusals::Refusals;
-use state::Cpus;
 
 /// The module's parameters.
 pub(crate) struct Options {
@@ -82,41 +89,15 @@ impl Driver {
             allow_tsx_force_abort: options.allow_tsx_force_abort,
             built_in_tsx_switch: perf.built_in_switch(c"allow_tsx_force_abort"),
         };
-        let refuse = |why: Unsupported| why.report(&environment.identity);
         let running = match environment.identity.vendor {
-            VendorId::Amd => {
-                let hw = smp::on_this_cpu(|cpu| Amd::probe(cpu, &environment)).map_err(refuse)?;
-                Either::Amd(Running::new(perf, hw, &environment, options)?)
+            VendorId::Amd | VendorId::Hygon => {
+                Either::Amd(Running::new(perf, &environment, options)?)
             }
-            VendorId::Intel => {
-                let hw = smp::on_this_cpu(|cpu| Intel::probe(cpu, &environment)).map_err(refuse)?;
-                Either::Intel(Running::new(perf, hw, &environment, options)?)
-            }
-            VendorId::Other => return Err(refuse(Unsupported::Vendor)),
+            VendorId::Intel => Either::Intel(Running::new(perf, &environment, options)?),
+            VendorId::Other => return Err(Unsupported::Vendor.report(&environment.identity)),
         };
         Ok(Self { _running: running })
     }
-}
-
-/// Fails with `ENODEV` if the registers that CPUID has promised do not work.
-fn test_registers(hw: &impl Vendor, identity: &Identity) -> Result {
-    let _reserved = match owner::reserve(hw.general_registers()) {
-        // Whoever has the counters has found that they work.
-        Err(error) if error == EBUSY => {
-            owner::print_reserved();
-            return Ok(());
-        }
-        other => other?,
-    };
-    let found = smp::on_this_cpu(|cpu| probe::test_registers(hw, cpu));
-    if let Some((msr, value)) = found.map_err(|why| why.report(identity))? {
-        pr_warn!(
-            "firmware left a counter running (MSR {:#x} is {:#x}); the first event will stop it\n",
-            msr.address(),
-            value
-        );
-    }
-    Ok(())
 }
 
 /// Intel's two tracing PMUs come up without the built-in driver, which alone serves their
@@ -130,72 +111,98 @@ fn warn_of_unserved_tracing(perf: &Subsystem) {
     }
 }
 
-type SharedOwner<V> = Arc<Owner<Cpus<V>>>;
+/// Registers a PMU for each kind. The first kind's comes last, for the sake of `CorePmu::refuse`.
+fn register<V: Vendor>(
+    perf: &Subsystem,
+    shared: &Shared<V>,
+    naming: Naming,
+) -> Result<KVec<perf::Registration<CorePmu<V>>>> {
+    let mut pmus = KVec::new();
+    for (kind, cpus) in shared.owner.counters().all.iter().enumerate().rev() {
+        let role = match kind == 0 && !shared.is_beside {
+            true => Role::MainCore,
+            false => Role::OtherCore,
+        };
+        let mut groups = event::names::describe(&cpus.hw, !shared.is_beside)?;
+        groups.push(
+            files::group(shared, cpus, naming.suffix(kind).is_some())?,
+            GFP_KERNEL,
+        )?;
+        let pmu = perf::Unregistered::new(CorePmu::new(shared, cpus.clone())?)?;
+        let (name, groups) = (naming.name(kind)?, Groups::new(groups)?);
+        pmus.push(
+            perf::Registration::new(pmu, perf, name, role, groups)?,
+            GFP_KERNEL,
+        )?;
+    }
+    Ok(pmus)
+}
+
+fn announce<V: Vendor>(shared: &Shared<V>, naming: Naming) -> Result {
+    for (kind, cpus) in shared.owner.counters().all.iter().enumerate() {
+        let layout = cpus.hw.layout();
+        pr_info!(
+            "{} PMU \"{}\": {} general and {} fixed counters of {} bits\n",
+            cpus.hw.name(),
+            &*naming.name(kind)?,
+            layout.counters.general().len(),
+            layout.counters.fixed().len(),
+            layout.width()
+        );
+    }
+    Ok(())
+}
+
+type SharedOwner<V> = Arc<Owner<Kinds<V>>>;
 
 /// Everything that is registered, in the order in which it goes.
 #[pin_data]
 struct Running<V: Vendor> {
-    pmu: perf::Registration<CorePmu<V>>,
+    pmus: KVec<perf::Registration<CorePmu<V>>>,
     #[pin]
     stats: debugfs::File<SharedOwner<V>>,
     #[pin]
-    sleep: syscore::Registration<Owner<Cpus<V>>>,
+    sleep: syscore::Registration<Owner<Kinds<V>>>,
     #[pin]
-    hotplug: cpuhp::Registration<Owner<Cpus<V>>>,
+    hotplug: cpuhp::Registration<Owner<Kinds<V>>>,
 }
 
 impl<V: Vendor> Running<V> {
     fn new(
         perf: &Subsystem,
-        hw: V,
         environment: &Environment,
         options: Options,
     ) -> Result<Pin<KBox<Self>>> {
-        test_registers(&hw, &environment.identity)?;
-        let (role, name, processor_trace) = if environment.built_in {
-            (Role::OtherCore, c"rpmu", perf.software_pmu(b"intel_pt"))
+        let kinds = Kinds::new(survey::kinds(environment)?, options.limits)?;
+        let naming = Naming::new(&kinds, environment);
+        let (rdpmc, processor_trace) = if environment.built_in {
+            (Rdpmc::AsBuiltIn, perf.software_pmu(b"intel_pt"))
         } else {
             warn_of_unserved_tracing(perf);
-            (Role::MainCore, c"cpu", None)
+            let rdpmc = if options.user_rdpmc {
+                Rdpmc::WhenMapped
+            } else {
+                Rdpmc::Nobody
+            };
+            (rdpmc, None)
         };
-        let (kind, layout) = (hw.name(), *hw.layout());
-        let mut groups = event::names::describe(&hw, role)?;
-        let owner = Arc::pin_init(
-            Owner::new(Cpus::new(hw, options.limits)?, processor_trace),
-            GFP_KERNEL,
-        )?;
-        let refusals = Arc::new(Refusals::default(), GFP_KERNEL)?;
-        let mut own_files = Group::new(None)?;
-        own_files.add_live(fmt!("last_refusal"), refusals.clone())?;
-        switches::add_files(&mut own_files, &owner)?;
-        groups.push(own_files, GFP_KERNEL)?;
-        let groups = Groups::new(groups)?;
-
-        let rdpmc = match role {
-            Role::MainCore if options.user_rdpmc => Rdpmc::WhenMapped,
-            Role::MainCore => Rdpmc::Nobody,
-            _ => Rdpmc::AsBuiltIn,
+        let shared = &Shared {
+            owner: Arc::pin_init(Owner::new(kinds, processor_trace), GFP_KERNEL)?,
+            refusals: Arc::new(Refusals::default(), GFP_KERNEL)?,
+            rdpmc,
+            is_beside: environment.built_in,
         };
-        let pmu = perf::Unregistered::new(CorePmu::new(owner.clone(), refusals, rdpmc)?)?;
-        let directory = debugfs::Dir::new(c"rpmu");
-
+        let (owner, directory) = (&shared.owner, debugfs::Dir::new(c"rpmu"));
         let running = KBox::pin_init(
             try_pin_init!(Self {
                 hotplug <- cpuhp::Registration::new(c"perf/rpmu:online", owner.clone()),
                 sleep <- syscore::Registration::new(owner.clone()),
                 stats <- directory.read_callback_file(c"stats", owner.clone(), &Self::show_stats),
-                pmu: perf::Registration::new(pmu, perf, CString::try_from(name)?, role, groups)?,
+                pmus: register(perf, shared, naming)?,
             }),
             GFP_KERNEL,
         )?;
-        pr_info!(
-            "{} PMU \"{}\": {} general and {} fixed counters of {} bits\n",
-            kind,
-            name,
-            layout.counters.general().len(),
-            layout.counters.fixed().len(),
-            layout.width()
-        );
+        announce(shared, naming)?;
         Ok(running)
     }
 

@@ -25,6 +25,9 @@ pub(super) trait Counters: Send + Sync + 'static {
     /// The registers to reserve. They stand for the fixed counters and the global registers too.
     fn registers(&self) -> impl Iterator<Item = GeneralRegisters>;
 
+    /// Finds out what a CPU that has come online is, whoever has the counters.
+    fn identify(&self, cpu: &ThisCpu);
+
     /// Resets the hardware, whatever has happened to it, and has any running event go on.
     fn take_over(&self, cpu: &ThisCpu);
 
@@ -185,8 +188,13 @@ impl<C: Counters> Owner<C> {
 
     /// Has every running event programmed anew.
     pub(super) fn restart(&self) {
+        self.locked(|| smp::on_each_cpu(|cpu| self.restart_on(cpu)));
+    }
+
+    /// Runs `action` while the counters are neither taken nor given back.
+    pub(super) fn locked(&self, action: impl FnOnce()) {
         let _lease = self.lease.lock();
-        smp::on_each_cpu(|cpu| self.restart_on(cpu));
+        action();
     }
 
     fn restart_on(&self, cpu: &ThisCpu) {
@@ -211,8 +219,11 @@ impl<C: Counters> Owner<C> {
 impl<C: Counters> cpuhp::Handler for Owner<C> {
     fn online(&self, _cpu: CpuId) {
         let _lease = self.lease.lock();
-        // Threads that are bound to this CPU may have started events on it already.
-        smp::on_this_cpu(|cpu| self.restart_on(cpu));
+        smp::on_this_cpu(|cpu| {
+            self.counters().identify(cpu);
+            // Threads that are bound to this CPU may have started events on it already.
+            self.restart_on(cpu);
+        });
     }
 }
 

@@ -1,77 +1,26 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What perf calls, and what the owner does.
+//! What perf calls.
 
 use super::{
-    defer::State::{Busy, Ready},
+    defer::State::Busy,
     event::{request, Data, Event},
     guests::Watch,
-    hw::{GeneralRegisters, Reading, Refusal, Registers, Vendor},
-    owner::{Counters, Owner},
+    hw::{Reading, Refusal, Vendor},
+    kinds::Kinds,
+    owner::Owner,
     refusals::Refusals,
     state::{Cpu, Cpus},
     stats::Stat,
 };
 use crate::notice::Notice;
 use crate::sys::{
-    local::Local,
-    nmi::Nmi,
     percpu::ThisCpu,
-    perf::{self, Added, Request},
+    perf::{Added, Driver, Request},
     poller::Poller,
-    regs::Regs,
     smp, x86,
 };
-use kernel::{prelude::*, sync::Arc};
-
-impl<V: Vendor> Counters for Cpus<V> {
-    fn registers(&self) -> impl Iterator<Item = GeneralRegisters> {
-        self.hw.general_registers()
-    }
-
-    fn take_over(&self, cpu: &ThisCpu) {
-        let cpu = self.this(cpu);
-        let deferral = &cpu.state().deferral;
-        deferral.set(Busy);
-        cpu.bank().reset();
-        cpu.state().budget.open(cpu.regs.now());
-        // Every counter is loaded here.
-        deferral.take_waiting();
-        cpu.events(cpu.bank().running())
-            .for_each(|(_, event)| cpu.program(&event));
-        cpu.enable_all();
-        deferral.set(Ready);
-        cpu.make_up();
-    }
-
-    fn suspend(&self, cpu: &ThisCpu) {
-        let cpu = self.this(cpu);
-        // Until `take_over`, what the counters hold means nothing.
-        cpu.state().deferral.set(Busy);
-        cpu.bank().disable_all();
-        for (counter, event) in cpu.events(cpu.bank().running()) {
-            cpu.refresh(counter, &event);
-        }
-    }
-
-    fn hand_back(&self, cpu: &ThisCpu) {
-        self.this(cpu).bank().discard_overflows();
-    }
-
-    #[inline(always)]
-    fn handle_overflows(&self, cpu: &ThisCpu, nmi: &Nmi) -> u32 {
-        self.this(cpu).handle_overflows(nmi)
-    }
-
-    #[cold]
-    fn handle_late_nmi(&self, cpu: &ThisCpu) -> u32 {
-        self.this(cpu).handle_late_nmi()
-    }
-
-    fn follow_up(&self, cpu: &ThisCpu, entry: &Regs) {
-        self.this(cpu).follow_up(entry);
-    }
-}
+use kernel::{cpu::CpuId, prelude::*, sync::Arc};
 
 /// Who may read their events with `rdpmc`.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -90,31 +39,81 @@ fn print_no_guests() {
     );
 }
 
+/// What a machine's core PMUs have in common.
+pub(super) struct Shared<V: Vendor> {
+    pub(super) owner: Arc<Owner<Kinds<V>>>,
+    pub(super) refusals: Arc<Refusals>,
+    pub(super) rdpmc: Rdpmc,
+    /// Whether the built-in driver is there too.
+    pub(super) is_beside: bool,
+}
+
 /// The PMU of one kind of core.
 pub(super) struct CorePmu<V: Vendor> {
-    owner: Arc<Owner<Cpus<V>>>,
+    cpus: Arc<Cpus<V>>,
+    owner: Arc<Owner<Kinds<V>>>,
     refusals: Arc<Refusals>,
     rdpmc: Rdpmc,
-    /// Whether every CPU has wiped its idle counters since they were exposed.
-    is_wiped: Local<bool>,
-    watch: Pin<KBox<Poller<Watch<Cpus<V>>>>>,
+    is_beside: bool,
+    watch: Pin<KBox<Poller<Watch<Kinds<V>>>>>,
     no_guests: Pin<KBox<Notice>>,
 }
 
 impl<V: Vendor> CorePmu<V> {
-    pub(super) fn new(
-        owner: Arc<Owner<Cpus<V>>>,
-        refusals: Arc<Refusals>,
-        rdpmc: Rdpmc,
-    ) -> Result<Self> {
+    pub(super) fn new(shared: &Shared<V>, cpus: Arc<Cpus<V>>) -> Result<Self> {
         Ok(Self {
-            watch: KBox::pin_init(Poller::new(Watch::new(owner.clone())), GFP_KERNEL)?,
+            cpus,
+            owner: shared.owner.clone(),
+            refusals: shared.refusals.clone(),
+            rdpmc: shared.rdpmc,
+            is_beside: shared.is_beside,
+            watch: KBox::pin_init(Poller::new(Watch::new(shared.owner.clone())), GFP_KERNEL)?,
             no_guests: KBox::pin_init(Notice::once(print_no_guests), GFP_KERNEL)?,
-            owner,
-            refusals,
-            rdpmc,
-            is_wiped: Local::new(false),
         })
+    }
+
+    fn accept(&self, request: &Request<'_, Data<V::Config>>) -> Result<Data<V::Config>, Refusal> {
+        if self.has_some_cpus() && !request.is_inherited() {
+            if request.cpu().is_some_and(|cpu| !self.cpus.has(cpu)) {
+                return Err(Refusal::OtherKind);
+            }
+            // perf would refuse it too, but give no reason.
+            if request.joins_another_pmus_group() {
+                return Err(Refusal::MixedKinds);
+            }
+        }
+        request::accept(&self.cpus.hw, request)
+    }
+
+    /// If the built-in driver's P-core PMU declines a generic event that names no PMU, perf offers
+    /// it to every other, newest first. It is meant for that driver's E-core PMU, and here it looks
+    /// like one that names ours. But our P-core PMU is the newest, declines it too, and marks it.
+    fn refuse(&self, request: &Request<'_, Data<V::Config>>, why: Refusal) -> Error {
+        let error = self.refusals.record(why);
+        if error == ENOENT && self.is_beside {
+            request.pass_over();
+        }
+        error
+    }
+
+    /// On a hybrid, the perf tool tries every core PMU. If one fails, it sends the generic events of
+    /// all kinds to the P-cores, and so shows wrong counts for the built-in driver too. So that trial
+    /// opens, but is put in its error state if it is enabled.
+    fn when_busy(
+        &self,
+        request: &Request<'_, Data<V::Config>>,
+        mut data: Data<V::Config>,
+    ) -> Result<Data<V::Config>> {
+        let error = self.refusals.record(Refusal::Busy);
+        if !(self.has_some_cpus()
+            && request.is_per_task()
+            && request.attr().is_trial()
+            && request.pin())
+        {
+            return Err(error);
+        }
+        (data.has_lease, data.encoding.constraint) = (false, Default::default());
+        Ok(data)
     }
 
     fn set_up_rdpmc(&self, request: &Request<'_, Data<V::Config>>, data: &mut Data<V::Config>) {
@@ -149,32 +148,32 @@ impl<V: Vendor> CorePmu<V> {
         }
     }
 
-    fn cpus(&self) -> &Cpus<V> {
-        self.owner.counters()
-    }
-
     #[inline(always)]
     fn exclusive<T>(&self, cpu: &ThisCpu, operation: impl FnOnce(&Cpu<'_, V>) -> T) -> T {
-        let cpu = self.cpus().this(cpu);
+        let cpu = self.cpus.this(cpu);
         cpu.exclusive(|| operation(&cpu))
     }
 
     fn count(&self, stat: Stat) {
-        smp::on_this_cpu(|cpu| self.cpus().this(cpu).state().stats.count(stat));
+        smp::on_this_cpu(|cpu| self.cpus.this(cpu).state().stats.count(stat));
     }
 }
 
 #[vtable]
-impl<V: Vendor> perf::Driver for CorePmu<V> {
+impl<V: Vendor> Driver for CorePmu<V> {
     type Data = Data<V::Config>;
 
     fn event_init(&self, request: &Request<'_, Self::Data>) -> Result<Self::Data> {
-        let mut data =
-            request::accept(&self.cpus().hw, request).map_err(|why| self.refusals.record(why))?;
-        self.owner.acquire().map_err(|error| match error == EBUSY {
-            true => self.refusals.record(Refusal::Busy),
-            false => error,
-        })?;
+        if request.is_passed_over() {
+            return Err(ENOENT);
+        }
+        let mut data = self
+            .accept(request)
+            .map_err(|why| self.refuse(request, why))?;
+        match self.owner.acquire() {
+            Err(error) if error == EBUSY => return self.when_busy(request, data),
+            other => other?,
+        }
         self.set_up_rdpmc(request, &mut data);
         self.set_up_guest_filter(request, &mut data);
         self.count(Stat::Events);
@@ -188,7 +187,17 @@ impl<V: Vendor> perf::Driver for CorePmu<V> {
         if event.data().is_watched {
             self.watch.remove();
         }
-        self.owner.release();
+        if event.data().has_lease {
+            self.owner.release();
+        }
+    }
+
+    fn has_some_cpus(&self) -> bool {
+        self.owner.counters().are_several()
+    }
+
+    fn has_cpu(&self, cpu: CpuId) -> bool {
+        self.cpus.has(cpu)
     }
 
     fn add<'pmu>(
@@ -199,7 +208,7 @@ impl<V: Vendor> perf::Driver for CorePmu<V> {
         start: bool,
     ) -> Result {
         self.exclusive(cpu, |cpu| {
-            self.cpus().assign(cpu, event, added).ok_or(EAGAIN)?;
+            self.cpus.assign(cpu, event, added).ok_or(EAGAIN)?;
             if start {
                 cpu.start(event);
             }
@@ -228,7 +237,7 @@ impl<V: Vendor> perf::Driver for CorePmu<V> {
     }
 
     fn read(&self, cpu: &ThisCpu, event: &Event<V::Config>) {
-        let cpu = self.cpus().this(cpu);
+        let cpu = self.cpus.this(cpu);
         // A read that has interrupted another operation makes do with the count as it is.
         if cpu.state().deferral.state() != Busy {
             cpu.read(event);
@@ -236,11 +245,11 @@ impl<V: Vendor> perf::Driver for CorePmu<V> {
     }
 
     fn begin_group_read(&self, cpu: &ThisCpu) {
-        self.cpus().this(cpu).state().is_reading_group.set(true);
+        self.cpus.this(cpu).state().is_reading_group.set(true);
     }
 
     fn end_group_read(&self, cpu: &ThisCpu) -> bool {
-        let is_reading = &self.cpus().this(cpu).state().is_reading_group;
+        let is_reading = &self.cpus.this(cpu).state().is_reading_group;
         let was_reading = is_reading.get();
         is_reading.set(false);
         was_reading
@@ -255,17 +264,13 @@ impl<V: Vendor> perf::Driver for CorePmu<V> {
     }
 
     fn expose_counters(&self) {
-        if !self.is_wiped.get() {
-            self.cpus().is_exposed.set(true);
-            smp::on_each_cpu(|cpu| self.exclusive(cpu, |cpu| cpu.wipe_idle_counters()));
-            self.is_wiped.set(true);
-        }
+        self.owner.counters().expose_counters();
     }
 
     fn rdpmc_index(&self, event: &Event<V::Config>) -> Option<u32> {
         let is_allowed = || self.rdpmc == Rdpmc::WhenMapped || x86::user_rdpmc_enabled();
         (event.offers_rdpmc() && event.has_slot() && is_allowed())
-            .then(|| self.cpus().hw.rdpmc_index(event.data().counter.get()))
+            .then(|| self.cpus.hw.rdpmc_index(event.data().counter.get()))
     }
 
     fn check_period(event: &Event<V::Config>, period: u64) -> Result {

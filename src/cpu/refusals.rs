@@ -20,10 +20,14 @@ impl Refusals {
     /// Records a reason, and returns its error.
     pub(super) fn record(&self, refusal: Refusal) -> Error {
         self.last.set(Some(refusal));
-        // The perf tool runs into the first three by itself, and the owner logs the last.
+        // The perf tool runs into the first four by itself, and the owner logs the last.
         let is_routine = matches!(
             refusal,
-            Refusal::Precise | Refusal::AbsentGeneric | Refusal::MeaninglessCache | Refusal::Busy
+            Refusal::Precise
+                | Refusal::AbsentGeneric
+                | Refusal::MeaninglessCache
+                | Refusal::OtherKind
+                | Refusal::Busy
         );
         let bit = 1 << refusal as u8;
         if !is_routine && self.logged.get() & bit == 0 {

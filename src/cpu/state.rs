@@ -2,7 +2,8 @@
 
 //! Each CPU's state, and the steps by which an event is started, read and stopped on one.
 //!
-//! A CPU is of one kind, so however many core PMUs a machine has, they share one [`Cpus`].
+//! Each kind of core has a [`Cpus`] of its own. perf also disables and enables its PMU on the CPUs of
+//! other kinds, where it has no event and so touches no register.
 
 use super::{
     defer::{
@@ -28,10 +29,12 @@ use crate::sys::{
     percpu::ThisCpu,
     perf::{LocalSlots, Scheduled, Slots},
 };
-use kernel::prelude::*;
+use kernel::{cpu::CpuId, prelude::*};
 
 /// One CPU's state, beside its events.
 pub(super) struct State<S> {
+    /// In a hybrid, whether the CPU is of another kind, or has yet to come online.
+    pub(super) is_foreign: Local<bool>,
     bank: bank::State<S>,
     /// The counters that events have, running or not.
     pub(super) used: LocalMask,
@@ -47,6 +50,7 @@ pub(super) struct State<S> {
 impl<S: Default> Default for State<S> {
     fn default() -> Self {
         Self {
+            is_foreign: Local::new(false),
             bank: Default::default(),
             used: Default::default(),
             slots: [const { Local::new(0) }; COUNTERS],
@@ -61,7 +65,7 @@ impl<S: Default> Default for State<S> {
 pub(super) type CpuSlots<V> =
     Slots<Data<<V as Vendor>::Config>, State<<V as Vendor>::State>, MAX_EVENTS>;
 
-/// The counters and events of every CPU.
+/// The counters and events of every CPU of one kind.
 #[pin_data]
 pub(super) struct Cpus<V: Vendor> {
     pub(super) hw: V,
@@ -111,8 +115,9 @@ impl<V: Vendor> Cpus<V> {
         }
     }
 
-    pub(super) fn stats(&self) -> impl Iterator<Item = &Stats> {
-        self.slots.states().map(|state| &state.stats)
+    pub(super) fn has(&self, cpu: CpuId) -> bool {
+        let state = self.slots.state_of(cpu);
+        state.is_some_and(|state| !state.is_foreign.get())
     }
 }
 

@@ -2,6 +2,7 @@
 
 intel! {
     // The name in <asm/intel-family.h>, family, model => the kind of core, the uncore
+    // A hybrid has several kinds: Core | Atom | low-power Atom
     INTEL_HASWELL          6 0x3c => haswell;
     INTEL_HASWELL_X        6 0x3f => haswell;
     INTEL_HASWELL_L        6 0x45 => haswell;
@@ -27,4 +28,28 @@ intel! {
     INTEL_ROCKETLAKE       6 0xa7 => icelake;
     INTEL_SAPPHIRERAPIDS_X 6 0x8f => sapphire_rapids, spr::SAPPHIRE_RAPIDS;
     INTEL_EMERALDRAPIDS_X  6 0xcf => sapphire_rapids, spr::EMERALD_RAPIDS;
+    INTEL_GRANITERAPIDS_X  6 0xad => granite_rapids;
+    INTEL_GRANITERAPIDS_D  6 0xae => granite_rapids;
+    INTEL_ATOM_TREMONT_D   6 0x86 => tremont;
+    INTEL_ATOM_TREMONT     6 0x96 => tremont;
+    INTEL_ATOM_TREMONT_L   6 0x9c => tremont;
+    INTEL_ATOM_GRACEMONT   6 0xbe => gracemont;
+    INTEL_ATOM_CRESTMONT_X 6 0xaf => crestmont;
+    INTEL_ATOM_CRESTMONT   6 0xb6 => crestmont;
+    INTEL_ATOM_DARKMONT_X  6 0xdd => darkmont;
+    INTEL_BARTLETTLAKE     6 0xd7 => alder_lake::BARTLETT_LAKE;
+    INTEL_ALDERLAKE        6 0x97 => alder_lake | alder_lake::ATOM;
+    INTEL_ALDERLAKE_L      6 0x9a => alder_lake | alder_lake::ATOM;
+    INTEL_RAPTORLAKE       6 0xb7 => alder_lake::RAPTOR_LAKE | alder_lake::ATOM;
+    INTEL_RAPTORLAKE_P     6 0xba => alder_lake::RAPTOR_LAKE | alder_lake::ATOM;
+    INTEL_RAPTORLAKE_S     6 0xbf => alder_lake::RAPTOR_LAKE | alder_lake::ATOM;
+    INTEL_METEORLAKE       6 0xac => meteor_lake | meteor_lake::ATOM;
+    INTEL_METEORLAKE_L     6 0xaa => meteor_lake | meteor_lake::ATOM;
+    INTEL_ARROWLAKE_U      6 0xb5 => meteor_lake::REFRESH | meteor_lake::ATOM;
+    INTEL_LUNARLAKE_M      6 0xbd => lunar_lake | lunar_lake::ATOM;
+    INTEL_ARROWLAKE        6 0xc6 => arrow_lake | arrow_lake::ATOM;
+    INTEL_ARROWLAKE_H      6 0xc5 => arrow_lake::H | arrow_lake::H_ATOM | arrow_lake::H_LOW_POWER;
+    INTEL_PANTHERLAKE_L    6 0xcc => panther_lake | panther_lake::ATOM;
+    INTEL_PANTHERLAKE_R    6 0xe5 => panther_lake | panther_lake::ATOM;
+    INTEL_WILDCATLAKE_L    6 0xd5 => panther_lake | panther_lake::ATOM;
 }

@@ -12,16 +12,18 @@ use kernel::bindings::*;
 /// The first MSR of each range, and how many there are.
 const MSRS: &[(u32, u32)] = &[
     // AMD's core PMU
+    (MSR_K7_EVNTSEL0, 8),
     (MSR_F15H_PERF_CTL, 0x20),
     (MSR_AMD64_PERF_CNTR_GLOBAL_STATUS, 3),
     // Intel's core PMU
-    (MSR_IA32_PERFCTR0, 8),
-    (MSR_IA32_PMC0, 8),
-    (MSR_P6_EVNTSEL0, 8),
-    (MSR_CORE_PERF_FIXED_CTR0, 4),
+    (MSR_IA32_PERFCTR0, 10),
+    (MSR_IA32_PMC0, 10),
+    (MSR_P6_EVNTSEL0, 10),
+    (MSR_CORE_PERF_FIXED_CTR0, 7),
     (MSR_CORE_PERF_FIXED_CTR_CTRL, 4),
     (MSR_PERF_METRICS, 1),
     (MSR_OFFCORE_RSP_0, 2),
+    (MSR_SNOOP_RSP_0, 2),
     (MSR_PEBS_LD_LAT_THRESHOLD, 1),
     (MSR_PEBS_FRONTEND, 1),
     (MSR_IA32_PERF_CAPABILITIES, 1),
@@ -37,6 +39,13 @@ const MSRS: &[(u32, u32)] = &[
     (0x3800, 0x100),
 ];
 
+/// Perfmon 6 has a block of registers for each counter. These are the first block, how many there
+/// are, and how many registers at the start of each are allowed. Later ones turn PEBS on.
+const BLOCKS: &[(u32, u32, u32)] = &[
+    (MSR_IA32_PMC_V6_GP0_CTR, 10, 2),
+    (MSR_IA32_PMC_V6_FX0_CTR, 7, 1),
+];
+
 /// Whether the MSR at `address` is a monitoring register.
 pub(crate) const fn is_msr(address: u32) -> bool {
     let mut ranges = MSRS;
@@ -45,6 +54,14 @@ pub(crate) const fn is_msr(address: u32) -> bool {
             return true;
         }
         ranges = rest;
+    }
+    let mut blocks = BLOCKS;
+    while let [(first, count, allowed), rest @ ..] = blocks {
+        let offset = address.wrapping_sub(*first);
+        if offset / MSR_IA32_PMC_V6_STEP < *count && offset % MSR_IA32_PMC_V6_STEP < *allowed {
+            return true;
+        }
+        blocks = rest;
     }
     false
 }

@@ -62,21 +62,42 @@ impl Msr {
     }
 }
 
-/// `LEN` registers, `STRIDE` apart.
-pub(crate) struct MsrArray<const FIRST: u32, const STRIDE: u32, const LEN: u32>;
+/// Registers that are evenly spaced.
+///
+/// # Invariants
+///
+/// [`is_msr`] holds for `first + index * stride`, with any index up to `last`.
+#[derive(Clone, Copy)]
+pub(crate) struct MsrArray {
+    first: u32,
+    stride: u32,
+    last: u32,
+}
 
-impl<const FIRST: u32, const STRIDE: u32, const LEN: u32> MsrArray<FIRST, STRIDE, LEN> {
-    /// Register `index`, or the last one if there are not that many.
-    pub(crate) fn at(index: u32) -> Msr {
+impl MsrArray {
+    /// `LEN` registers, `STRIDE` apart. Any but monitoring registers fail the build.
+    pub(crate) const fn new<const FIRST: u32, const STRIDE: u32, const LEN: u32>() -> Self {
         const {
             let mut index = 0;
             while index < LEN {
                 assert!(is_msr(FIRST + index * STRIDE));
                 index += 1;
             }
+            // INVARIANT: Every index up to the last has been checked.
+            Self {
+                first: FIRST,
+                stride: STRIDE,
+                last: LEN.checked_sub(1).unwrap(),
+            }
         }
-        // INVARIANT: Every index up to the last has been checked.
-        Msr(FIRST + index.min(LEN - 1) * STRIDE)
+    }
+
+    /// Register `index`, or the last one if there are not that many.
+    pub(crate) fn at(&self, index: u32) -> Msr {
+        // INVARIANT: By that of the array.
+        Msr(self
+            .first
+            .wrapping_add(index.min(self.last).wrapping_mul(self.stride)))
     }
 }
 

@@ -4,7 +4,11 @@
 
 use super::bindings;
 use core::{arch::asm, marker::PhantomData, ptr::NonNull};
-use kernel::{cpu::nr_cpu_ids, prelude::*, types::NotThreadSafe};
+use kernel::{
+    cpu::{nr_cpu_ids, CpuId},
+    prelude::*,
+    types::NotThreadSafe,
+};
 
 /// Proof that interrupts are off, so that nothing but an NMI runs on this CPU meanwhile.
 ///
@@ -35,13 +39,18 @@ impl ThisCpu {
     }
 }
 
-/// C's `per_cpu_ptr()`, for each possible CPU.
+/// C's `per_cpu_ptr()`, if the CPU is possible.
+fn on_cpu<T>(base: *mut T, cpu: CpuId) -> Option<*mut T> {
+    // SAFETY: A `CpuId` is in range. The second call only adds a possible CPU's offset.
+    unsafe {
+        bindings::rpmu_cpu_possible(cpu.into())
+            .then(|| bindings::rpmu_per_cpu_ptr(base.cast(), cpu.into()).cast())
+    }
+}
+
+/// The same for each possible CPU.
 pub(super) fn on_each_cpu<T>(base: *mut T) -> impl Iterator<Item = *mut T> {
-    (0..nr_cpu_ids())
-        // SAFETY: The number is below `nr_cpu_ids`.
-        .filter(|&cpu| unsafe { bindings::rpmu_cpu_possible(cpu) })
-        // SAFETY: The CPU is possible, and this only adds its offset.
-        .map(move |cpu| unsafe { bindings::rpmu_per_cpu_ptr(base.cast(), cpu) }.cast())
+    (0..nr_cpu_ids()).filter_map(move |cpu| on_cpu(base, CpuId::from_u32(cpu)?))
 }
 
 /// One `T` for each possible CPU.
@@ -82,6 +91,15 @@ impl<T> PerCpu<T> {
     pub(crate) fn get<'a>(&'a self, cpu: &'a ThisCpu) -> &'a T {
         // SAFETY: By the invariant there is a `T` for this CPU.
         unsafe { &*cpu.locate(self.0.as_ptr()) }
+    }
+
+    /// Any CPU's value, if that CPU is possible.
+    pub(crate) fn of(&self, cpu: CpuId) -> Option<&T>
+    where
+        T: Sync,
+    {
+        // SAFETY: By the invariant it holds a `T`, which may be shared.
+        on_cpu(self.0.as_ptr(), cpu).map(|value| unsafe { &*value })
     }
 
     /// Every CPU's value, online or not.

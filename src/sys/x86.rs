@@ -4,21 +4,26 @@
 
 use super::{bindings, local::Local, percpu::ThisCpu};
 use core::{arch::asm, mem::offset_of};
-use kernel::static_assert;
+use kernel::{fmt, static_assert};
 
 /// The `eax`, `ebx`, `ecx` and `edx` of subleaf 0 of a CPUID leaf, or zeros if there is none.
 pub(crate) fn cpuid(leaf: u32) -> [u32; 4] {
+    cpuid_count(leaf, 0)
+}
+
+/// The same of any subleaf.
+pub(crate) fn cpuid_count(leaf: u32, subleaf: u32) -> [u32; 4] {
     const EXTENDED: u32 = 0x8000_0000;
 
     // Newer compilers know that this is safe.
     #[allow(unused_unsafe)]
     // SAFETY: Every x86-64 CPU has the instruction.
-    let read = |leaf| unsafe { core::arch::x86_64::__cpuid_count(leaf, 0) };
+    let read = |leaf, subleaf| unsafe { core::arch::x86_64::__cpuid_count(leaf, subleaf) };
     // Beyond its last leaf, an Intel CPU repeats that one.
-    if leaf > read(leaf & EXTENDED).eax {
+    if leaf > read(leaf & EXTENDED, 0).eax {
         return [0; 4];
     }
-    let result = read(leaf);
+    let result = read(leaf, subleaf);
     [result.eax, result.ebx, result.ecx, result.edx]
 }
 
@@ -133,6 +138,8 @@ pub(crate) fn clock() -> u64 {
 pub(crate) enum VendorId {
     /// `AuthenticAMD`
     Amd,
+    /// `HygonGenuine`
+    Hygon,
     /// `GenuineIntel`
     Intel,
     /// Anyone else.
@@ -173,6 +180,7 @@ impl Identity {
         let [_, ebx, ecx, edx] = cpuid(0);
         let vendor = match [ebx, edx, ecx].map(u32::to_le_bytes).as_flattened() {
             b"AuthenticAMD" => VendorId::Amd,
+            b"HygonGenuine" => VendorId::Hygon,
             b"GenuineIntel" => VendorId::Intel,
             _ => VendorId::Other,
         };
@@ -188,5 +196,21 @@ impl Identity {
             stepping: signature.stepping().get(),
             is_virtual: features & HYPERVISOR != 0,
         }
+    }
+}
+
+impl fmt::Display for Identity {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        let vendor = match self.vendor {
+            VendorId::Amd => "AMD",
+            VendorId::Hygon => "Hygon",
+            VendorId::Intel => "Intel",
+            VendorId::Other => "CPU",
+        };
+        write!(
+            out,
+            "{vendor} family {:#x} model {:#x}",
+            self.family, self.model
+        )
     }
 }

@@ -2,9 +2,10 @@
 
 //! `rpmu run`
 
-use crate::host::{decimal, read, system::System};
+use crate::host::{decimal, kinds::SUFFIXES, read, system::System};
 use crate::launch;
 use anyhow::{ensure, Context, Result};
+use perf_event_open_sys::bindings::PERF_TYPE_RAW;
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::{ffi::OsStrExt, process::CommandExt};
@@ -34,10 +35,29 @@ fn library() -> Result<PathBuf> {
     Ok(library)
 }
 
-/// Has the command open on the PMU `rpmu` what it would open on `cpu`.
+/// Pairs such as "4:10,8:11": the type of each built-in core PMU, and that of rpmu's for the same
+/// cores. The main one comes first.
+fn types(system: &System) -> Result<String> {
+    let number = |pmu: String| {
+        let path = format!("bus/event_source/devices/{pmu}/type");
+        read(&system.sysfs.path(&path), "a number", decimal::<u32>)
+    };
+    let mut pairs = Vec::new();
+    for suffix in [""].into_iter().chain(SUFFIXES) {
+        if system.has_pmu(&format!("rpmu{suffix}")) {
+            let theirs = match pairs.is_empty() {
+                true => PERF_TYPE_RAW,
+                false => number(format!("cpu{suffix}"))?,
+            };
+            pairs.push(format!("{theirs}:{}", number(format!("rpmu{suffix}"))?));
+        }
+    }
+    Ok(pairs.join(","))
+}
+
+/// Has the command open on rpmu's PMUs what it would open on the built-in driver's.
 fn redirect(system: &System, command: &mut Command) -> Result<()> {
-    let path = system.sysfs.path("bus/event_source/devices/rpmu/type");
-    let number: u32 = read(&path, "a number", decimal)?;
+    let types = types(system)?;
     let mut preload = OsString::from(library()?);
     match env::var_os("LD_PRELOAD") {
         Some(others) => {
@@ -48,7 +68,7 @@ fn redirect(system: &System, command: &mut Command) -> Result<()> {
     };
     command
         .env("LD_PRELOAD", preload)
-        .env("RPMU_PMU_TYPE", number.to_string());
+        .env("RPMU_PMU_TYPES", types);
     Ok(())
 }
 
@@ -61,7 +81,10 @@ pub fn run(system: &System, words: &[OsString]) -> Result<ExitCode> {
     );
     let mut command = Command::new(program);
     // In drop-in mode every core event is rpmu's anyway.
-    if system.has_pmu("rpmu") {
+    if system
+        .our_pmu()
+        .is_some_and(|name| name.starts_with("rpmu"))
+    {
         redirect(system, &mut command)?;
     }
     Ok(launch::failure(program, &command.args(arguments).exec()))

@@ -22,6 +22,8 @@ pub(in crate::cpu) struct Data<C> {
     pub(in crate::cpu) page_bits: u64,
     /// Whether it must be started again when virtualization is turned on or off.
     pub(in crate::cpu) is_watched: bool,
+    /// Whether the owner has taken the counters for it. If not, its constraint allows none.
+    pub(in crate::cpu) has_lease: bool,
 }
 
 impl<C> Data<C> {
@@ -39,6 +41,7 @@ impl<C> Data<C> {
             counter: LocalByte::default(),
             page_bits: u64::MAX,
             is_watched: false,
+            has_lease: true,
         }
     }
 }

@@ -4,10 +4,7 @@
 
 use crate::cpu::hw::Vendor;
 use crate::format::Field;
-use crate::sys::{
-    perf::{Generic, Role},
-    sysfs::Group,
-};
+use crate::sys::{perf::Generic, sysfs::Group};
 use kernel::{prelude::*, str::CString};
 
 /// The names that perf knows an event by. The first is the built-in driver's.
@@ -40,15 +37,11 @@ fn terms(hw: &impl Vendor, config: u64) -> Result<CString> {
     Ok(text)
 }
 
-/// There is no `cpus` file, or perf would take the machine for a hybrid.
-pub(in crate::cpu) fn describe(hw: &impl Vendor, role: Role) -> Result<KVec<Group>> {
+/// The directories `format`, `events` and `caps`.
+pub(in crate::cpu) fn describe(hw: &impl Vendor, is_drop_in: bool) -> Result<KVec<Group>> {
     let mut events = Group::new(Some(c"events"))?;
-    // perf supplies the other names by itself, but only for the main PMU.
-    let name_count = if role == Role::MainCore {
-        1
-    } else {
-        usize::MAX
-    };
+    // perf supplies the other names by itself, but only for the built-in driver's PMUs.
+    let name_count = if is_drop_in { 1 } else { usize::MAX };
     for (event, config) in hw.generic_events() {
         for name in names(event).iter().take(name_count) {
             events.add_live(fmt!("{name}"), terms(hw, config)?)?;
@@ -56,7 +49,7 @@ pub(in crate::cpu) fn describe(hw: &impl Vendor, role: Role) -> Result<KVec<Grou
     }
     // perf opens a bare name on every PMU that has it. With these twice, the built-in driver's
     // metrics would be wrong.
-    for event in hw.named_events().filter(|_| role == Role::MainCore) {
+    for event in hw.named_events().filter(|_| is_drop_in) {
         events.add_live(fmt!("{}", event.name), terms(hw, event.config)?)?;
         if let Some(scale) = event.scale {
             events.add(fmt!("{}.scale", event.name), fmt!("{scale}"))?;

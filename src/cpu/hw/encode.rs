@@ -39,12 +39,8 @@ pub(super) fn requested(hw: &impl Vendor, attr: &Attr) -> Result<Code, Refusal> 
     let selection = attr.selection().map_err(|_| Refusal::UndefinedGeneric)?;
     let code = match selection {
         Selection::Raw(config) => Code {
-            // Libraries such as libpfm set these for the main PMU, and expect them to be ignored.
-            config: if attr.names_main_pmu() {
-                config & !CONTROL
-            } else {
-                config
-            },
+            // Libraries such as libpfm set these, and expect them to be ignored.
+            config: config & !CONTROL,
             config1: attr.config1(),
         },
         Selection::Generic(event) => {

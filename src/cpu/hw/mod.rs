@@ -11,11 +11,13 @@ mod refusal;
 
 mod switch;
 
+pub(super) mod probe;
+
 mod vendor;
 
 mod encode;
 
-pub(super) mod probe;
+pub(super) mod trial;
 
 #[cfg(CONFIG_KUNIT = "y")]
 mod script;

@@ -1,13 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whether this CPU's counters can be driven.
+//! What decides whether a CPU's counters can be driven, and the reasons why not.
 
-use super::{registers::Registers, select::Select, vendor::Vendor};
-use crate::sys::{
-    msr::Msr,
-    perf::BuiltInSwitch,
-    x86::{Identity, VendorId},
-};
+use crate::sys::{perf::BuiltInSwitch, x86::Identity};
 use kernel::prelude::*;
 
 /// What a vendor's probe must know beside the registers.
@@ -17,7 +12,7 @@ pub(in crate::cpu) struct Environment {
     pub(in crate::cpu) built_in: bool,
     /// Whether a core can run two threads.
     pub(in crate::cpu) smt: bool,
-    /// Whether the user admits models that the driver does not list.
+    /// Whether the user admits an unlisted model that CPUID does not vouch for.
     pub(in crate::cpu) unlisted_cpu: bool,
     /// Whether a counter may be used at the cost of making transactions abort.
     pub(in crate::cpu) allow_tsx_force_abort: bool,
@@ -31,7 +26,7 @@ pub(in crate::cpu) enum Unsupported {
     NoCounters,
     TooOld,
     Unlisted,
-    Hybrid,
+    OddWidth,
     Unreservable,
     Faults,
     Deaf,
@@ -41,76 +36,30 @@ impl Unsupported {
     /// Logs the reason, and gives the error to fail with.
     pub(in crate::cpu) fn report(self, cpu: &Identity) -> Error {
         let reason = match self {
-            Self::Vendor => "only AMD and Intel are supported",
-            Self::NoCounters => {
-                "CPUID lists no performance counters; a virtual machine needs its PMU turned on"
-            }
+            Self::Vendor => "only AMD, Hygon and Intel are supported",
+            Self::NoCounters => "CPUID lists no performance counters",
             Self::TooOld => "it is older than AMD Zen or Intel's architectural perfmon version 2",
             Self::Unlisted => {
-                "the model is not on the driver's list; unlisted_cpu=1 counts architectural \
-                 events on it"
+                "the model is not on the driver's list, and is older than perfmon 5; \
+                 unlisted_cpu=1 counts architectural events on it"
             }
-            Self::Hybrid => "hybrid CPUs are not supported",
+            Self::OddWidth => "CPUID gives the counters fewer than 32 bits, or more than 63",
             Self::Unreservable => {
                 "perfmon 6 counters cannot be reserved against the built-in driver; boot with \
                  initcall_blacklist=init_hw_perf_events"
             }
-            Self::Faults => {
-                "the counter registers fault; a virtual machine needs its PMU turned on"
-            }
-            Self::Deaf => {
-                "a counter does not keep what is written to it; a virtual machine needs its PMU \
-                 turned on"
-            }
+            Self::Faults => "the counter registers fault",
+            Self::Deaf => "a counter does not keep what is written to it",
         };
-        let vendor = match cpu.vendor {
-            VendorId::Amd => "AMD",
-            VendorId::Intel => "Intel",
-            VendorId::Other => "CPU",
+        let cure = match self {
+            Self::Vendor | Self::Unlisted | Self::Unreservable => "",
+            _ if cpu.is_virtual => {
+                "; have the hypervisor pass on its host's CPU and PMU (QEMU: -cpu host,pmu=on)"
+            }
+            Self::TooOld => "",
+            _ => "; if this is a virtual machine that hides its hypervisor, turn its PMU on",
         };
-        pr_warn!(
-            "no core PMU on {} family {:#x} model {:#x}: {}\n",
-            vendor,
-            cpu.family,
-            cpu.model,
-            reason
-        );
+        pr_warn!("no core PMU on {}: {}{}\n", cpu, reason, cure);
         ENODEV
-    }
-}
-
-/// Checks that the registers, which must be reserved, are really there. Returns one that has a
-/// counter running, if any does, and its value. Such a counter is firmware's, and is left alone.
-pub(in crate::cpu) fn test_registers(
-    hw: &impl Vendor,
-    regs: &impl Registers,
-) -> Result<Option<(Msr, u64)>, Unsupported> {
-    // Positive, so that it is the same after a write that extends the sign.
-    const PATTERN: u64 = 0x5a5a_a5a5;
-
-    let test = || -> Result<_> {
-        let (mut running, mut idle) = (None, None);
-        for general in hw.general_registers() {
-            let select = regs.try_rdmsr(general.select)?;
-            match Select::from_raw(select).en() {
-                true => running = running.or(Some((general.select, select))),
-                false => idle = Some(general.counter),
-            }
-        }
-        if let Some((control, enable)) = hw.fixed_control() {
-            let value = regs.try_rdmsr(control)?;
-            running = running.or((value & enable != 0).then_some((control, value)));
-        }
-        // If firmware runs them all, their selects have kept what it wrote, which is proof enough.
-        let Some(counter) = idle else {
-            return Ok((true, running));
-        };
-        regs.try_wrmsr(counter, PATTERN)?;
-        Ok((regs.try_rdmsr(counter)? == PATTERN, running))
-    };
-    match test() {
-        Ok((true, running)) => Ok(running),
-        Ok((false, _)) => Err(Unsupported::Deaf),
-        Err(_) => Err(Unsupported::Faults),
     }
 }

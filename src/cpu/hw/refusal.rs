@@ -47,7 +47,7 @@ refusals! {
     MeaninglessCache, EINVAL, "that cache has no such operation";
     UnknownBits, EINVAL, "config has a bit outside the fields in format/";
     UnusedConfig, EINVAL, "config1 or a later one is set, and the event has no use for it";
-    ReservedExtraBits, EINVAL, "offcore_rsp, ldlat or frontend has a bit that the CPU reserves";
+    ReservedExtraBits, EINVAL, "config1, such as offcore_rsp, has a bit that the CPU reserves";
     AbsentExtraRegister, ENXIO, "the hypervisor does not offer the event's extra register";
     Precise, EOPNOTSUPP, "precise sampling is not supported";
     BranchStack, EOPNOTSUPP, "branch stacks are not supported";
@@ -63,7 +63,9 @@ refusals! {
     ShortPeriod, EINVAL, "an erratum of this CPU forbids so short a period";
     AnyThreadDenied, EACCES, "any needs the right to observe a whole CPU";
     TooFewCounters, EINVAL, "the group needs more counters than its events can use";
-    TooFewExtraRegisters, EINVAL, "the group has too many values of offcore_rsp, ldlat or frontend";
+    TooFewExtraRegisters, EINVAL, "the group has too many values of config1 for the extra registers";
+    OtherKind, ENOENT, "that CPU is of another kind than the PMU, whose file cpus lists its own";
+    MixedKinds, EINVAL, "a group cannot mix the events of two PMUs, such as two kinds of core";
     Busy, EBUSY, "the counters are in use by the NMI watchdog, another driver's event or Intel PT";
     NoMemory, ENOMEM, "there is no memory";
 }

@@ -7,7 +7,10 @@ use kernel::prelude::*;
 
 /// The hardware of one CPU. KUnit has a scripted one.
 pub(in crate::cpu) trait Registers {
-    fn cpuid(&self, leaf: u32) -> [u32; 4];
+    fn cpuid(&self, leaf: u32) -> [u32; 4] {
+        self.cpuid_count(leaf, 0)
+    }
+    fn cpuid_count(&self, leaf: u32, subleaf: u32) -> [u32; 4];
     fn rdmsr(&self, msr: Msr) -> u64;
     fn wrmsr(&self, msr: Msr, value: u64);
     fn try_rdmsr(&self, msr: Msr) -> Result<u64>;
@@ -26,8 +29,8 @@ pub(in crate::cpu) trait Registers {
 }
 
 impl Registers for ThisCpu {
-    fn cpuid(&self, leaf: u32) -> [u32; 4] {
-        x86::cpuid(leaf)
+    fn cpuid_count(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
+        x86::cpuid_count(leaf, subleaf)
     }
 
     fn rdmsr(&self, msr: Msr) -> u64 {

@@ -10,9 +10,12 @@ use kernel::prelude::*;
 /// Stands for a write to LVTPC in [`Script::wrote`].
 pub(super) const UNMASK: (u32, u64) = (0, 0);
 
+/// A leaf and subleaf, a register, and its value.
+type Answer = ((u32, u32), usize, u32);
+
 #[derive(Default)]
 pub(super) struct Script {
-    cpuid: Cell<KVec<(u32, usize, u32)>>,
+    cpuid: Cell<KVec<Answer>>,
     /// What the next reads of any MSR give; then 0.
     pub(super) reads: Cell<&'static [u64]>,
     /// What `rdpmc` gives, by its operand.
@@ -72,7 +75,11 @@ impl Script {
     }
 
     pub(super) fn set_cpuid(&self, leaf: u32, register: usize, value: u32) {
-        record(&self.cpuid, (leaf, register, value));
+        self.set_subleaf(leaf, 0, register, value);
+    }
+
+    pub(super) fn set_subleaf(&self, leaf: u32, subleaf: u32, register: usize, value: u32) {
+        record(&self.cpuid, ((leaf, subleaf), register, value));
     }
 
     /// Whether exactly these writes have happened since the last call.
@@ -82,9 +89,9 @@ impl Script {
 }
 
 impl Registers for Script {
-    fn cpuid(&self, leaf: u32) -> [u32; 4] {
+    fn cpuid_count(&self, leaf: u32, subleaf: u32) -> [u32; 4] {
         let (mut result, entries) = ([0; 4], self.cpuid.take());
-        for &(_, register, value) in entries.iter().filter(|entry| entry.0 == leaf) {
+        for &(_, register, value) in entries.iter().filter(|entry| entry.0 == (leaf, subleaf)) {
             result[register] = value;
         }
         self.cpuid.set(entries);

@@ -7,6 +7,10 @@ use crate::format::Field;
 kernel::bitfield! {
     /// AMD's PERF_CTL and Intel's IA32_PERFEVTSEL, which is also the layout of `config`.
     pub(in crate::cpu) struct Select(u64) {
+        /// Intel only: the upper half of the unit mask.
+        47:40 umask2 => u8;
+        /// Intel only: count when there are just as many as the count mask.
+        36:36 equal => bool;
         /// AMD only, as are the next two.
         41:41 host_only => bool;
         40:40 guest_only => bool;
@@ -31,9 +35,9 @@ kernel::bitfield! {
     }
 }
 
-/// The fields of `config` that both vendors have, but for the event select, which is wider on AMD.
-pub(super) const COMMON_FIELDS: [Field; 4] = [
-    Field::new("umask", Select::UMASK_MASK),
+/// The fields of `config` that both vendors have, but for the event select and the unit mask, whose
+/// widths differ.
+pub(super) const COMMON_FIELDS: [Field; 3] = [
     Field::new("edge", Select::EDGE_MASK),
     Field::new("inv", Select::INV_MASK),
     Field::new("cmask", Select::CMASK_MASK),

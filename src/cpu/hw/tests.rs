@@ -10,10 +10,9 @@ mod suite {
     use crate::counter::{Counter, CounterMask};
     use crate::cpu::hw::{
         bank::{Bank, State, MAX_ROUNDS},
-        probe,
         script::{Script, UNMASK},
         select::Select,
-        Amd, Encoding, Intel, PeriodRange, Vendor,
+        trial, Amd, Encoding, Intel, PeriodRange, Vendor,
     };
     use kernel::prelude::*;
 
@@ -30,7 +29,7 @@ mod suite {
 
     fn on_amd(counters: u32, test: impl FnOnce(&Bank<'_, Amd, Script>)) -> Result {
         let (regs, environment) = Script::amd(0x19, 0x11, counters);
-        let hw = Amd::probe(&regs, &environment).map_err(|_| ENODEV)?;
+        let hw = Amd::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
         test(&Bank {
             hw: &hw,
             regs: &regs,
@@ -42,7 +41,7 @@ mod suite {
     fn on_intel(test: impl FnOnce(&Bank<'_, Intel, Script>)) -> Result {
         let (regs, environment) = Script::intel(0x55, 4);
         regs.set_cpuid(7, 3, 1 << 13);
-        let hw = Intel::probe(&regs, &environment).map_err(|_| ENODEV)?;
+        let hw = Intel::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
         test(&Bank {
             hw: &hw,
             regs: &regs,
@@ -226,7 +225,7 @@ mod suite {
         const PATTERN: u64 = 0x5a5a_a5a5;
         on_amd(3, |bank| {
             let running = || {
-                let found = probe::test_registers(bank.hw, bank.regs);
+                let found = trial::test_registers(bank.hw, bank.regs);
                 found.ok().flatten().map(|(msr, _)| msr.address())
             };
             bank.regs.reads.set(&[USER, 0, USER, PATTERN]);

@@ -2,7 +2,12 @@
 
 //! What a vendor supplies.
 
-use super::{refusal::Refusal, registers::Registers, switch::Switch};
+use super::{
+    probe::{Environment, Unsupported},
+    refusal::Refusal,
+    registers::Registers,
+    switch::Switch,
+};
 use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask};
 use crate::format::Field;
@@ -159,7 +164,7 @@ pub(in crate::cpu) struct GeneralRegisters {
 ///
 /// While all counters are enabled, one that is stopped must have its enable bit clear. KVM and the
 /// built-in driver's NMI handler set every bit of the global control register unasked.
-pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
+pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
     /// See [`Encoding::config`].
     type Config: Send + Sync;
     /// What the vendor remembers of each CPU's registers.
@@ -170,6 +175,37 @@ pub(in crate::cpu) trait Vendor: Send + Sync + 'static {
 
     /// Whether the hardware can tell a guest's events from the host's by itself.
     const FILTERS_GUESTS: bool;
+
+    /// How many kinds of core this model of CPU can have. Those of a hybrid are numbered Core, Atom
+    /// and low-power Atom.
+    fn kind_count(_regs: &impl Registers, _environment: &Environment) -> usize {
+        1
+    }
+
+    /// The number of this CPU's kind.
+    fn kind_of(_regs: &impl Registers, _environment: &Environment) -> usize {
+        0
+    }
+
+    /// Finds out what the PMU of one kind has. On a CPU of another kind, that is presumed.
+    fn probe(
+        regs: &impl Registers,
+        environment: &Environment,
+        kind: usize,
+    ) -> Result<Self, Unsupported>;
+
+    /// Whether this CPU is of the kind, and has all that was found or presumed.
+    fn fits(&self, _regs: &impl Registers) -> bool {
+        true
+    }
+
+    /// Whether the CPU says that it is a hybrid. A model of several kinds is also sold with one.
+    fn is_hybrid(&self) -> bool {
+        false
+    }
+
+    /// Whether the driver's table has this model of CPU.
+    fn is_listed(&self) -> bool;
 
     /// The name of the kind of core.
     fn name(&self) -> &'static str;

@@ -97,7 +97,7 @@ pub(crate) enum Selection {
 pub(crate) struct Attr(bindings::perf_event_attr);
 
 impl Attr {
-    /// The attributes of a raw event that counts everywhere, for a PMU other than the main one.
+    /// The attributes of a raw event that counts everywhere.
     #[cfg(CONFIG_KUNIT = "y")]
     pub(crate) fn raw(config: u64) -> Self {
         Self(bindings::perf_event_attr {
@@ -120,11 +120,6 @@ impl Attr {
         self.0.type_ == own || (is_core && generic.contains(&self.0.type_))
     }
 
-    /// Whether the event names the main PMU, by `PERF_TYPE_RAW`.
-    pub(crate) fn names_main_pmu(&self) -> bool {
-        self.0.type_ == bindings::PERF_TYPE_RAW
-    }
-
     /// What to count. Fails with `EINVAL` if perf defines no such generic event.
     pub(crate) fn selection(&self) -> Result<Selection> {
         let config = self.0.config;
@@ -137,6 +132,15 @@ impl Attr {
             _ => Some(Selection::Raw(config)),
         }
         .ok_or(EINVAL)
+    }
+
+    /// Whether these are the attributes with which the perf tool tries a core PMU: generic cycles,
+    /// disabled, and with nothing said of how to read, sample or inherit them.
+    pub(crate) fn is_trial(&self) -> bool {
+        matches!(self.selection(), Ok(Selection::Generic(Generic::Cycles)))
+            && self.0.disabled() != 0
+            && !self.is_sampling()
+            && self.0.enable_on_exec() | self.0.inherit() | self.0.read_format == 0
     }
 
     /// The second word of the event's configuration.

@@ -12,6 +12,7 @@ use super::{
 use crate::sys::{bindings, percpu::ThisCpu};
 use core::ops::Deref;
 use kernel::{
+    cpu::CpuId,
     error::{from_result, VTABLE_DEFAULT_ERROR},
     prelude::*,
     types::Opaque,
@@ -30,6 +31,16 @@ pub(crate) trait Driver: Sized + Send + Sync + 'static {
 
     /// Is called once for each event that [`Self::event_init`] accepted. May sleep.
     fn event_destroy(&self, _event: &Event<Self::Data>) {}
+
+    /// Whether the PMU has only some of the CPUs. Is asked once, when it is registered.
+    fn has_some_cpus(&self) -> bool {
+        false
+    }
+
+    /// For such a PMU, whether a task's events are to be added on `cpu`. Must not sleep.
+    fn has_cpu(&self, _cpu: CpuId) -> bool {
+        true
+    }
 
     /// Gives an event a counter, and starts it if `start` is set.
     fn add<'pmu>(
@@ -121,7 +132,7 @@ impl<T: Driver> Pmu<T> {
     }
 
     /// A `struct pmu` with nothing but its operations.
-    pub(super) fn callbacks() -> bindings::pmu {
+    pub(super) fn callbacks(&self) -> bindings::pmu {
         let mut table = bindings::pmu {
             event_init: Some(Self::event_init_callback),
             add: Some(Self::add_callback),
@@ -133,6 +144,9 @@ impl<T: Driver> Pmu<T> {
             pmu_disable: Some(Self::disable_callback),
             ..Zeroable::zeroed()
         };
+        if self.driver.has_some_cpus() {
+            table.filter = Some(Self::filter_callback);
+        }
         if T::HAS_BEGIN_GROUP_READ {
             table.start_txn = Some(Self::start_txn_callback);
             table.commit_txn = Some(Self::commit_txn_callback);
@@ -214,6 +228,13 @@ impl<T: Driver> Pmu<T> {
             ));
             strays::event_closed();
         }
+    }
+
+    /// Returns whether to pass the PMU over.
+    unsafe extern "C" fn filter_callback(raw: *mut bindings::pmu, cpu: c_int) -> bool {
+        // SAFETY: By the shared contract.
+        let driver = unsafe { Self::driver(raw) };
+        !CpuId::from_i32(cpu).is_some_and(|cpu| driver.has_cpu(cpu))
     }
 
     unsafe extern "C" fn add_callback(raw: RawEvent, flags: c_int) -> c_int {

@@ -33,8 +33,8 @@ impl<T: Driver> Unregistered<T> {
 pub(crate) enum Role {
     /// The CPU's own: it has `PERF_TYPE_RAW` and is offered the generic events.
     MainCore,
-    /// A PMU of the CPU that is reached only by its type, which a generic event has in the upper
-    /// half of its `config`.
+    /// A PMU of the CPU that is reached by its type, which a generic event has in the upper half of
+    /// its `config`. It is also offered the generic events that the main one has declined.
     OtherCore,
     /// Counts outside the CPUs.
     Uncore,
@@ -92,7 +92,7 @@ impl<T: Driver> Registration<T> {
                 attr_groups: groups.as_raw().cast_mut().cast(),
                 task_ctx_nr: context,
                 capabilities: capabilities as c_int,
-                ..Pmu::<T>::callbacks()
+                ..pmu.callbacks()
             });
             bindings::perf_pmu_register(raw, name.as_char_ptr(), kind)
         })?;

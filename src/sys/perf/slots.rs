@@ -12,7 +12,7 @@ use crate::sys::{
     percpu::{PerCpu, ThisCpu},
 };
 use core::{cell::Cell, marker::PhantomData, ops::Deref, ptr};
-use kernel::prelude::*;
+use kernel::{cpu::CpuId, prelude::*};
 
 /// # Invariants
 ///
@@ -38,8 +38,7 @@ impl<D, S: Default, const N: usize> Default for OnCpu<D, S, N> {
     }
 }
 
-/// For each CPU, room for `N` events that have a `D`, and the driver's own state `S`. Several PMUs
-/// can share one.
+/// For each CPU, room for `N` events that have a `D`, and the driver's own state `S`.
 pub(crate) struct Slots<D, S, const N: usize>(PerCpu<OnCpu<D, S, N>>);
 
 impl<D, S: Default + Sync, const N: usize> Slots<D, S, N> {
@@ -51,6 +50,11 @@ impl<D, S: Default + Sync, const N: usize> Slots<D, S, N> {
     /// This CPU's slots and state.
     pub(crate) fn local<'a>(&'a self, cpu: &'a ThisCpu) -> LocalSlots<'a, D, S, N> {
         LocalSlots(self.0.get(cpu), PhantomData)
+    }
+
+    /// Any CPU's state, if that CPU is possible.
+    pub(crate) fn state_of(&self, cpu: CpuId) -> Option<&S> {
+        self.0.of(cpu).map(|cpu| &cpu.state)
     }
 
     /// Every CPU's state.

@@ -17,7 +17,7 @@ use crate::sys::x86::{Identity, VendorId};
 
 macro_rules! intel {
     ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
-        => $core:ident $(:: $variant:ident)? $(, $uncore:path)?;)*) => {
+        => $($core:ident $(:: $variant:ident)?)|+ $(, $uncore:path)?;)*) => {
         fn listed(cpu: &Identity) -> Option<&'static Generation> {
             $(
                 if (cpu.family, cpu.model) == ($family, $model) $(&& cpu.stepping == $stepping)? {

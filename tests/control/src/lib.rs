@@ -61,10 +61,12 @@ numbered! {
         /// Gives the PMU of every CPU the [`Health`] `a`.
         SetHealth,
         /// Leaves every CPU with `a` general counters, at most as many as the machine file says.
+        /// A hybrid refuses.
         SetCounters,
-        /// Register `b` (0 to 3: eax, ebx, ecx, edx) of CPUID leaf `a` reads `c` from now on.
+        /// Register `b` (0 to 3: eax, ebx, ecx, edx) of CPUID leaf `a` reads `c` from now on. The
+        /// upper half of `a` is the subleaf. This acts on every CPU.
         SetCpuid,
-        /// Undoes every [`Op::SetCpuid`].
+        /// Undoes every change to CPUID and to the counters that there are.
         RestoreCpuid,
         /// Whether a program's own `rdtsc` reads the model's clock (`a` = 1) or the host's.
         ModelTsc,
@@ -111,6 +113,11 @@ numbered! {
         Transaction,
         /// Writes `a` to LVTPC, as KVM does round a guest that has the PMU. Not tallied.
         SetLvtpc,
+        /// As [`Op::SetCpuid`], on this CPU alone.
+        SetOwnCpuid,
+        /// Powers a PMU of version `a` on, with the counters that have the status bits `b`. CPUID
+        /// stays as it is.
+        SetOwnCounters,
     }
 }
 

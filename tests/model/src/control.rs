@@ -3,8 +3,9 @@
 //! Carries out the requests of tests.
 
 use crate::activity::{Activity, Mode};
-use crate::cpuid::{self, Patch};
+use crate::cpuid::Patch;
 use crate::pci::Address;
+use crate::pmu::Pmu;
 use crate::system::System;
 use crate::uncore::{self, Uncore};
 use rpmu_control::{Flow, Health, Later, Op, Tally, Trace};
@@ -75,27 +76,28 @@ impl System {
                 self.each_cpu(|cpu| cpu.health = health);
             }
             Op::SetCounters => {
-                let mut machine = self.machine.clone();
-                let spec = machine
-                    .pmu
-                    .as_mut()
-                    .filter(|spec| a <= spec.counters as u64)?;
-                spec.counters = a as usize;
-                self.each_cpu(|cpu| {
-                    cpu.pmu
-                        .iter_mut()
-                        .for_each(|p| p.spec.counters = a as usize)
-                });
-                *self.cpuid.write().unwrap() = cpuid::patches(&machine);
+                let mut spec = self.machine.pmu_of(this)?.clone();
+                if self.machine.kind_of(this).is_some() || a > spec.counters as u64 {
+                    return None;
+                }
+                (spec.counters, spec.counter_mask) = (a as usize, None);
+                let machine = self.machine.with_pmu(spec);
+                self.each_cpu(|cpu| cpu.become_part_of(&machine));
             }
-            Op::SetCpuid if b > 3 => return None,
-            Op::SetCpuid => {
-                self.cpuid
-                    .write()
-                    .unwrap()
-                    .push(Patch::whole(a as u32, b as usize, c as u32));
+            Op::SetOwnCounters => {
+                let spec = self.machine.pmu_of(this)?.with_registers(a, b)?;
+                self.cpu(this).pmu = Pmu::new(&self.machine.with_pmu(spec), this);
             }
-            Op::RestoreCpuid => *self.cpuid.write().unwrap() = cpuid::patches(&self.machine),
+            Op::SetCpuid | Op::SetOwnCpuid if b > 3 => return None,
+            Op::SetCpuid | Op::SetOwnCpuid => {
+                let patch =
+                    Patch::whole(a as u32, b as usize, c as u32).of_subleaf((a >> 32) as u32);
+                match op {
+                    Op::SetCpuid => self.each_cpu(|cpu| cpu.cpuid.push(patch)),
+                    _ => self.cpu(this).cpuid.push(patch),
+                }
+            }
+            Op::RestoreCpuid => self.each_cpu(|cpu| cpu.become_part_of(&self.machine)),
             Op::ModelTsc => self.model_tsc.store(a != 0, Ordering::Relaxed),
             Op::Frequency => {
                 let clock = self.machine.clock();

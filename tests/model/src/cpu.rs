@@ -3,6 +3,7 @@
 //! One CPU: its totals, its clock, its PMU and the path of the counter interrupt.
 
 use crate::activity::{Activity, Clock, Mode, Signal};
+use crate::cpuid::{self, Patch};
 use crate::machine::Machine;
 use crate::pmu::{Pmu, Register};
 use crate::siblings::{Thread, Usage};
@@ -44,6 +45,7 @@ pub struct Cpu {
     /// By [`Mode`].
     pub(crate) totals: [Activity; 2],
     halted: Duration,
+    pub(crate) cpuid: Vec<Patch>,
     pub(crate) pmu: Option<Pmu>,
     thread: Thread,
     smm: Option<Smm>,
@@ -78,11 +80,11 @@ impl Cpu {
             ledger,
             totals: Default::default(),
             halted: Duration::ZERO,
-            pmu: Pmu::new(machine),
+            cpuid: cpuid::patches(machine, index),
+            pmu: Pmu::new(machine, index),
             thread,
             smm: machine
-                .pmu
-                .as_ref()
+                .pmu_of(index)
                 .is_some_and(|pmu| pmu.smm_freeze)
                 .then(Smm::default),
             health: Health::Working,
@@ -101,11 +103,19 @@ impl Cpu {
     }
 
     pub(crate) fn lose_power(&mut self, machine: &Machine) {
-        self.pmu = Pmu::new(machine);
+        self.pmu = Pmu::new(machine, self.index);
         self.thread.announce(Usage::default());
         self.smm.iter_mut().for_each(|smm| *smm = Smm::default());
         self.x2apic_lvtpc = LVT_MASKED;
         self.transit = Transit::default();
+    }
+
+    /// Takes on the CPUID and the counters that it has in `machine`. Registers keep their values.
+    pub(crate) fn become_part_of(&mut self, machine: &Machine) {
+        self.cpuid = cpuid::patches(machine, self.index);
+        if let Some((pmu, spec)) = self.pmu.as_mut().zip(machine.pmu_of(self.index)) {
+            pmu.spec = spec.clone();
+        }
     }
 
     fn ledger(&self) -> MutexGuard<'_, Ledger> {

@@ -3,20 +3,21 @@
 //! What the model adds to the emulator's CPUID.
 
 use crate::activity::Mode;
-use crate::machine::{Machine, PmuSpec, Vendor};
+use crate::machine::{Machine, PmuSpec};
 
 const EAX: usize = 0;
 const EBX: usize = 1;
 const ECX: usize = 2;
-const EDX: usize = 3;
+pub(crate) const EDX: usize = 3;
 
-/// Replaces the bits `mask` of one register of a leaf. Subleaves other than 0 are left alone.
+/// Replaces the bits `mask` of one register of a leaf.
 #[derive(Clone, Copy)]
 pub(crate) struct Patch {
-    pub leaf: u32,
-    pub register: usize,
-    pub mask: u32,
-    pub value: u32,
+    leaf: u32,
+    subleaf: u32,
+    register: usize,
+    mask: u32,
+    value: u32,
     /// Programs are not told, since they would use instructions that QEMU lacks.
     kernel_only: bool,
 }
@@ -25,6 +26,7 @@ impl Patch {
     pub fn whole(leaf: u32, register: usize, value: u32) -> Self {
         Self {
             leaf,
+            subleaf: 0,
             register,
             mask: u32::MAX,
             value,
@@ -39,27 +41,44 @@ impl Patch {
         }
     }
 
-    pub fn applies(&self, mode: Mode, leaf: u32, subleaf: u32) -> bool {
+    pub fn of_subleaf(self, subleaf: u32) -> Self {
+        Self { subleaf, ..self }
+    }
+
+    fn applies(&self, mode: Mode, leaf: u32, subleaf: u32) -> bool {
         // Callers leave junk in ecx for the leaves that have no subleaves.
         self.leaf == leaf
-            && (subleaf == 0 || !matches!(leaf, 4 | 7 | 0xb | 0xd | 0x1f | 0x23))
+            && (subleaf == self.subleaf || !matches!(leaf, 4 | 7 | 0xb | 0xd | 0x1f | 0x23))
             && (mode == Mode::Kernel || !self.kernel_only)
     }
 }
 
-pub(crate) fn patches(machine: &Machine) -> Vec<Patch> {
-    let mut patches = match (&machine.pmu, machine.cpu.vendor) {
-        (None, _) => vec![],
-        (Some(pmu), Vendor::Amd) => amd(pmu),
-        (Some(pmu), Vendor::Intel) => intel(pmu),
+/// The bits of eax, ebx, ecx and edx that `patches` decide for a leaf, and their values.
+pub(crate) fn answer(patches: &[Patch], mode: Mode, leaf: u32, subleaf: u32) -> [(u32, u32); 4] {
+    let mut answer = [(0, 0); 4];
+    for patch in patches.iter().filter(|p| p.applies(mode, leaf, subleaf)) {
+        let (mask, value) = &mut answer[patch.register];
+        *mask |= patch.mask;
+        *value = (*value & !patch.mask) | patch.value;
+    }
+    answer
+}
+
+pub(crate) fn patches(machine: &Machine, cpu: usize) -> Vec<Patch> {
+    let kind = machine.kind_of(cpu);
+    let mut patches = match machine.pmu_of(cpu) {
+        None => vec![],
+        Some(pmu) if machine.is_intel() => intel(pmu, kind.is_some()),
+        Some(pmu) => amd(pmu),
     };
-    for raw in &machine.overrides.cpuid {
+    let overrides = machine.overrides.cpuid.iter();
+    for raw in overrides.filter(|raw| raw.kind.is_none() || raw.kind == kind) {
         let values = [raw.eax, raw.ebx, raw.ecx, raw.edx].into_iter().enumerate();
         patches.extend(values.filter_map(|(register, value)| {
             let mask = raw.mask.map_or(u32::MAX, |masks| masks[register]);
             Some(Patch {
                 mask,
-                ..Patch::whole(raw.leaf, register, value? & mask)
+                ..Patch::whole(raw.leaf, register, value? & mask).of_subleaf(raw.subleaf)
             })
         }));
     }
@@ -70,17 +89,17 @@ fn amd(pmu: &PmuSpec) -> Vec<Patch> {
     let v2 = pmu.version >= 2;
     vec![
         // PerfCtrExtCore
-        Patch::flag(0x8000_0001, ECX, 23, true),
+        Patch::flag(0x8000_0001, ECX, 23, v2 || pmu.counters > 4),
         Patch::whole(0x8000_0022, EAX, v2.into()),
         Patch::whole(0x8000_0022, EBX, if v2 { pmu.counters as u32 } else { 0 }),
     ]
 }
 
-fn intel(pmu: &PmuSpec) -> Vec<Patch> {
+fn intel(pmu: &PmuSpec, is_hybrid: bool) -> Vec<Patch> {
     let (general, fixed) = (pmu.counters as u32, pmu.fixed_counters as u32);
     let v5 = pmu.version >= 5;
     let events = if v5 { 8 } else { 7 };
-    vec![
+    let mut patches = vec![
         // PDCM: IA32_PERF_CAPABILITIES exists.
         Patch::flag(1, ECX, 15, true),
         // APERF and MPERF
@@ -91,6 +110,7 @@ fn intel(pmu: &PmuSpec) -> Vec<Patch> {
             ..Patch::flag(7, EBX, 11, pmu.tsx)
         },
         Patch::flag(7, EDX, 13, pmu.tsx_force_abort),
+        Patch::flag(7, EDX, 15, is_hybrid),
         Patch::whole(
             0xa,
             EAX,
@@ -100,5 +120,20 @@ fn intel(pmu: &PmuSpec) -> Vec<Patch> {
         Patch::whole(0xa, ECX, if v5 { (1 << fixed) - 1 } else { 0 }),
         // Bit 15: AnyThread is gone.
         Patch::whole(0xa, EDX, fixed | (48 << 5) | (u32::from(v5) << 15)),
-    ]
+    ];
+    if pmu.core_type != 0 {
+        patches.push(Patch::whole(0x1a, EAX, pmu.core_type));
+    }
+    if pmu.extended_leaf {
+        patches.extend([
+            // Leaf 7 has a subleaf 1, which tells of leaf 0x23. So has that, with the counters.
+            Patch::whole(7, EAX, 1),
+            Patch::flag(7, EAX, 8, true).of_subleaf(1),
+            Patch::whole(0x23, EAX, 0b11),
+            Patch::whole(0x23, EBX, if pmu.second_umask { 0b11 } else { 0 }),
+            Patch::whole(0x23, EAX, pmu.general()).of_subleaf(1),
+            Patch::whole(0x23, EBX, pmu.fixed()).of_subleaf(1),
+        ]);
+    }
+    patches
 }

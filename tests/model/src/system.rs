@@ -4,7 +4,7 @@
 
 use crate::activity::Mode;
 use crate::cpu::Cpu;
-use crate::cpuid::{self, Patch};
+use crate::cpuid;
 use crate::machine::Machine;
 use crate::pci::Address;
 use crate::siblings::Thread;
@@ -13,7 +13,7 @@ use crate::uncore::Uncore;
 use crate::Fault;
 use rpmu_control::Tally;
 use std::sync::atomic::{AtomicBool, Ordering};
-use std::sync::{Arc, Mutex, MutexGuard, RwLock};
+use std::sync::{Arc, Mutex, MutexGuard};
 
 /// A running machine. Each CPU's thread may use it at any time.
 pub struct System {
@@ -21,7 +21,6 @@ pub struct System {
     cpus: Vec<Mutex<Cpu>>,
     uncore: Mutex<Uncore>,
     has_pci: bool,
-    pub(crate) cpuid: RwLock<Vec<Patch>>,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
     pub(crate) model_tsc: AtomicBool,
 }
@@ -36,7 +35,6 @@ impl System {
             cpus: Thread::all(&machine).enumerate().map(cpu).collect(),
             has_pci: !uncore.pci().is_empty(),
             uncore: Mutex::new(uncore),
-            cpuid: RwLock::new(cpuid::patches(&machine)),
             model_tsc: AtomicBool::new(false),
             ledger,
             machine,
@@ -86,20 +84,8 @@ impl System {
     }
 
     /// The bits of eax, ebx, ecx and edx that the model decides for a leaf, and their values.
-    pub fn cpuid(&self, mode: Mode, leaf: u32, subleaf: u32) -> [(u32, u32); 4] {
-        let mut answer = [(0, 0); 4];
-        for patch in self
-            .cpuid
-            .read()
-            .unwrap()
-            .iter()
-            .filter(|p| p.applies(mode, leaf, subleaf))
-        {
-            let (mask, value) = &mut answer[patch.register];
-            *mask |= patch.mask;
-            *value = (*value & !patch.mask) | patch.value;
-        }
-        answer
+    pub fn cpuid(&self, cpu: usize, mode: Mode, leaf: u32, subleaf: u32) -> [(u32, u32); 4] {
+        cpuid::answer(&self.cpu(cpu).cpuid, mode, leaf, subleaf)
     }
 
     /// Whether programs read the model's TSC.
@@ -134,16 +120,32 @@ mod tests {
     use crate::machine::shipped_text;
 
     #[test]
+    fn each_kind_of_core_has_its_own_leaves_and_registers() {
+        let system = System::new(crate::machine::shipped("lnl"));
+        let leaf = |cpu, leaf, subleaf| system.cpuid(cpu, Mode::User, leaf, subleaf).map(|r| r.1);
+        assert_eq!(leaf(1, 0xa, 0), leaf(2, 0xa, 0));
+        assert_eq!(leaf(1, 0x23, 1)[..2], [0x3ff, 0xf]);
+        assert_eq!(leaf(2, 0x23, 1)[..2], [0xff, 0x77]);
+        assert_eq!(leaf(2, 0x23, 2), [0; 4]);
+        // General counter 9, and fixed counters 3 and 4.
+        let has = |cpu| [0x1924, 0x198c, 0x1990].map(|msr| system.rdmsr(cpu, msr) == Some(Ok(0)));
+        assert_eq!(
+            [has(1), has(2)],
+            [[true, true, false], [false, false, true]]
+        );
+    }
+
+    #[test]
     fn raw_overrides_win() {
         let text = shipped_text("skx-2s")
             + "[override]
                cpuid = [{ leaf = 0xa, ebx = 4 }, { leaf = 1, eax = 7, ecx = 6, mask = [0, 0, 3, 0] }]
                msr = [{ socket = 1, address = 0x345, value = 9 }]";
         let system = System::new(Machine::parse(&text).unwrap());
-        assert_eq!(system.cpuid(Mode::User, 0xa, 0)[1], (u32::MAX, 4));
+        assert_eq!(system.cpuid(0, Mode::User, 0xa, 0)[1], (u32::MAX, 4));
         let pdcm = 1 << 15;
         assert_eq!(
-            system.cpuid(Mode::User, 1, 0)[..3],
+            system.cpuid(0, Mode::User, 1, 0)[..3],
             [(0, 0), (0, 0), (pdcm | 3, pdcm | 2)]
         );
         assert_eq!(system.rdmsr(0, 0x345), Some(Ok(0b11 << 12)));

@@ -16,8 +16,11 @@ fn open_cycles() -> Result<File> {
     };
     // Beside the built-in driver, name the PMU and its raw event. In drop-in mode the
     // zeroes already say PERF_TYPE_HARDWARE and PERF_COUNT_HW_CPU_CYCLES.
-    if let Ok(kind) = read_to_string("/sys/devices/rpmu/type") {
-        let event = read_to_string("/sys/devices/rpmu/events/cycles")?;
+    // On a hybrid, this counts only on a P-core.
+    let mut pmus = ["/sys/devices/rpmu", "/sys/devices/rpmu_core"].into_iter();
+    if let Some(pmu) = pmus.find(|pmu| std::path::Path::new(pmu).exists()) {
+        let kind = read_to_string(format!("{pmu}/type"))?;
+        let event = read_to_string(format!("{pmu}/events/cycles"))?;
         let code = event.trim().trim_start_matches("event=0x");
         attr.type_ = kind.trim().parse().map_err(Error::other)?;
         attr.config = u64::from_str_radix(code, 16).map_err(Error::other)?;

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sends a program's core events to the PMU whose type is in `RPMU_PMU_TYPE`. `rpmu run` preloads
-//! this library.
+//! Sends a program's core events to other PMUs. `RPMU_PMU_TYPES` has pairs of types, `FROM:TO`, with
+//! commas between them. `rpmu run` preloads this library.
 //!
 //! The C library has no function for `perf_event_open`, so programs call `syscall`, which this one
 //! replaces.
@@ -14,14 +14,10 @@ use perf_event_open_sys::bindings::{
 use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 use std::{env, ffi::CStr, fs, mem::offset_of, ptr, sync::OnceLock};
 
-/// The user, kernel, interrupt and enable bits of a raw event. The main PMU ignores them, and
-/// libpfm sets them.
-const CONTROL: u64 = 0x53_0000;
-
 /// The kernel refuses longer attributes.
 const LONGEST_ATTR: usize = 4096;
 
-static PMU_TYPE: OnceLock<u32> = OnceLock::new();
+static PMU_TYPES: OnceLock<Vec<(u32, u32)>> = OnceLock::new();
 static IS_PERF: AtomicBool = AtomicBool::new(false);
 
 #[used]
@@ -30,11 +26,12 @@ static CONSTRUCTOR: extern "C" fn() = start;
 
 /// Runs before `main`, while the program has one thread and has not changed its environment.
 extern "C" fn start() {
-    if let Some(number) = env::var("RPMU_PMU_TYPE")
-        .ok()
-        .and_then(|text| text.parse().ok())
-    {
-        PMU_TYPE.get_or_init(|| number);
+    let pair = |text: &str| {
+        let (from, to) = text.split_once(':')?;
+        Some((from.parse().ok()?, to.parse().ok()?))
+    };
+    if let Ok(text) = env::var("RPMU_PMU_TYPES") {
+        PMU_TYPES.get_or_init(|| text.split(',').filter_map(pair).collect());
     }
     if env::current_exe().is_ok_and(|path| path.ends_with("perf")) {
         IS_PERF.store(true, Relaxed);
@@ -46,17 +43,24 @@ extern "C" fn start() {
     }
 }
 
-/// What an event's type and `config` become, if it is one for the main PMU.
-fn redirected(kind: u32, config: u64, pmu: u32) -> Option<(u32, u64)> {
-    let (named, event) = ((config >> PERF_PMU_TYPE_SHIFT) as u32, config as u32);
-    match kind {
-        PERF_TYPE_RAW => Some((pmu, config & !CONTROL)),
-        PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE if matches!(named, 0 | PERF_TYPE_RAW) => Some((
-            kind,
-            (u64::from(pmu) << PERF_PMU_TYPE_SHIFT) | u64::from(event),
-        )),
-        _ => None,
+/// What an event's type and `config` become, if it is one for a PMU in `pmus`.
+fn redirected(kind: u32, config: u64, pmus: &[(u32, u32)]) -> Option<(u32, u64)> {
+    let instead = |pmu| Some(pmus.iter().find(|&&(from, _)| from == pmu)?.1);
+    if !matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE) {
+        return Some((instead(kind)?, config));
     }
+    let pmu = match (config >> PERF_PMU_TYPE_SHIFT) as u32 {
+        0 => instead(PERF_TYPE_RAW)?,
+        named => instead(named)?,
+    };
+    Some((
+        kind,
+        (u64::from(pmu) << PERF_PMU_TYPE_SHIFT) | u64::from(config as u32),
+    ))
+}
+
+fn names_no_pmu(kind: u32, config: u64) -> bool {
+    matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE) && config >> PERF_PMU_TYPE_SHIFT == 0
 }
 
 /// Makes a system call and sets `errno`, as the C library's `syscall` does.
@@ -98,7 +102,7 @@ unsafe fn open_redirected(mut arguments: [c_long; 6]) -> Option<c_long> {
         bytes: [u8; LONGEST_ATTR],
     }
 
-    let (original, pmu) = (arguments[0] as *mut u8, *PMU_TYPE.get()?);
+    let (original, pmus) = (arguments[0] as *mut u8, PMU_TYPES.get()?);
     if original.is_null() {
         return None;
     }
@@ -113,9 +117,19 @@ unsafe fn open_redirected(mut arguments: [c_long; 6]) -> Option<c_long> {
             .cast::<u32>();
         let length = size.read_unaligned().max(PERF_ATTR_SIZE_VER0) as usize;
         ptr::copy_nonoverlapping(original, copy.bytes.get_mut(..length)?.as_mut_ptr(), length);
-        (copy.attr.type_, copy.attr.config) = redirected(copy.attr.type_, copy.attr.config, pmu)?;
+        let (kind, config) = (copy.attr.type_, copy.attr.config);
+        (copy.attr.type_, copy.attr.config) = redirected(kind, config, pmus)?;
         arguments[0] = &raw mut copy as c_long;
-        let result = call(libc::SYS_perf_event_open, arguments);
+        let mut result = call(libc::SYS_perf_event_open, arguments);
+        // On a hybrid, a generic event that names no PMU goes to whichever has its CPU.
+        for &(other, _) in pmus.iter().skip(1).filter(|_| names_no_pmu(kind, config)) {
+            if result == -1 && *libc::__errno_location() == libc::ENOENT {
+                let named = (u64::from(other) << PERF_PMU_TYPE_SHIFT) | config;
+                copy.attr.config = redirected(kind, named, pmus)?.1;
+                arguments[0] = &raw mut copy as c_long;
+                result = call(libc::SYS_perf_event_open, arguments);
+            }
+        }
         if result == -1 && *libc::__errno_location() == libc::E2BIG {
             size.write_unaligned(copy.attr.size);
         }
@@ -123,8 +137,8 @@ unsafe fn open_redirected(mut arguments: [c_long; 6]) -> Option<c_long> {
     }
 }
 
-/// Keeps `rpmu` out of perf's list of PMUs. perf opens a name such as `cycles` on each PMU that has
-/// it, and would count it twice. It still finds the PMU when an event names it.
+/// Keeps rpmu's core PMUs out of perf's list. perf opens a name such as `cycles` on each PMU that
+/// has it, and would count it twice. It still finds a PMU when an event names it.
 ///
 /// # Safety
 ///
@@ -141,7 +155,7 @@ unsafe fn hide_pmu(directory: c_long, entries: *mut u8, length: usize) {
         unsafe {
             let entry = entries.add(offset);
             let name = entry.add(offset_of!(libc::dirent64, d_name));
-            if CStr::from_ptr(name.cast()) == c"rpmu" {
+            if CStr::from_ptr(name.cast()).to_bytes().starts_with(b"rpmu") {
                 name.copy_from(c".".as_ptr().cast(), 2);
             }
             let size = entry

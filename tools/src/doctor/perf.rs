@@ -3,7 +3,7 @@
 //! Who else wants the counters, and who may use them.
 
 use super::finding::{Finding, Status};
-use crate::host::cpuid::HYPERVISOR;
+use crate::host::cpuid::{HYBRID, HYPERVISOR};
 use crate::host::{names, support, system::System};
 use anyhow::{Context, Result};
 
@@ -93,17 +93,21 @@ pub fn mode(system: &System) -> Result<Finding> {
     Ok(if system.has_built_in_pmu() {
         // The longer option needs a line of its own.
         let gap = if has_tracer(system) { '\n' } else { ' ' };
+        let way = match system.cpuid.has(HYBRID) && support::has_kinds(system.cpuid.identity()) {
+            true => "name a PMU, as in rpmu_core/cycles/, or rpmu run",
+            false => "name the PMU, as in rpmu/cycles/, or use rpmu run",
+        };
         Status::Note
-            .because(
-                "beside the built-in driver, name the PMU, as in rpmu/cycles/, or use rpmu run",
-            )
+            .because(format!("beside the built-in driver, {way}"))
             .cure(format!(
                 "for drop-in mode,{gap}boot with {}",
                 drop_in_option(system)
             ))
     } else if is_drop_in_boot(system)? {
         Status::Note
-            .because("drop-in: rpmu is the PMU \"cpu\", and serves plain events such as cycles")
+            .because(
+                "drop-in: rpmu has the kernel's PMU names, and serves plain events such as cycles",
+            )
             .cure(format!("to go back, boot without {DROP_IN}"))
     } else {
         Status::Note.because("drop-in, since the built-in driver has not come up")

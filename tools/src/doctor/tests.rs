@@ -2,9 +2,7 @@
 
 use super::Status::{Blocked, Note, Ok, Unknown, Warning};
 use super::*;
-use crate::host::cpuid::{
-    Field, EAX, EBX, EDX, HYBRID, HYPERVISOR, PERF_CTR_EXT_CORE, PERF_MON_V2,
-};
+use crate::host::cpuid::{EAX, EBX, EDX, HYBRID, HYPERVISOR, PERF_CTR_EXT_CORE, PERF_MON_V2};
 use crate::host::fake::{unprivileged, Fake, AMD, INTEL};
 use crate::host::support::kernel_series;
 use flate2::{write::GzEncoder, Compression};
@@ -76,10 +74,6 @@ impl Fake {
             &format!("boot/config-{}", release()),
             CONFIG.replace(old, new),
         );
-    }
-
-    fn raise(&mut self, flag: Field) {
-        *self.register(flag.leaf, flag.register) |= flag.mask;
     }
 
     fn load(&self, module: &str, pmus: &[&str]) {
@@ -171,9 +165,23 @@ fn a_cpu_is_listed_unlisted_or_hopeless() {
     host.set_cpu(AMD, 0x15, 0x02, 0);
     host.expect("cpu", Blocked, "older than Zen", "no cure");
     host.set_cpu("HygonGenuine", 0x18, 0, 0);
-    host.expect("cpu", Blocked, "neither AMD's nor Intel's", "no cure");
+    host.expect(
+        "cpu",
+        Ok,
+        "Hygon family 0x18 model 0x0 is supported, as hygon",
+        "",
+    );
+    host.set_cpu("CentaurHauls", 7, 0x3b, 0);
+    host.expect(
+        "cpu",
+        Blocked,
+        "is not AMD's, Hygon's or Intel's",
+        "no cure",
+    );
+    host.set_cpu(AMD, 0x1b, 0, 0);
+    host.expect("cpu", Warning, "only architectural events", "");
 
-    host.set_cpu(INTEL, 6, 0xad, 0);
+    host.set_cpu(INTEL, 6, 0x3e, 0);
     host.expect(
         "cpu",
         Blocked,
@@ -185,10 +193,77 @@ fn a_cpu_is_listed_unlisted_or_hopeless() {
     host.expect("cpu", Warning, "only architectural events", "");
     assert_eq!(host.exit_status(), 0);
 
-    host.raise(HYBRID);
-    host.expect("cpu", Blocked, "hybrid", "no cure");
     *host.register(0xa, EAX) = 0x0728_0201;
     host.expect("cpu", Blocked, "perfmon version 1", "no cure");
+}
+
+#[test]
+fn a_newer_cpu_needs_no_parameter() {
+    let mut host = xeon();
+    *host.register(0xa, EAX) = 0x0830_0805;
+    host.set_cpu(INTEL, 19, 1, 0);
+    host.expect("cpu", Warning, "only architectural events", "");
+    // The list has that model, but not as a hybrid.
+    host.set_cpu(INTEL, 6, 0x6a, 0);
+    host.raise(HYBRID);
+    host.expect("cpu", Warning, "only architectural events", "");
+    assert_eq!(host.exit_status(), 0);
+}
+
+#[test]
+fn in_a_guest_an_old_cpu_is_the_hypervisors_doing() {
+    let mut host = xeon();
+    host.raise(HYPERVISOR);
+    host.set_cpu(INTEL, 6, 0x3e, 0);
+    host.expect("cpu", Warning, "only architectural events", "");
+    *host.register(0xa, EAX) = 0x0728_0201;
+    host.expect("cpu", Blocked, "perfmon version 1", "-cpu host");
+    host.set_cpu(AMD, 0xf, 0x6b, 1);
+    host.expect("cpu", Warning, "only architectural events", "");
+    assert_eq!(host.exit_status(), 0);
+}
+
+#[test]
+fn a_hybrid_has_counters_and_a_pmu_for_each_kind() {
+    let mut host = xeon();
+    host.set_cpu(INTEL, 6, 0x97, 2);
+    host.raise(HYBRID);
+    *host.register(0xa, EAX) = 0x0730_0605;
+    let mut with_type = |number| {
+        *host.register(0x1a, EAX) = number;
+        host.system.cpuid.clone()
+    };
+    let (atom, core) = (with_type(0x2000_0001), with_type(0x4000_0001));
+    host.system.kinds = crate::host::kinds::group([(0, core), (16, atom)].into_iter());
+    host.remove(BUILT_IN_PMU);
+    host.write(&format!("{BUILT_IN_PMU}_core/rdpmc"), "1\n");
+    host.expect("cpu", Ok, "is supported, as alder_lake", "");
+    host.expect("mode", Note, "rpmu_core/cycles/", DROP_IN);
+    host.load("rpmu", &["rpmu_core", "rpmu_atom"]);
+    host.expect(
+        "counters",
+        Ok,
+        "8 general and 4 fixed; 6 and 3 from CPU 16 on",
+        "",
+    );
+
+    host.write(CMDLINE, DROP_IN);
+    host.remove("sys/bus/event_source");
+    host.load("rpmu", &["cpu_core", "cpu_atom"]);
+    host.expect("counters", Ok, "8 general", "");
+    host.expect("mode", Note, "drop-in: rpmu has", "boot without");
+}
+
+#[test]
+fn only_a_driver_can_tell_whether_an_amd_guest_has_the_old_counters() {
+    let mut host = xeon();
+    host.raise(HYPERVISOR);
+    host.set_cpu(AMD, 0x17, 0x01, 2);
+    host.expect("counters", Ok, "4 general and 0 fixed, in a virtual", "");
+    host.remove(BUILT_IN_PMU);
+    host.expect("counters", Blocked, "without a PMU", "pmu=on");
+    host.write(CMDLINE, DROP_IN);
+    host.expect("counters", Unknown, "the four old ones", "modprobe rpmu");
 }
 
 #[test]
@@ -208,12 +283,11 @@ fn a_virtual_machine_needs_its_pmu() {
     host.expect("counters", Ok, "in a virtual machine", "");
 
     host.set_cpu(AMD, 0x19, 0x11, 1);
-    host.expect("counters", Blocked, "without a PMU", "pmu=on");
     host.raise(PERF_CTR_EXT_CORE);
     host.expect("counters", Ok, "6 general and 0 fixed", "");
     host.raise(PERF_MON_V2);
     host.expect("counters", Blocked, "without a PMU", "pmu=on");
-    *host.register(PERF_MON_V2.leaf, EBX) = 4;
+    *host.register(PERF_MON_V2.leaf.0, EBX) = 4;
     host.expect("counters", Ok, "4 general", "");
 }
 

@@ -1,11 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The `[cpu]` and `[pmu]` tables.
+//! The `[cpu]` table.
 
 use super::toml::{comment, hex};
-use super::{access, layout::Layout, notes::Notes};
-use crate::host::cpuid::{Vendor, PDCM, RTM, RTM_ALWAYS_ABORT, TSX_FORCE_ABORT, X2APIC};
-use crate::host::{support::Uncore, system::System};
+use super::{layout::Layout, notes::Notes};
+use crate::host::cpuid::{Vendor, X2APIC};
+use crate::host::{kinds::Kind, support::Uncore, system::System};
 use anyhow::{bail, ensure, Result};
 use toml_edit::{value, Table};
 
@@ -13,13 +13,10 @@ const MAX_CLUSTERS: usize = 4;
 /// Each costs the emulator a thread, and more of them tell nothing new.
 const MAX_CORES: usize = 2;
 
-const PERF_CAPABILITIES: u32 = 0x345;
-/// The keys that stand for bits of that register.
-const CAPABILITIES: [(&str, u32); 3] = [
-    ("full_width_writes", 13),
-    ("smm_freeze", 12),
-    ("topdown", 15),
-];
+/// How many cores of a kind the replay has.
+pub fn cores_of(kind: &Kind) -> usize {
+    kind.cpus.len().min(MAX_CORES)
+}
 
 fn clusters(layout: &Layout, notes: &mut Notes) -> usize {
     let (nodes, sockets) = (layout.nodes, layout.sockets.len());
@@ -42,13 +39,24 @@ pub fn cpu_table(
     let vendor = match id.vendor {
         Vendor::Amd => "amd",
         Vendor::Intel => "intel",
-        Vendor::Other => bail!("the model has only AMD's and Intel's CPUs, and this is neither"),
+        Vendor::Hygon => "hygon",
+        Vendor::Other => bail!("the model has only AMD's, Hygon's and Intel's CPUs"),
     };
     ensure!((6..=255).contains(&id.family), "the model has no {id}");
 
-    let (sockets, clusters) = (layout.sockets.len(), clusters(layout, notes));
-    let cores = (layout.cores / sockets).clamp(1, MAX_CORES).max(clusters);
-    let smt = layout.cpus > layout.cores && id.vendor == Vendor::Intel;
+    let sockets = layout.sockets.len();
+    let (cores, clusters, smt) = if system.kinds.is_empty() {
+        let clusters = clusters(layout, notes);
+        let cores = (layout.cores / sockets).clamp(1, MAX_CORES).max(clusters);
+        (
+            cores,
+            clusters,
+            layout.cpus > layout.cores && id.vendor == Vendor::Intel,
+        )
+    } else {
+        // In the emulator every core has as many threads, and an E-core has one.
+        (system.kinds.iter().map(cores_of).sum(), 1, false)
+    };
     let cpus = cores * (1 + usize::from(smt));
     if sockets * cpus != layout.cpus {
         notes.differs(format!(
@@ -74,62 +82,4 @@ pub fn cpu_table(
     let remark = "These two are not readings: the model needs clocks, and any will do.";
     comment(&mut table, "tsc_mhz", [remark]);
     Ok(table)
-}
-
-fn add_capabilities(table: &mut Table, system: &System, layout: &Layout, notes: &mut Notes) {
-    let bits = match system.cpuid.has(PDCM) {
-        true => access::msr(system, layout.sockets[0].cpu, PERF_CAPABILITIES),
-        false => Ok(0),
-    };
-    match bits {
-        Ok(bits) => {
-            for (key, bit) in CAPABILITIES {
-                table[key] = value((bits >> bit) & 1 != 0);
-            }
-            // A hypervisor may hide the counter that the metrics are shares of.
-            if table["fixed_counters"].as_integer() < Some(4) {
-                table["topdown"] = value(false);
-            }
-            // The other bits are of features that the model lacks.
-            comment(
-                table,
-                CAPABILITIES[0].0,
-                [format!("MSR {PERF_CAPABILITIES:#x} is {bits:#x}.")],
-            );
-        }
-        Err(error) => notes.unread(
-            &error,
-            "The file does not say whether counters take full-width writes",
-        ),
-    }
-}
-
-/// `None` for a CPU without counters.
-pub fn pmu_table(system: &System, layout: &Layout, notes: &mut Notes) -> Option<Table> {
-    let (cpuid, mut table) = (&system.cpuid, Table::new());
-    let host = cpuid.counters()?;
-    if cpuid.identity().vendor == Vendor::Amd {
-        table["version"] = value(i64::from(host.version));
-        table["counters"] = value(i64::from(host.general));
-        return Some(table);
-    }
-    let (version, general, fixed) = (
-        host.version.clamp(2, 5),
-        host.general.min(8),
-        host.fixed.min(4),
-    );
-    if (version, general, fixed) != (host.version, host.general, host.fixed) {
-        notes.differs(format!(
-            "CPUID says perfmon {} with {} general and {} fixed counters, but the registers are the nearest that the model has",
-            host.version, host.general, host.fixed
-        ));
-    }
-    table["version"] = value(i64::from(version));
-    table["counters"] = value(i64::from(general));
-    table["fixed_counters"] = value(i64::from(fixed));
-    table["tsx_force_abort"] = value(cpuid.has(TSX_FORCE_ABORT) && !cpuid.has(RTM_ALWAYS_ABORT));
-    // The kernel may know of TSX where programs are not told of it.
-    table["tsx"] = value(cpuid.has(RTM) || system.has_pmu("cpu/format/in_tx"));
-    add_capabilities(&mut table, system, layout, notes);
-    Some(table)
 }

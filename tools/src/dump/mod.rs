@@ -13,6 +13,7 @@ mod fit;
 mod layout;
 mod notes;
 mod overrides;
+mod pmu;
 mod sockets;
 mod survey;
 #[cfg(test)]
@@ -51,11 +52,14 @@ fn machine_file(system: &System) -> Result<(String, Notes)> {
     let mut file = DocumentMut::new();
     file["format"] = value(1);
     file["cpu"] = cpu::cpu_table(system, &layout, generation, &mut notes)?.into();
-    if let Some(table) = cpu::pmu_table(system, &layout, &mut notes) {
+    let mut kinds = &system.kinds[..0];
+    if let Some(table) = pmu::pmu_table(system, &layout, &mut notes) {
         file["pmu"] = table.into();
+        file["kind"] = pmu::kind_tables(system, &mut notes).into();
+        kinds = &system.kinds;
     }
     file["socket"] = ArrayOfTables::from_iter(sockets.iter().map(sockets::Socket::table)).into();
-    file["override"] = overrides::table(&system.cpuid, uncore.as_ref()).into();
+    file["override"] = overrides::table(&system.cpuid, kinds, uncore.as_ref()).into();
     file.set_trailing(left_out);
 
     let version = env!("CARGO_PKG_VERSION");

@@ -5,44 +5,55 @@
 use super::discovery::STRIDE;
 use super::survey::{Function, Role, Survey, CPU_BUS_NUMBER};
 use super::toml::{add_list, comments, hex, quadword};
-use crate::host::cpuid::{self, Cpuid, Field, EBX, LEAVES};
+use crate::host::cpuid::{self, Cpuid, Field, Leaf, EBX, LEAVES};
+use crate::host::kinds::Kind;
 use toml_edit::{InlineTable, Table, Value};
 
 /// What of CPUID the replay can have. The rest promises instructions and registers that QEMU lacks.
-const REPLAYED: [Field; 6] = [
+const REPLAYED: [Field; 8] = [
     cpuid::PDCM,
     cpuid::HYPERVISOR,
     cpuid::HYBRID,
+    cpuid::TSX_FORCE_ABORT,
+    cpuid::RTM_ALWAYS_ABORT,
     cpuid::PERF_CTR_EXT_CORE,
     cpuid::PERF_MON_V2,
     cpuid::NUM_PERF_CTR_CORE,
 ];
 /// Replayed whole.
-const PERFMON_LEAF: u32 = 0xa;
+const PERFMON_LEAF: Leaf = (0xa, 0);
+/// Those that differ between a hybrid's kinds of core.
+const OWN_LEAVES: [Leaf; 4] = [(0x1a, 0), (0x1c, 0), (0x23, 0), (0x23, 1)];
 
-fn add_cpuid(table: &mut Table, cpuid: &Cpuid) {
-    let item = |leaf| {
-        let mut mask = [if leaf == PERFMON_LEAF { u32::MAX } else { 0 }; 4];
-        for field in REPLAYED.iter().filter(|field| field.leaf == leaf) {
-            mask[field.register] |= field.mask;
-        }
-        let registers = ["eax", "ebx", "ecx", "edx"]
-            .into_iter()
-            .zip(cpuid.0.get(&leaf)?)
-            .enumerate()
-            // That one tells which CPU happened to be asked.
-            .filter(|&(register, _)| (leaf, register) != (1, EBX))
-            .map(|(_, (name, &value))| (name, hex(value, 8)));
-        let mask = ("mask", Value::from_iter(mask.map(|bits| hex(bits, 1))));
-        Some(
-            [("leaf", hex(leaf, 1))]
-                .into_iter()
-                .chain(registers)
-                .chain([mask])
-                .collect(),
-        )
-    };
-    add_list(table, "cpuid", LEAVES.into_iter().filter_map(item));
+fn cpuid_item(cpuid: &Cpuid, leaf: Leaf, kind: Option<usize>) -> Option<InlineTable> {
+    let mut mask = [if leaf == PERFMON_LEAF { u32::MAX } else { 0 }; 4];
+    for field in REPLAYED.iter().filter(|field| field.leaf == leaf) {
+        mask[field.register] |= field.mask;
+    }
+    let registers = ["eax", "ebx", "ecx", "edx"]
+        .into_iter()
+        .zip(cpuid.0.get(&leaf)?)
+        .enumerate()
+        // That one tells which CPU happened to be asked.
+        .filter(|&(register, _)| (leaf.0, register) != (1, EBX))
+        .map(|(_, (name, &value))| (name, hex(value, 8)));
+    let place = [("leaf", hex(leaf.0, 1))]
+        .into_iter()
+        .chain((leaf.1 != 0).then(|| ("subleaf", i64::from(leaf.1).into())))
+        .chain(kind.map(|kind| ("kind", (kind as i64).into())));
+    let mask = ("mask", Value::from_iter(mask.map(|bits| hex(bits, 1))));
+    Some(place.chain(registers).chain([mask]).collect())
+}
+
+fn add_cpuid(table: &mut Table, cpuid: &Cpuid, kinds: &[Kind]) {
+    let common = LEAVES
+        .into_iter()
+        .filter(|leaf| kinds.is_empty() || !OWN_LEAVES.contains(leaf))
+        .map(|leaf| cpuid_item(cpuid, leaf, None));
+    let own = kinds.iter().enumerate();
+    let own =
+        own.flat_map(|(n, kind)| OWN_LEAVES.map(|leaf| cpuid_item(&kind.cpuid, leaf, Some(n))));
+    add_list(table, "cpuid", common.chain(own).flatten());
 }
 
 /// An item that names a function, and has these keys besides.
@@ -106,9 +117,9 @@ fn add_uncore(table: &mut Table, survey: &Survey) {
 }
 
 /// A survey must have been fitted.
-pub fn table(cpuid: &Cpuid, survey: Option<&Survey>) -> Table {
+pub fn table(cpuid: &Cpuid, kinds: &[Kind], survey: Option<&Survey>) -> Table {
     let mut table = Table::new();
-    add_cpuid(&mut table, cpuid);
+    add_cpuid(&mut table, cpuid, kinds);
     if let Some(survey) = survey {
         add_uncore(&mut table, survey);
     }

@@ -13,37 +13,50 @@ pub const EDX: usize = 3;
 const EXTENDED: u32 = 0x8000_0000;
 pub const NAME_LEAVES: [u32; 3] = [0x8000_0002, 0x8000_0003, 0x8000_0004];
 
+/// A leaf and its subleaf.
+pub type Leaf = (u32, u32);
+
 /// Besides the name, all that is ever asked. Leaf 3, the serial number, is not among them.
-pub const LEAVES: [u32; 14] = [
-    0x0,
-    0x1,
-    0x6,
-    0x7,
-    0xa,
-    0x15,
-    0x16,
-    0x1c,
-    0x23,
-    0x8000_0000,
-    0x8000_0001,
-    0x8000_0007,
-    0x8000_001b,
-    0x8000_0022,
+pub const LEAVES: [Leaf; 17] = [
+    (0x0, 0),
+    (0x1, 0),
+    (0x6, 0),
+    (0x7, 0),
+    (0x7, 1),
+    (0xa, 0),
+    (0x15, 0),
+    (0x16, 0),
+    (0x1a, 0),
+    (0x1c, 0),
+    (0x23, 0),
+    (0x23, 1),
+    (0x8000_0000, 0),
+    (0x8000_0001, 0),
+    (0x8000_0007, 0),
+    (0x8000_001b, 0),
+    (0x8000_0022, 0),
 ];
 
 /// Adjacent bits of a register.
 #[derive(Clone, Copy)]
 pub struct Field {
-    pub leaf: u32,
+    pub leaf: Leaf,
     pub register: usize,
     pub mask: u32,
 }
 
 const fn field(leaf: u32, register: usize, high: u32, low: u32) -> Field {
     Field {
-        leaf,
+        leaf: (leaf, 0),
         register,
         mask: (u32::MAX >> (31 - high)) & (u32::MAX << low),
+    }
+}
+
+const fn in_subleaf_1(field: Field) -> Field {
+    Field {
+        leaf: (field.leaf.0, 1),
+        ..field
     }
 }
 
@@ -59,10 +72,17 @@ pub const RTM: Field = field(7, EBX, 11, 11);
 pub const RTM_ALWAYS_ABORT: Field = field(7, EDX, 11, 11);
 pub const TSX_FORCE_ABORT: Field = field(7, EDX, 13, 13);
 pub const HYBRID: Field = field(7, EDX, 15, 15);
-const PERFMON_VERSION: Field = field(0xa, EAX, 7, 0);
+pub const ARCH_PERFMON_EXT: Field = in_subleaf_1(field(7, EAX, 8, 8));
+pub const PERFMON_VERSION: Field = field(0xa, EAX, 7, 0);
 const PERFMON_COUNTERS: Field = field(0xa, EAX, 15, 8);
 const PERFMON_WIDTH: Field = field(0xa, EAX, 23, 16);
 const PERFMON_FIXED_COUNTERS: Field = field(0xa, EDX, 4, 0);
+const PERFMON_FIXED_MASK: Field = field(0xa, ECX, 31, 0);
+pub const CORE_TYPE: Field = field(0x1a, EAX, 31, 0);
+const HAS_COUNTER_MASKS: Field = field(0x23, EAX, 1, 1);
+pub const UMASK2: Field = field(0x23, EBX, 0, 0);
+const GENERAL_MASK: Field = in_subleaf_1(field(0x23, EAX, 31, 0));
+const FIXED_MASK: Field = in_subleaf_1(field(0x23, EBX, 31, 0));
 pub const PERF_CTR_EXT_CORE: Field = field(0x8000_0001, ECX, 23, 23);
 pub const PERF_MON_V2: Field = field(0x8000_0022, EAX, 0, 0);
 pub const NUM_PERF_CTR_CORE: Field = field(0x8000_0022, EBX, 3, 0);
@@ -70,6 +90,7 @@ pub const NUM_PERF_CTR_CORE: Field = field(0x8000_0022, EBX, 3, 0);
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub enum Vendor {
     Amd,
+    Hygon,
     Intel,
     Other,
 }
@@ -85,6 +106,7 @@ impl fmt::Display for Identity {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
         let vendor = match self.vendor {
             Vendor::Amd => "AMD",
+            Vendor::Hygon => "Hygon",
             Vendor::Intel => "Intel",
             Vendor::Other => "CPU",
         };
@@ -96,7 +118,7 @@ impl fmt::Display for Identity {
     }
 }
 
-/// The core PMU.
+/// The core PMU. In a hybrid, what every core has of it.
 #[derive(Clone, Copy)]
 pub struct Counters {
     /// On AMD, 2 with PerfMonV2 and otherwise 1.
@@ -105,18 +127,26 @@ pub struct Counters {
     pub fixed: u32,
 }
 
-/// Subleaf 0 of each leaf that the CPU has.
-pub struct Cpuid(pub BTreeMap<u32, [u32; 4]>);
+/// Masks of general and fixed counters.
+pub type Masks = (u32, u32);
+
+pub fn low_bits(count: u32) -> u32 {
+    1u32.checked_shl(count).map_or(u32::MAX, |bit| bit - 1)
+}
+
+/// Each leaf that one CPU has.
+#[derive(Clone, Default)]
+pub struct Cpuid(pub BTreeMap<Leaf, [u32; 4]>);
 
 impl Cpuid {
     pub fn read() -> Self {
         // Newer compilers know that this is safe.
         #[allow(unused_unsafe)]
         // SAFETY: Every x86-64 CPU has the instruction.
-        let ask = |leaf| unsafe { std::arch::x86_64::__cpuid_count(leaf, 0) };
-        let leaves = LEAVES.into_iter().chain(NAME_LEAVES);
+        let ask = |(leaf, subleaf)| unsafe { std::arch::x86_64::__cpuid_count(leaf, subleaf) };
+        let leaves = LEAVES.into_iter().chain(NAME_LEAVES.map(|leaf| (leaf, 0)));
         // Beyond its last leaf, an Intel CPU repeats that one.
-        let present = leaves.filter(|&leaf| leaf <= ask(leaf & EXTENDED).eax);
+        let present = leaves.filter(|&(leaf, _)| leaf <= ask((leaf & EXTENDED, 0)).eax);
         let answers = present.map(|leaf| (leaf, ask(leaf)));
         Self(
             answers
@@ -125,11 +155,11 @@ impl Cpuid {
         )
     }
 
-    fn leaf(&self, leaf: u32) -> [u32; 4] {
+    fn leaf(&self, leaf: Leaf) -> [u32; 4] {
         self.0.get(&leaf).copied().unwrap_or_default()
     }
 
-    fn get(&self, field: Field) -> u32 {
+    pub fn get(&self, field: Field) -> u32 {
         (self.leaf(field.leaf)[field.register] & field.mask) >> field.mask.trailing_zeros()
     }
 
@@ -138,10 +168,11 @@ impl Cpuid {
     }
 
     pub fn identity(&self) -> Identity {
-        let [_, ebx, ecx, edx] = self.leaf(0);
+        let [_, ebx, ecx, edx] = self.leaf((0, 0));
         Identity {
             vendor: match [ebx, edx, ecx].map(u32::to_le_bytes).as_flattened() {
                 b"AuthenticAMD" => Vendor::Amd,
+                b"HygonGenuine" => Vendor::Hygon,
                 b"GenuineIntel" => Vendor::Intel,
                 _ => Vendor::Other,
             },
@@ -159,7 +190,9 @@ impl Cpuid {
 
     /// At most 47 characters of printable ASCII, whatever a hypervisor has put there.
     pub fn name(&self) -> String {
-        let words = NAME_LEAVES.into_iter().flat_map(|leaf| self.leaf(leaf));
+        let words = NAME_LEAVES
+            .into_iter()
+            .flat_map(|leaf| self.leaf((leaf, 0)));
         let bytes = words.flat_map(u32::to_le_bytes).take(47);
         let printable = bytes.take_while(|&byte| byte != 0).map(|byte| match byte {
             b' '..=b'~' => char::from(byte),
@@ -168,11 +201,41 @@ impl Cpuid {
         printable.collect::<String>().trim().to_owned()
     }
 
+    pub fn is_atom(&self) -> bool {
+        self.get(CORE_TYPE) >> 24 == 0x20
+    }
+
+    /// Whether this is an AMD CPU that may have the four old counters. No flag tells of those.
+    pub fn promises_no_counter(&self) -> bool {
+        matches!(self.identity().vendor, Vendor::Amd | Vendor::Hygon)
+            && !self.has(PERF_CTR_EXT_CORE)
+    }
+
+    /// This core's counters, if leaf 0x23 tells.
+    pub fn enumerated_masks(&self) -> Option<Masks> {
+        (self.has(ARCH_PERFMON_EXT) && self.has(HAS_COUNTER_MASKS))
+            .then(|| (self.get(GENERAL_MASK), self.get(FIXED_MASK)))
+    }
+
+    /// Those that every core has.
+    pub fn common_masks(&self) -> Masks {
+        self.counters().map_or((0, 0), |counters| {
+            let more = if counters.version >= 5 {
+                self.get(PERFMON_FIXED_MASK)
+            } else {
+                0
+            };
+            (low_bits(counters.general), low_bits(counters.fixed) | more)
+        })
+    }
+
     pub fn counters(&self) -> Option<Counters> {
         let (version, general, fixed) = match self.identity().vendor {
-            Vendor::Amd if !self.has(PERF_CTR_EXT_CORE) => return None,
-            Vendor::Amd if self.has(PERF_MON_V2) => (2, self.get(NUM_PERF_CTR_CORE), 0),
-            Vendor::Amd => (1, 6, 0),
+            _ if self.promises_no_counter() => (1, 4, 0),
+            Vendor::Amd | Vendor::Hygon if self.has(PERF_MON_V2) => {
+                (2, self.get(NUM_PERF_CTR_CORE), 0)
+            }
+            Vendor::Amd | Vendor::Hygon => (1, 6, 0),
             Vendor::Intel if (32..64).contains(&self.get(PERFMON_WIDTH)) => (
                 self.get(PERFMON_VERSION),
                 self.get(PERFMON_COUNTERS),

@@ -2,7 +2,7 @@
 
 //! A made-up host in a temporary directory, for tests.
 
-use super::cpuid::{Cpuid, EAX, NAME_LEAVES};
+use super::cpuid::{Cpuid, Field, EAX, NAME_LEAVES};
 use super::{names, system::System, Sysfs};
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
@@ -28,7 +28,8 @@ impl Fake {
         let directory = tempfile::tempdir().unwrap();
         let system = System {
             sysfs: Sysfs(directory.path().join("sys")),
-            cpuid: Cpuid(BTreeMap::new()),
+            cpuid: Cpuid::default(),
+            kinds: Vec::new(),
             root: directory.path().into(),
             is_module_signed: || false,
         };
@@ -75,12 +76,16 @@ impl Fake {
     }
 
     pub fn register(&mut self, leaf: u32, register: usize) -> &mut u32 {
-        &mut self.system.cpuid.0.entry(leaf).or_default()[register]
+        &mut self.system.cpuid.0.entry((leaf, 0)).or_default()[register]
+    }
+
+    pub fn raise(&mut self, flag: Field) {
+        self.system.cpuid.0.entry(flag.leaf).or_default()[flag.register] |= flag.mask;
     }
 
     pub fn set_cpu(&mut self, vendor: &str, family: u32, model: u32, stepping: u32) {
         let [ebx, edx, ecx] = dwords(vendor);
-        self.system.cpuid.0.insert(0, [0x20, ebx, ecx, edx]);
+        self.system.cpuid.0.insert((0, 0), [0x20, ebx, ecx, edx]);
         let families = (family.saturating_sub(0xf) << 20) | (family.min(0xf) << 8);
         *self.register(1, EAX) = families | ((model >> 4) << 16) | ((model & 0xf) << 4) | stepping;
     }

@@ -7,6 +7,7 @@ pub mod cpus;
 pub mod devices;
 #[cfg(test)]
 pub mod fake;
+pub mod kinds;
 pub mod pci;
 pub mod pmu;
 pub mod support;

@@ -2,7 +2,7 @@
 
 //! What the driver supports, from its own tables.
 
-use super::cpuid::{Identity, Vendor};
+use super::cpuid::{Cpuid, Identity, Vendor, HYBRID};
 
 #[path = "../../../src/supported/pci.rs"]
 pub mod pci;
@@ -36,12 +36,24 @@ macro_rules! amd {
 }
 include!("../../../src/supported/amd.rs");
 
+struct Row {
+    family: u32,
+    model: u32,
+    /// The file that describes each of its kinds of core.
+    kinds: &'static [&'static str],
+    /// One, or none.
+    uncore: &'static [Uncore],
+}
+
 macro_rules! intel {
     ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
-        => $core:ident $(:: $variant:ident)? $(, $uncore:ident::$generation:ident)?;)*) => {
-        /// The family and model of each CPU, its kind of core, and its uncore if it has one.
-        const INTEL: &[(u32, u32, &str, &[Uncore])] =
-            &[$(($family, $model, stringify!($core), &[$(uncore!($uncore))?])),*];
+        => $($core:ident $(:: $variant:ident)?)|+ $(, $uncore:ident::$generation:ident)?;)*) => {
+        const INTEL: &[Row] = &[$(Row {
+            family: $family,
+            model: $model,
+            kinds: &[$(stringify!($core)),+],
+            uncore: &[$(uncore!($uncore))?],
+        }),*];
     };
 }
 macro_rules! uncore {
@@ -57,18 +69,27 @@ macro_rules! uncore {
 }
 include!("../../../src/supported/intel.rs");
 
-fn intel(family: u32, model: u32) -> Option<(&'static str, &'static [Uncore])> {
-    let &(.., core, uncore) = INTEL.iter().find(|row| (row.0, row.1) == (family, model))?;
-    Some((core, uncore))
+fn intel(family: u32, model: u32) -> Option<&'static Row> {
+    INTEL
+        .iter()
+        .find(|row| (row.family, row.model) == (family, model))
 }
 
-/// The kind of core, if the driver lists the CPU.
-pub fn core(cpu: Identity) -> Option<String> {
+/// The kind of core, or the name of a hybrid's kinds, if the driver lists the CPU.
+pub fn core(cpuid: &Cpuid) -> Option<String> {
+    let cpu = cpuid.identity();
     match cpu.vendor {
-        Vendor::Amd => amd_core(cpu).map(str::to_lowercase),
-        Vendor::Intel => intel(cpu.family, cpu.model).map(|(core, _)| core.to_owned()),
+        Vendor::Amd | Vendor::Hygon => amd_core(cpu).map(str::to_lowercase),
+        Vendor::Intel if cpuid.has(HYBRID) && !has_kinds(cpu) => None,
+        Vendor::Intel => intel(cpu.family, cpu.model).map(|row| row.kinds[0].to_owned()),
         Vendor::Other => None,
     }
+}
+
+/// Whether the driver has a PMU for each kind of core on this model.
+pub fn has_kinds(cpu: Identity) -> bool {
+    cpu.vendor == Vendor::Intel
+        && intel(cpu.family, cpu.model).is_some_and(|row| row.kinds.len() > 1)
 }
 
 /// A generation of Xeon uncore.
@@ -121,5 +142,5 @@ pub fn uncore(cpu: Identity) -> Option<Uncore> {
 }
 
 pub fn intel_uncore(family: u32, model: u32) -> Option<Uncore> {
-    intel(family, model)?.1.first().copied()
+    intel(family, model)?.uncore.first().copied()
 }

@@ -2,7 +2,8 @@
 
 //! The CPU and the running kernel. Nothing here writes.
 
-use super::cpuid::Cpuid;
+use super::cpuid::{Cpuid, HYBRID};
+use super::kinds::{self, Kind};
 use super::{read, Sysfs};
 use anyhow::{bail, Result};
 use flate2::read::GzDecoder;
@@ -14,7 +15,10 @@ const SECURE_BOOT: &str = "firmware/efi/efivars/SecureBoot-8be4df61-93ca-11d2-aa
 
 pub struct System {
     pub sysfs: Sysfs,
+    /// In a hybrid, that of the first kind.
     pub cpuid: Cpuid,
+    /// None unless CPUID says that this is a hybrid.
+    pub kinds: Vec<Kind>,
     /// Where `proc`, `dev`, `boot` and `lib` are.
     pub root: PathBuf,
     /// Whether the installed module has a signature.
@@ -59,9 +63,12 @@ pub fn any_text(text: &str) -> Option<String> {
 
 impl System {
     pub fn this(sysfs: Sysfs) -> Self {
+        let cpuid = Cpuid::read();
+        let kinds = cpuid.has(HYBRID).then(kinds::read).unwrap_or_default();
         Self {
             sysfs,
-            cpuid: Cpuid::read(),
+            cpuid: kinds.first().map_or(cpuid, |kind| kind.cpuid.clone()),
+            kinds,
             root: "/".into(),
             is_module_signed,
         }
@@ -162,18 +169,19 @@ impl System {
             .exists()
     }
 
-    /// Whether the kernel's own core driver has come up. rpmu's `cpu` has no `rdpmc` file.
+    /// Whether the kernel's own core driver has come up. rpmu's PMUs have no `rdpmc` file.
     pub fn has_built_in_pmu(&self) -> bool {
-        self.has_pmu("cpu/rdpmc") || self.has_pmu("cpu_core")
+        self.has_pmu("cpu/rdpmc") || self.has_pmu("cpu_core/rdpmc")
     }
 
-    /// The name of rpmu's core PMU, if it is driving the core counters.
+    /// The name of rpmu's core PMU, or of its first, if it is driving the core counters.
     pub fn our_pmu(&self) -> Option<&'static str> {
-        let name = match self.has_pmu("rpmu") || self.has_built_in_pmu() {
-            true => "rpmu",
-            false => "cpu",
+        let names: &[_] = match self.has_built_in_pmu() {
+            true => &["rpmu", "rpmu_core"],
+            false => &["rpmu", "rpmu_core", "cpu", "cpu_core"],
         };
-        (self.sysfs.has_module("rpmu") && self.has_pmu(name)).then_some(name)
+        let found = names.iter().copied().find(|name| self.has_pmu(name));
+        found.filter(|_| self.sysfs.has_module("rpmu"))
     }
 
     pub fn has_our_pmu(&self) -> bool {

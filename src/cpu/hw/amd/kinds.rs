@@ -93,3 +93,15 @@ pub(super) const ZEN5: Kind = Kind {
     name: "zen5",
     ..ZEN4
 };
+
+pub(super) const ZEN6: Kind = Kind {
+    name: "zen6",
+    ..ZEN5
+};
+
+/// It is derived from Zen 1. The built-in driver gives it Zen's cache events, but K7's generic
+/// ones, of which one counts conditional branches on a Zen.
+pub(super) const HYGON: Kind = Kind {
+    name: "hygon",
+    ..ZEN1
+};

@@ -1,12 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! AMD Zen.
+//! AMD Zen, and Hygon.
 
 // Each of these uses only those above it.
 mod regs;
 
 mod kinds;
 
+mod part;
+
 mod pmu;
 
-pub(in crate::cpu) use pmu::Amd;
+pub(in crate::cpu) use part::Amd;

@@ -1,14 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an AMD CPU's PMU has, how an event is encoded for it, and how it is driven.
+//! How an event is encoded for an AMD CPU's PMU, and how that is driven.
 //!
 //! Zen 4 brought PerfMonV2, with its global control and status registers. Before that, and under
 //! hypervisors that hide it, each counter is enabled and disabled by its own select.
 
-use super::{
-    kinds::{self, Kind},
-    regs::*,
-};
+use super::{kinds, part::Amd, regs::*};
 use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask};
 use crate::cpu::hw::{
@@ -24,23 +21,8 @@ use crate::sys::{
     local::Local,
     msr::Msr,
     perf::{Attr, Cache, Generic},
-    x86::Identity,
 };
 use kernel::{error::Result, macros::kunit_tests};
-
-macro_rules! amd {
-    ($($family:literal [$($models:pat),*] => $kind:ident;)*) => {
-        fn listed(cpu: &Identity) -> Option<&'static Kind> {
-            match (cpu.family, cpu.model) {
-                $(($family, $($models)|*) => Some(&kinds::$kind),)*
-                _ => None,
-            }
-        }
-    };
-}
-include!("../../../supported/amd.rs");
-
-const FIRST_ZEN_FAMILY: u32 = 0x17;
 
 /// The 12 bits of the event select.
 const EVENT: u64 = Select::EVENT_MASK | Select::EVENT_HIGH_MASK;
@@ -50,27 +32,34 @@ const FLOPS: u64 = 0x003;
 const MERGE: u64 = EVENT;
 const EVEN_COUNTERS: u64 = 0x5555;
 
-fn needs_pair(select: Select) -> bool {
-    select.into_raw() & EVENT == FLOPS
-}
-
-fn enable(regs: &impl Registers, counter: Counter, select: Select) {
-    // The pair must be joined before it counts, and as long as it does.
-    if needs_pair(select) {
-        regs.wrmsr(
-            PerfCtl::at(counter.partner().bit()),
-            MERGE | Select::EN_MASK,
-        );
+impl Amd {
+    fn needs_pair(&self, select: Select) -> bool {
+        select.into_raw() & EVENT == FLOPS && self.has_pairs
     }
-    regs.wrmsr(PerfCtl::at(counter.bit()), select.into_raw());
-}
 
-/// Clears the enable bit alone. An overflow's NMI can trail it by far, and may never come if the
-/// interrupt bit is cleared meanwhile. The counter would then sample no more.
-fn disable(regs: &impl Registers, counter: Counter, select: Select) {
-    regs.wrmsr(PerfCtl::at(counter.bit()), select.with_en(false).into_raw());
-    if needs_pair(select) {
-        regs.wrmsr(PerfCtl::at(counter.partner().bit()), 0);
+    fn write_select(&self, regs: &impl Registers, counter: Counter, value: u64) {
+        regs.wrmsr(self.addresses.select.at(counter.bit()), value);
+    }
+
+    fn write_counter(&self, regs: &impl Registers, counter: Counter, value: u64) {
+        regs.wrmsr(self.addresses.counter.at(counter.bit()), value);
+    }
+
+    fn enable(&self, regs: &impl Registers, counter: Counter, select: Select) {
+        // The pair must be joined before it counts, and as long as it does.
+        if self.needs_pair(select) {
+            self.write_select(regs, counter.partner(), MERGE | Select::EN_MASK);
+        }
+        self.write_select(regs, counter, select.into_raw());
+    }
+
+    /// Clears the enable bit alone. An overflow's NMI can trail it by far, and may never come if
+    /// the interrupt bit is cleared meanwhile. The counter would then sample no more.
+    fn disable(&self, regs: &impl Registers, counter: Counter, select: Select) {
+        self.write_select(regs, counter, select.with_en(false).into_raw());
+        if self.needs_pair(select) {
+            self.write_select(regs, counter.partner(), 0);
+        }
     }
 }
 
@@ -95,58 +84,24 @@ impl Selects {
     }
 }
 
-pub(in crate::cpu) struct Amd {
-    has_global_registers: bool,
-    layout: Layout,
-    /// `None` for an unlisted model.
-    listed: Option<&'static Kind>,
-}
-
-impl Amd {
-    pub(in crate::cpu) fn probe(
-        regs: &impl Registers,
-        environment: &Environment,
-    ) -> Result<Self, Unsupported> {
-        if environment.identity.family < FIRST_ZEN_FAMILY {
-            return Err(Unsupported::TooOld);
-        }
-        let [features, sizes, ..] = regs.cpuid(0x8000_0022);
-        let has_global_registers = PerfMonFeatures::from_raw(features).perf_mon_v2();
-        let count = if has_global_registers {
-            PerfMonSizes::from_raw(sizes).num_perf_ctr_core().get()
-        } else {
-            LEGACY_COUNTERS as u32
-        };
-        if count == 0 || !Features::from_raw(regs.cpuid(0x8000_0001)[2]).perf_ctr_ext_core() {
-            return Err(Unsupported::NoCounters);
-        }
-        let listed = listed(&environment.identity);
-        if listed.is_none() && !environment.unlisted_cpu {
-            return Err(Unsupported::Unlisted);
-        }
-        let layout = Layout {
-            counters: CounterMask::new((1 << count) - 1, 0),
-            unused_bits: u64::BITS - WIDTH,
-            leaks_to_sibling: false,
-        };
-        Ok(Self {
-            has_global_registers,
-            layout,
-            listed,
-        })
-    }
-
-    fn kind(&self) -> &'static Kind {
-        self.listed.unwrap_or(&kinds::UNLISTED)
-    }
-}
-
 impl Vendor for Amd {
     type Config = Select;
     type State = Selects;
 
     const MASKS_LVTPC: bool = false;
     const FILTERS_GUESTS: bool = true;
+
+    fn probe(
+        regs: &impl Registers,
+        environment: &Environment,
+        _kind: usize,
+    ) -> Result<Self, Unsupported> {
+        Self::new(regs, &environment.identity)
+    }
+
+    fn is_listed(&self) -> bool {
+        self.listed.is_some()
+    }
 
     fn name(&self) -> &'static str {
         self.kind().name
@@ -161,9 +116,12 @@ impl Vendor for Amd {
     }
 
     fn format(&self) -> impl Iterator<Item = Field> {
-        [Field::new("event", EVENT)]
-            .into_iter()
-            .chain(COMMON_FIELDS)
+        [
+            Field::new("event", EVENT),
+            Field::new("umask", Select::UMASK_MASK),
+        ]
+        .into_iter()
+        .chain(COMMON_FIELDS)
     }
 
     fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)> {
@@ -198,7 +156,7 @@ impl Vendor for Amd {
             .with_host_only(host && !guests)
             .with_guest_only(guests && !host);
         let all = self.layout.counters;
-        let constraint = match needs_pair(select) {
+        let constraint = match self.needs_pair(select) {
             true => Constraint::pair(CounterMask::from_bits(EVEN_COUNTERS & (all.bits() >> 1))),
             false => Constraint::one_of(all),
         };
@@ -212,8 +170,8 @@ impl Vendor for Amd {
 
     fn general_registers(&self) -> impl Iterator<Item = GeneralRegisters> {
         self.layout.counters.iter().map(|counter| GeneralRegisters {
-            counter: PerfCtr::at(counter.bit()),
-            select: PerfCtl::at(counter.bit()),
+            counter: self.addresses.counter.at(counter.bit()),
+            select: self.addresses.select.at(counter.bit()),
         })
     }
 
@@ -230,7 +188,7 @@ impl Vendor for Amd {
     }
 
     fn wipe(&self, regs: &impl Registers, counter: Counter) {
-        regs.wrmsr(PerfCtr::at(counter.bit()), 0);
+        self.write_counter(regs, counter, 0);
     }
 
     fn load(
@@ -242,10 +200,10 @@ impl Vendor for Amd {
         value: u64,
     ) -> u64 {
         // The top half first: all ones, so that the pair overflows when the bottom half does.
-        if needs_pair(*config) {
-            regs.wrmsr(PerfCtr::at(counter.partner().bit()), u16::MAX.into());
+        if self.needs_pair(*config) {
+            self.write_counter(regs, counter.partner(), u16::MAX.into());
         }
-        regs.wrmsr(PerfCtr::at(counter.bit()), value & self.layout.mask());
+        self.write_counter(regs, counter, value & self.layout.mask());
         value
     }
 
@@ -264,7 +222,7 @@ impl Vendor for Amd {
         };
         state.set(counter, select.into_raw());
         if all_enabled || self.has_global_registers {
-            enable(regs, counter, select);
+            self.enable(regs, counter, select);
         }
     }
 
@@ -279,7 +237,7 @@ impl Vendor for Amd {
         // In case this has interrupted `enable_all`.
         state.set(counter, 0);
         if all_enabled || self.has_global_registers {
-            disable(regs, counter, *config);
+            self.disable(regs, counter, *config);
         }
         self.read(regs, state, counter, Reading::Direct)
     }
@@ -289,7 +247,9 @@ impl Vendor for Amd {
         match self.has_global_registers {
             _ if running.is_empty() => {}
             true => regs.wrmsr(GLOBAL_CTL, self.layout.counters.bits()),
-            false => state.for_each(running, |counter, select| enable(regs, counter, select)),
+            false => state.for_each(running, |counter, select| {
+                self.enable(regs, counter, select)
+            }),
         }
     }
 
@@ -297,7 +257,9 @@ impl Vendor for Amd {
     fn disable_all(&self, regs: &impl Registers, state: &Selects, running: CounterMask) {
         match self.has_global_registers {
             true => regs.wrmsr(GLOBAL_CTL, 0),
-            false => state.for_each(running, |counter, select| disable(regs, counter, select)),
+            false => state.for_each(running, |counter, select| {
+                self.disable(regs, counter, select)
+            }),
         }
     }
 
@@ -326,32 +288,39 @@ mod tests {
     use crate::cpu::hw::script::Script;
     use kernel::error::code::ENODEV;
 
-    fn probe(family: u32, model: u32, unlisted_cpu: bool) -> Result<Amd, Unsupported> {
-        let (regs, environment) = Script::amd(family, model, 6);
-        Amd::probe(
-            &regs,
-            &Environment {
-                unlisted_cpu,
-                ..environment
-            },
-        )
+    fn probe(family: u32, model: u32, is_virtual: bool) -> Result<Amd, Unsupported> {
+        let (regs, mut environment) = Script::amd(family, model, 6);
+        environment.identity.is_virtual = is_virtual;
+        Amd::probe(&regs, &environment, 0)
     }
 
     #[test]
-    fn an_unlisted_model_counts_only_the_basics_and_only_if_asked() -> Result {
-        assert!(probe(0x15, 0x02, true).err() == Some(Unsupported::TooOld));
-        assert!(probe(0x1a, 0x50, false).err() == Some(Unsupported::Unlisted));
-        let amd = probe(0x1a, 0x50, true).map_err(|_| ENODEV)?;
-        assert_eq!(amd.generic_events().count(), 4);
-        assert!(amd.encode(&Attr::raw(0xc0)).is_ok());
-        assert!(amd.encode(&Attr::raw(0xff60)).is_err());
+    fn a_newer_model_or_a_guests_old_one_counts_only_the_basics() -> Result {
+        assert!(probe(0x15, 0x02, false).err() == Some(Unsupported::TooOld));
+        for (family, is_virtual) in [(0x1b, false), (0x15, true)] {
+            let amd = probe(family, 0x02, is_virtual).map_err(|_| ENODEV)?;
+            assert_eq!(amd.generic_events().count(), 4);
+            assert!(amd.encode(&Attr::raw(0xc0)).is_ok());
+            assert!(amd.encode(&Attr::raw(0xff60)).is_err());
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn the_four_old_counters_have_no_pairs_and_no_global_registers() -> Result {
+        let (regs, environment) = Script::amd(0x19, 0x11, 6);
+        regs.set_cpuid(0x8000_0001, 2, 0);
+        let amd = Amd::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
+        let constraint = amd.encode(&Attr::raw(0xff03))?.constraint;
+        assert!(constraint == Constraint::one_of(CounterMask::new(0b1111, 0)));
+        assert!(!amd.has_global_registers());
         Ok(())
     }
 
     #[test]
     fn a_pair_needs_both_of_its_counters() -> Result {
         let (regs, environment) = Script::amd(0x19, 0x11, 5);
-        let amd = Amd::probe(&regs, &environment).map_err(|_| ENODEV)?;
+        let amd = Amd::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
         let constraint = amd.encode(&Attr::raw(0xff03))?.constraint;
         assert!(constraint == Constraint::pair(CounterMask::new(0b00101, 0)));
         assert!(amd.encode(&Attr::raw(0xf_0000_00ff)).is_err());

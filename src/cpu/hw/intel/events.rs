@@ -31,6 +31,13 @@ const ARCHITECTURAL: [(Generic, u64); 7] = [
     (Generic::BranchMisses, 0x00c5),
 ];
 
+/// The codes of those that follow, which perf has no generic name for: the slots, four categories
+/// of top-down, and the branches that are recorded.
+const LATER_ARCHITECTURAL: [u64; 6] = [0x01a4, 0x02a4, 0x0073, 0x019c, 0x02c2, 0x01e4];
+
+/// perf's name for the fixed counter of reference cycles.
+const FIXED_REF_CYCLES: u64 = 0x0300;
+
 /// How many bits a write to a counter keeps, unless writes have the full width.
 const NARROW_WRITE: u32 = 32;
 
@@ -68,6 +75,10 @@ impl Intel {
         let optional = [
             (true, Field::new("pc", Select::PC_MASK)),
             (self.any_thread, Field::new("any", Select::ANY_MASK)),
+            (
+                self.features.select.equal(),
+                Field::new("eq", Select::EQUAL_MASK),
+            ),
             (self.tsx, Field::new("in_tx", Select::IN_TX_MASK)),
             (self.tsx, Field::new("in_tx_cp", Select::IN_TX_CP_MASK)),
             (
@@ -82,28 +93,57 @@ impl Intel {
                 !kind.front_end.is_empty(),
                 Field::of_config1("frontend", 0xff_ffff),
             ),
+            (
+                kind.snoop.is_some(),
+                Field::of_config1("snoop_rsp", u64::MAX),
+            ),
         ];
-        [Field::new("event", Select::EVENT_MASK)]
-            .into_iter()
-            .chain(COMMON_FIELDS)
-            .chain(
-                optional
-                    .into_iter()
-                    .filter_map(|(present, field)| present.then_some(field)),
-            )
+        let umask = match self.features.select.umask2() {
+            true => Select::UMASK_MASK | Select::UMASK2_MASK,
+            false => Select::UMASK_MASK,
+        };
+        [
+            Field::new("event", Select::EVENT_MASK),
+            Field::new("umask", umask),
+        ]
+        .into_iter()
+        .chain(COMMON_FIELDS)
+        .chain(
+            optional
+                .into_iter()
+                .filter_map(|(present, field)| present.then_some(field)),
+        )
+    }
+
+    /// Those of some events, in the order of their bits from `first` on, that CPUID lists.
+    fn listed_in_cpuid<T>(
+        &self,
+        first: usize,
+        events: impl IntoIterator<Item = T>,
+    ) -> impl Iterator<Item = T> {
+        let present = self.architectural;
+        let events = events.into_iter().zip(first..);
+        events.filter_map(move |(event, bit)| (present >> bit & 1 != 0).then_some(event))
     }
 
     fn architectural_events(&self) -> impl Iterator<Item = (Generic, u64)> {
-        let present = self.architectural;
-        ARCHITECTURAL
-            .into_iter()
-            .zip(0..)
-            .filter(move |(_, bit)| present >> bit & 1 != 0)
-            .map(|(event, _)| event)
+        self.listed_in_cpuid(0, ARCHITECTURAL)
+    }
+
+    fn is_architectural(&self, config: u64) -> bool {
+        let later = self.listed_in_cpuid(ARCHITECTURAL.len(), LATER_ARCHITECTURAL);
+        let mut codes = self
+            .architectural_events()
+            .map(|(_, code)| code)
+            .chain(later);
+        codes.any(|code| code == config)
     }
 
     pub(super) fn generic(&self) -> impl Iterator<Item = (Generic, u64)> {
-        let code = self.kind().ref_cycles;
+        let code = self
+            .architectural_events()
+            .find(|&(event, _)| event == Generic::BusCycles && self.kind().has_general_ref_cycles)
+            .map_or(FIXED_REF_CYCLES, |(_, code)| code);
         let has_ref_cycles = !self.counters_for(Select::from_raw(code)).is_empty();
         self.architectural_events()
             .chain(has_ref_cycles.then_some((Generic::RefCycles, code)))
@@ -127,9 +167,13 @@ impl Intel {
     pub(super) fn named(&self) -> impl Iterator<Item = Named> {
         let kind = self.kind();
         let transactional = if self.tsx { kind.transactional } else { &[] };
-        topdown::named(&kind.topdown, self.metrics, self.smt && self.any_thread)
-            .chain(kind.named.iter().copied())
-            .chain(transactional.iter().copied().flatten().copied())
+        topdown::named(
+            &kind.topdown,
+            self.features.metrics,
+            self.smt && self.any_thread,
+        )
+        .chain(kind.named.iter().copied())
+        .chain(transactional.iter().copied().flatten().copied())
     }
 
     /// The counters that count `select` correctly.
@@ -141,7 +185,7 @@ impl Intel {
         let on_general = match self.listed {
             // Code 0 counts nothing anywhere. Tools use it to see whether a PMU opens at all.
             Some(_) => select.event() != 0 || code == 0,
-            None => self.architectural_events().any(|(_, own)| own == plain),
+            None => self.is_architectural(plain),
         };
         let general = match kind
             .constraints
@@ -221,8 +265,8 @@ impl Intel {
     pub(super) fn encode_code(&self, code: Code, attr: &Attr) -> Result<Encoding<Config>, Refusal> {
         let (kind, asked) = (self.kind(), Select::from_raw(code.config));
         let extra = Extra::of(kind, self.extra_registers, asked.code(), code.config1)?;
-        let metric = topdown::metric(asked.code(), self.metrics);
-        let is_slots = self.metrics != 0 && asked.code() == SLOTS_CODE;
+        let metric = topdown::metric(asked.code(), self.features.metrics);
+        let is_slots = self.features.metrics != 0 && asked.code() == SLOTS_CODE;
         if (is_slots || metric.is_some()) && code.config != asked.code().into() {
             return Err(Refusal::FilteredTopdown);
         }

@@ -1,7 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The extra registers, which hold an event's `config1`: off-core response, load latency and
-//! front-end. Events that want the same value share one.
+//! The extra registers, which hold an event's `config1`: off-core response, load latency,
+//! front-end and snoop response. Events that want the same value share one.
 //!
 //! On every listed kind of core, each thread has its own.
 
@@ -15,12 +15,55 @@ enum Register {
     OffCore1,
     LoadLatency,
     FrontEnd,
+    Snoop0,
+    Snoop1,
 }
 
 /// In the order of [`Register`].
-const MSRS: [Msr; 4] = [OFFCORE_RSP_0, OFFCORE_RSP_1, LD_LAT_THRESHOLD, FRONTEND];
+const MSRS: [Msr; 6] = [
+    OFFCORE_RSP_0,
+    OFFCORE_RSP_1,
+    LD_LAT_THRESHOLD,
+    FRONTEND,
+    SNOOP_RSP_0,
+    SNOOP_RSP_1,
+];
 
 pub(super) const LOAD_LATENCY_BITS: u64 = 0xffff;
+
+/// A register, the code of an event that uses it, and the bits that this event may set in it.
+#[derive(Clone, Copy)]
+struct Use {
+    register: Register,
+    code: u16,
+    bits: u64,
+}
+
+fn uses(kind: &Kind) -> impl Iterator<Item = Use> + '_ {
+    use Register::*;
+
+    let off_core = kind.off_core.iter().flat_map(|off_core| {
+        let ([first, second], bits) = (off_core.codes, off_core.bits);
+        [(OffCore0, first, bits[0]), (OffCore1, second, bits[1])]
+    });
+    let latency = kind
+        .load_latency
+        .map(|code| (LoadLatency, code, LOAD_LATENCY_BITS));
+    let front_end = kind
+        .front_end
+        .iter()
+        .map(|&(code, bits)| (FrontEnd, code, bits));
+    let snoop = kind
+        .snoop
+        .into_iter()
+        .flat_map(|[first, second]| [(Snoop0, first, u64::MAX), (Snoop1, second, u64::MAX)]);
+    let all = off_core.chain(latency).chain(front_end).chain(snoop);
+    all.map(|(register, code, bits)| Use {
+        register,
+        code,
+        bits,
+    })
+}
 
 /// Which of the registers work.
 #[derive(Clone, Copy)]
@@ -28,7 +71,7 @@ pub(super) struct Present([bool; MSRS.len()]);
 
 impl Present {
     /// CPUID does not list them, and a hypervisor may leave them out.
-    pub(super) fn probe(regs: &impl Registers, is_virtual: bool) -> Self {
+    pub(super) fn probe(regs: &impl Registers, kind: &Kind, is_virtual: bool) -> Self {
         /// Every one of them has these bits.
         const PATTERN: u64 = 0x11;
 
@@ -39,7 +82,14 @@ impl Present {
             regs.try_wrmsr(msr, before)?;
             Ok(after? == before ^ PATTERN)
         };
-        Self(MSRS.map(|msr| !is_virtual || keeps_a_write(msr) == Ok(true)))
+        Self(core::array::from_fn(|index| {
+            uses(kind).any(|own| own.register as usize == index)
+                && (!is_virtual || keeps_a_write(MSRS[index]) == Ok(true))
+        }))
+    }
+
+    fn has(self, register: Register) -> bool {
+        self.0[register as usize]
     }
 }
 
@@ -58,35 +108,23 @@ impl Extra {
         code: u16,
         value: u64,
     ) -> Result<Option<Self>, Refusal> {
-        let off_core = kind
-            .off_core
-            .as_ref()
-            .filter(|off_core| off_core.codes.contains(&code));
-        let (choices, bits) = if let Some(off_core) = off_core {
-            let [first, second] = off_core.codes;
-            let mut choices = [(Register::OffCore0, first), (Register::OffCore1, second)];
-            if code == second {
-                choices.reverse();
-            }
-            (choices, off_core.bits)
-        } else if kind.load_latency == Some(code) {
-            ([(Register::LoadLatency, code); 2], LOAD_LATENCY_BITS)
-        } else if let Some(&(_, bits)) = kind.front_end.iter().find(|&&(own, _)| own == code) {
-            ([(Register::FrontEnd, code); 2], bits)
-        } else if value == 0 {
-            return Ok(None);
-        } else {
-            return Err(Refusal::UnusedConfig);
+        let Some(own) = uses(kind).find(|own| own.code == code) else {
+            return (value == 0).then_some(None).ok_or(Refusal::UnusedConfig);
         };
-        if value & !bits != 0 {
+        if value & !own.bits != 0 {
             return Err(Refusal::ReservedExtraBits);
         }
-        if choices
-            .iter()
-            .any(|&(register, _)| !present.0[register as usize])
-        {
+        if !present.has(own.register) {
             return Err(Refusal::AbsentExtraRegister);
         }
+        let spare = uses(kind).find(|other| {
+            matches!(
+                (own.register, other.register),
+                (Register::OffCore0, Register::OffCore1) | (Register::OffCore1, Register::OffCore0)
+            ) && value & !other.bits == 0
+                && present.has(other.register)
+        });
+        let choices = [own, spare.unwrap_or(own)].map(|choice| (choice.register, choice.code));
         Ok(Some(Self { choices, value }))
     }
 }

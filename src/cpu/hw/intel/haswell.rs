@@ -8,7 +8,7 @@ use crate::sys::perf::Cache;
 
 pub(super) const OFF_CORE: OffCore = OffCore {
     codes: [0x01b7, 0x01bb],
-    bits: 0x3f_ffff_8fff,
+    bits: [0x3f_ffff_8fff; 2],
     cache: &demand_requests([0x1_0000, 0x3f_b840_0000, 0x1f_8040_0000, 0x1f_b800_0000]),
 };
 

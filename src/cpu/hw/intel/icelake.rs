@@ -11,7 +11,7 @@ use crate::cpu::hw::vendor::Named;
 use crate::sys::perf::Cache;
 
 const OFF_CORE: OffCore = OffCore {
-    bits: 0x3f_ffff_bfff,
+    bits: [0x3f_ffff_bfff; 2],
     ..skylake::OFF_CORE
 };
 

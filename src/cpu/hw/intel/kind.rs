@@ -3,6 +3,7 @@
 //! What differs between Intel's kinds of core. An event's code is its unit mask and its event
 //! select, as in the low 16 bits of `config`.
 
+use crate::counter::CounterMask;
 use crate::cpu::hw::vendor::Named;
 use crate::sys::perf::Cache;
 
@@ -35,8 +36,8 @@ impl Events {
 pub(super) struct OffCore {
     /// The code that goes with each of the two registers.
     pub(super) codes: [u16; 2],
-    /// The bits that those have.
-    pub(super) bits: u64,
+    /// The bits that each has.
+    pub(super) bits: [u64; 2],
     /// Their value for some generic events.
     pub(super) cache: &'static [(Cache, u64)],
 }
@@ -58,11 +59,21 @@ pub(super) const fn demand_requests([any, miss, local, remote]: [u64; 4]) -> [(C
     ]
 }
 
+/// The same for a part that has no events for NUMA nodes, from the responses that stand for a miss.
+pub(super) const fn last_level(miss: u64) -> [(Cache, u64); 4] {
+    const ANY_RESPONSE: u64 = 1 << 16;
+    let [reads, read_misses, writes, write_misses, ..] =
+        demand_requests([ANY_RESPONSE, miss, 0, 0]);
+    [reads, read_misses, writes, write_misses]
+}
+
 /// How a kind of core measures top-down analysis.
 pub(super) enum Topdown {
     None,
     /// With ordinary events, of which the one for cycles of recovery has this code.
     Events(u64),
+    /// With an ordinary event for each of retiring, bad speculation, front end and back end.
+    Categories([u64; 4]),
     /// With so many metrics in PERF_METRICS.
     Metrics(usize),
 }
@@ -71,8 +82,10 @@ pub(super) enum Topdown {
 pub(super) struct Kind {
     /// As in `caps/pmu_name`.
     pub(super) name: &'static str,
-    /// The code of `ref-cycles`.
-    pub(super) ref_cycles: u64,
+    /// In a hybrid, its counters, for when CPUID does not tell or no such core is online.
+    pub(super) counters: CounterMask,
+    /// Whether the architectural event for reference cycles counts at the rate of the TSC.
+    pub(super) has_general_ref_cycles: bool,
     /// Codes that a fixed counter can count, and its number. One with event select 0 is only
     /// perf's name for that counter, and means nothing to the others.
     pub(super) fixed: &'static [(u16, u32)],
@@ -85,7 +98,11 @@ pub(super) struct Kind {
     pub(super) load_latency: Option<u16>,
     /// The codes that go with the front-end register, and the bits that each may set in it.
     pub(super) front_end: &'static [(u16, u64)],
+    /// The code that goes with each of the two snoop response registers.
+    pub(super) snoop: Option<[u16; 2]>,
     pub(super) topdown: Topdown,
+    /// Erratum RPL018: its capabilities do not tell of PERF_METRICS.
+    pub(super) hides_metrics: bool,
     /// Events that add to the other thread's counters.
     pub(super) leak_to_sibling: Option<Events>,
     /// The shortest period of some events, and its low bits that must be 0.
@@ -98,23 +115,41 @@ pub(super) struct Kind {
     pub(super) transactional: &'static [&'static [Named]],
 }
 
-/// What a model that is not listed is trusted with.
+/// What every kind has.
 pub(super) const ARCHITECTURAL: Kind = Kind {
-    name: "unlisted",
-    ref_cycles: 0x0300,
+    name: "",
+    counters: CounterMask::EMPTY,
+    has_general_ref_cycles: false,
     fixed: &[(0x00c0, 0), (0x003c, 1), (0x0300, 2)],
     constraints: &[],
     user_only: ANY,
     off_core: None,
     load_latency: None,
     front_end: &[],
+    snoop: None,
     topdown: Topdown::None,
+    hides_metrics: false,
     leak_to_sibling: None,
     period_floors: &[],
     cache: &[],
     meaningless_cache: &[],
     named: &[],
     transactional: &[],
+};
+
+/// What a model that is not listed is trusted with: perf's name for each fixed counter too.
+pub(super) const UNLISTED: Kind = Kind {
+    name: "unlisted",
+    fixed: &[
+        (0x00c0, 0),
+        (0x003c, 1),
+        (0x0300, 2),
+        (0x0400, 3),
+        (0x0500, 4),
+        (0x0600, 5),
+        (0x0700, 6),
+    ],
+    ..ARCHITECTURAL
 };
 
 /// Masks of general counters.

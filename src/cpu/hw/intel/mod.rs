@@ -17,11 +17,35 @@ mod icelake;
 
 mod sapphire_rapids;
 
+mod granite_rapids;
+
+mod tremont;
+
+mod gracemont;
+
+mod crestmont;
+
+mod darkmont;
+
+mod alder_lake;
+
+mod meteor_lake;
+
+mod lunar_lake;
+
+mod arrow_lake;
+
+mod panther_lake;
+
+mod product;
+
 mod selects;
 
 mod extra;
 
 mod topdown;
+
+mod features;
 
 mod part;
 

@@ -1,71 +1,43 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What an Intel CPU's PMU has, by CPUID and by the kind of core.
+//! What the PMU of one kind of Intel core has, by CPUID and by the kind.
 
 use super::{
     extra::Present,
-    kind::{self, Kind, Topdown},
+    features::{self, low_bits, CoreFeatures},
+    kind::{self, Kind},
+    product::Product,
     regs::*,
-    topdown::SLOTS,
 };
-use crate::counter::CounterMask;
 use crate::cpu::hw::{
     probe::{Environment, Unsupported},
     registers::Registers,
     switch::Switch,
     vendor::Layout,
 };
-use crate::sys::{
-    local::Local,
-    perf::BuiltInSwitch,
-    x86::{self, Identity},
-};
-
-macro_rules! kind {
-    ($core:ident) => {
-        super::$core::KIND
-    };
-    ($core:ident :: $variant:ident) => {
-        super::$core::$variant
-    };
-}
-
-macro_rules! intel {
-    ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
-        => $core:ident $(:: $variant:ident)? $(, $uncore:path)?;)*) => {
-        /// The family and model of each listed CPU, and its kind of core.
-        pub(super) const LISTED: &[(u32, u32, &Kind)] =
-            &[$(($family, $model, &kind!($core $(:: $variant)?))),*];
-    };
-}
-include!("../../../supported/intel.rs");
-
-fn listed(cpu: &Identity) -> Option<&'static Kind> {
-    LISTED
-        .iter()
-        .find(|&&(family, model, _)| (family, model) == (cpu.family, cpu.model))
-        .map(|&(.., kind)| kind)
-}
-
-fn low_bits(count: u32) -> u32 {
-    1u32.checked_shl(count).map_or(u32::MAX, |bit| bit - 1)
-}
+use crate::sys::{local::Local, perf::BuiltInSwitch, x86};
 
 pub(in crate::cpu) struct Intel {
     pub(super) layout: Layout,
     /// The bits of the global registers: the counters', and that of PERF_METRICS.
     pub(super) global_bits: u64,
+    pub(super) addresses: Addresses,
+    /// The addresses by which the counters are reserved. The full-width ones would reserve nothing.
+    pub(super) reserved_as: &'static Addresses,
+    pub(super) product: Product,
+    /// The kind's place in the product.
+    place: usize,
     /// `None` for an unlisted model.
     pub(super) listed: Option<&'static Kind>,
+    pub(super) features: CoreFeatures,
     /// Which architectural events it has, by their bits in CPUID.
     pub(super) architectural: u32,
-    /// How many top-down metrics it has.
-    pub(super) metrics: usize,
     pub(super) extra_registers: Present,
     pub(super) full_width_writes: bool,
     pub(super) any_thread: bool,
     pub(super) smt: bool,
     pub(super) tsx: bool,
+    is_virtual: bool,
     /// There if transactions must be made to abort while counter 3 is in use.
     pub(super) allow_tsx_force_abort: Option<Switch>,
     pub(super) built_in_tsx_switch: Option<BuiltInSwitch>,
@@ -73,81 +45,88 @@ pub(in crate::cpu) struct Intel {
     pub(super) freeze_on_smi: Option<Switch>,
 }
 
+fn admit(perfmon: PerfMon, is_listed: bool, environment: &Environment) -> Result<(), Unsupported> {
+    let version = perfmon.version().get();
+    // The parts whose errata touch the architectural events are older. A guest may be told of any
+    // version, but its host sees to the errata.
+    let is_safe = version >= 5 || environment.identity.is_virtual;
+    let refusals = [
+        (version == 0, Unsupported::NoCounters),
+        (version == 1, Unsupported::TooOld),
+        (
+            !(32..64).contains(&perfmon.width().get()),
+            Unsupported::OddWidth,
+        ),
+        (
+            version >= 6 && environment.built_in,
+            Unsupported::Unreservable,
+        ),
+        (
+            !(is_listed || is_safe || environment.unlisted_cpu),
+            Unsupported::Unlisted,
+        ),
+    ];
+    let found = refusals.into_iter().find(|&(applies, _)| applies);
+    found.map_or(Ok(()), |(_, reason)| Err(reason))
+}
+
 impl Intel {
-    pub(in crate::cpu) fn probe(
+    pub(super) fn new(
         regs: &impl Registers,
         environment: &Environment,
+        place: usize,
     ) -> Result<Self, Unsupported> {
-        let [eax, missing_events, fixed_bits, edx] = regs.cpuid(0xa);
+        let [eax, missing_events, _, edx] = regs.cpuid(0xa);
         let (perfmon, fixed) = (PerfMon::from_raw(eax), FixedPerfMon::from_raw(edx));
-        let (version, width) = (perfmon.version().get(), perfmon.width().get());
         let [_, tsx, _, extended] = regs.cpuid(7);
         let (tsx, extended) = (
             TsxFeatures::from_raw(tsx),
             ExtendedFeatures::from_raw(extended),
         );
-        let listed = listed(&environment.identity);
+        let product = Product::find(regs, &environment.identity);
+        let listed = product.kinds.get(place).copied();
+        admit(perfmon, listed.is_some(), environment)?;
 
-        let refusals = [
-            (
-                version == 0 || perfmon.counters() == 0 || !(32..64).contains(&width),
-                Unsupported::NoCounters,
-            ),
-            (version == 1, Unsupported::TooOld),
-            (extended.hybrid(), Unsupported::Hybrid),
-            (
-                version >= 6 && environment.built_in,
-                Unsupported::Unreservable,
-            ),
-            (
-                listed.is_none() && !environment.unlisted_cpu,
-                Unsupported::Unlisted,
-            ),
-        ];
-        if let Some((_, reason)) = refusals.into_iter().find(|&(applies, _)| applies) {
-            return Err(reason);
+        let kind = listed.unwrap_or(&kind::UNLISTED);
+        let (is_virtual, is_here) = (
+            environment.identity.is_virtual,
+            product.kind_of(regs) == place,
+        );
+        let features = match is_here {
+            true => CoreFeatures::read(regs, product, is_virtual),
+            false => CoreFeatures::presumed(kind),
+        };
+        if features.counters.general().is_empty() {
+            return Err(Unsupported::NoCounters);
         }
-
-        let general = low_bits(perfmon.counters().get().min(GENERAL_COUNTERS));
-        let fixed_counters = match version {
-            _ if fixed.width().get() != width => 0,
-            ..5 => low_bits(fixed.counters().get()),
-            5.. => low_bits(fixed.counters().get()) | fixed_bits,
-        };
-        let counters = CounterMask::new(general, fixed_counters & low_bits(FIXED_COUNTERS));
-        let capabilities =
-            PerfCapabilities::from_raw(match Features::from_raw(regs.cpuid(1)[2]).pdcm() {
-                true => regs.try_rdmsr(PERF_CAPABILITIES).unwrap_or(0),
-                false => 0,
-            });
-        let kind = listed.unwrap_or(&kind::ARCHITECTURAL);
-        let metrics = match kind.topdown {
-            Topdown::Metrics(count) if capabilities.perf_metrics() && counters.contains(SLOTS) => {
-                count
-            }
-            _ => 0,
-        };
+        let (version, capabilities) = (perfmon.version().get(), features::capabilities(regs));
         let needs_force_abort = extended.tsx_force_abort() && !extended.rtm_always_abort();
         Ok(Self {
             layout: Layout {
-                counters,
-                unused_bits: u64::BITS - width,
+                counters: features.counters,
+                unused_bits: u64::BITS - perfmon.width().get(),
                 leaks_to_sibling: environment.smt && kind.leak_to_sibling.is_some(),
             },
-            global_bits: GlobalStatus::from_raw(counters.bits())
-                .with_perf_metrics(metrics != 0)
+            global_bits: GlobalStatus::from_raw(features.counters.bits())
+                .with_perf_metrics(features.metrics != 0)
                 .into_raw(),
+            addresses: match version {
+                6.. => PERFMON_6,
+                _ if capabilities.fw_write() => FULL_WIDTH,
+                _ => NARROW,
+            },
+            reserved_as: if version >= 6 { &PERFMON_6 } else { &NARROW },
+            product,
+            place,
             listed,
+            features,
             architectural: low_bits(perfmon.event_bits().get()) & !missing_events,
-            metrics,
-            extra_registers: Present::probe(
-                regs,
-                environment.identity.is_virtual && listed.is_some(),
-            ),
+            extra_registers: Present::probe(regs, kind, is_virtual && is_here),
             full_width_writes: capabilities.fw_write(),
             any_thread: version >= 3 && !fixed.any_thread_deprecated(),
             smt: environment.smt,
-            tsx: listed.is_some() && (tsx.rtm() || tsx.hle()),
+            tsx: !kind.transactional.is_empty() && (tsx.rtm() || tsx.hle()),
+            is_virtual,
             allow_tsx_force_abort: needs_force_abort.then_some(Switch {
                 name: "allow_tsx_force_abort",
                 is_on: Local::new(environment.allow_tsx_force_abort),
@@ -163,6 +142,11 @@ impl Intel {
     }
 
     pub(super) fn kind(&self) -> &'static Kind {
-        self.listed.unwrap_or(&kind::ARCHITECTURAL)
+        self.listed.unwrap_or(&kind::UNLISTED)
+    }
+
+    pub(super) fn is_fit_for(&self, regs: &impl Registers) -> bool {
+        self.product.kind_of(regs) == self.place
+            && CoreFeatures::read(regs, self.product, self.is_virtual).covers(self.features)
     }
 }

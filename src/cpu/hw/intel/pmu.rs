@@ -6,6 +6,7 @@ use super::{
     events::{Config, More},
     extra::Shares,
     part::Intel,
+    product::Product,
     regs::*,
     selects::{Selects, Writer, CHECKPOINTED_COUNTER},
     topdown::{self, Totals, SLOTS},
@@ -13,6 +14,7 @@ use super::{
 use crate::counter::{Counter, CounterMask, Number};
 use crate::cpu::hw::{
     encode,
+    probe::{Environment, Unsupported},
     refusal::Refusal,
     registers::Registers,
     switch::Switch,
@@ -25,9 +27,13 @@ use crate::sys::{
 };
 use kernel::prelude::Zeroable;
 
-/// How far the status bit of PERF_METRICS is above that of the slots. Either overflow is served by
-/// reading the slots and loading them again.
-const METRICS_ABOVE_SLOTS: u32 = GlobalStatus::PERF_METRICS_SHIFT - SLOTS.bit();
+/// Counts the overflow of PERF_METRICS as one of the slots. Either is served by reading those and
+/// loading them again.
+#[cold]
+#[inline(never)]
+fn with_slots_for_metrics(status: u64) -> CounterMask {
+    CounterMask::from_bits(status & !GlobalStatus::PERF_METRICS_MASK) | SLOTS.into()
+}
 
 /// What the driver remembers of one CPU's registers.
 #[derive(Default)]
@@ -38,21 +44,28 @@ pub(in crate::cpu) struct State {
 }
 
 impl Intel {
-    fn selects<'a, R>(&self, regs: &'a R, state: &'a State) -> Writer<'a, R> {
+    fn selects<'a, R>(&'a self, regs: &'a R, state: &'a State) -> Writer<'a, R> {
         Writer {
             regs,
             state: &state.selects,
+            addresses: &self.addresses.select,
             tsx_force_abort: self.allow_tsx_force_abort.is_some(),
         }
     }
 
     fn write(&self, regs: &impl Registers, counter: Counter, value: u64) {
         let msr = match counter.number() {
-            Number::General(number) if self.full_width_writes => FullWidthPmc::at(number),
-            Number::General(number) => Pmc::at(number),
-            Number::Fixed(number) => FixedCtr::at(number),
+            Number::General(number) => self.addresses.general.at(number),
+            Number::Fixed(number) => self.addresses.fixed.at(number),
         };
         regs.wrmsr(msr, value & self.layout.mask());
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn acknowledge_with_metrics(&self, regs: &impl Registers, counters: CounterMask) {
+        let metrics = self.global_bits & GlobalStatus::PERF_METRICS_MASK;
+        regs.wrmsr(GLOBAL_STATUS_RESET, counters.bits() | metrics);
     }
 
     /// For a real counter.
@@ -74,6 +87,37 @@ impl Vendor for Intel {
 
     const MASKS_LVTPC: bool = true;
     const FILTERS_GUESTS: bool = false;
+
+    fn kind_count(regs: &impl Registers, environment: &Environment) -> usize {
+        Product::find(regs, &environment.identity)
+            .kinds
+            .len()
+            .max(1)
+    }
+
+    fn kind_of(regs: &impl Registers, environment: &Environment) -> usize {
+        Product::find(regs, &environment.identity).kind_of(regs)
+    }
+
+    fn probe(
+        regs: &impl Registers,
+        environment: &Environment,
+        kind: usize,
+    ) -> Result<Self, Unsupported> {
+        Self::new(regs, environment, kind)
+    }
+
+    fn fits(&self, regs: &impl Registers) -> bool {
+        self.is_fit_for(regs)
+    }
+
+    fn is_hybrid(&self) -> bool {
+        self.product.is_hybrid
+    }
+
+    fn is_listed(&self) -> bool {
+        self.listed.is_some()
+    }
 
     fn name(&self) -> &'static str {
         self.kind().name
@@ -115,15 +159,14 @@ impl Vendor for Intel {
         self.encode_code(encode::requested(self, attr)?, attr)
     }
 
-    /// The full-width addresses would reserve nothing.
     fn general_registers(&self) -> impl Iterator<Item = GeneralRegisters> {
         self.layout
             .counters
             .general()
             .iter()
             .map(|counter| GeneralRegisters {
-                counter: Pmc::at(counter.bit()),
-                select: PerfEvtSel::at(counter.bit()),
+                counter: self.reserved_as.general.at(counter.bit()),
+                select: self.reserved_as.select.at(counter.bit()),
             })
     }
 
@@ -209,7 +252,7 @@ impl Vendor for Intel {
 
     fn wipe(&self, regs: &impl Registers, counter: Counter) {
         match counter {
-            SLOTS if self.metrics != 0 => topdown::write(regs, 0, 0),
+            SLOTS if self.features.metrics != 0 => topdown::write(regs, 0, 0),
             _ if topdown::is_metric(counter) => {}
             _ => self.write(regs, counter, 0),
         }
@@ -279,8 +322,10 @@ impl Vendor for Intel {
     fn status(&self, regs: &impl Registers) -> CounterMask {
         // The other bits belong to other drivers, or to nobody.
         let status = regs.rdmsr(GLOBAL_STATUS) & self.global_bits;
-        let metrics = status & GlobalStatus::PERF_METRICS_MASK;
-        CounterMask::from_bits((status ^ metrics) | (metrics >> METRICS_ABOVE_SLOTS))
+        match GlobalStatus::from_raw(status).perf_metrics() {
+            true => with_slots_for_metrics(status),
+            false => CounterMask::from_bits(status),
+        }
     }
 
     fn checkpointed(&self, state: &State) -> CounterMask {
@@ -292,10 +337,9 @@ impl Vendor for Intel {
 
     #[inline(always)]
     fn acknowledge(&self, regs: &impl Registers, counters: CounterMask) {
-        let metrics = (counters & SLOTS.into()).bits() << METRICS_ABOVE_SLOTS;
-        regs.wrmsr(
-            GLOBAL_STATUS_RESET,
-            counters.bits() | (metrics & self.global_bits),
-        );
+        match counters.contains(SLOTS) {
+            true => self.acknowledge_with_metrics(regs, counters),
+            false => regs.wrmsr(GLOBAL_STATUS_RESET, counters.bits()),
+        }
     }
 }

@@ -7,26 +7,50 @@ use kernel::{
     bindings::{
         MSR_CORE_PERF_FIXED_CTR0, MSR_CORE_PERF_FIXED_CTR_CTRL, MSR_CORE_PERF_GLOBAL_CTRL,
         MSR_CORE_PERF_GLOBAL_OVF_CTRL, MSR_CORE_PERF_GLOBAL_STATUS, MSR_IA32_PERFCTR0,
-        MSR_IA32_PERF_CAPABILITIES, MSR_IA32_PMC0, MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1,
-        MSR_P6_EVNTSEL0, MSR_PEBS_FRONTEND, MSR_PEBS_LD_LAT_THRESHOLD, MSR_PERF_METRICS,
+        MSR_IA32_PERF_CAPABILITIES, MSR_IA32_PMC0, MSR_IA32_PMC_V6_FX0_CTR,
+        MSR_IA32_PMC_V6_GP0_CFG_A, MSR_IA32_PMC_V6_GP0_CTR, MSR_IA32_PMC_V6_STEP,
+        MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1, MSR_P6_EVNTSEL0, MSR_PEBS_FRONTEND,
+        MSR_PEBS_LD_LAT_THRESHOLD, MSR_PERF_METRICS, MSR_SNOOP_RSP_0, MSR_SNOOP_RSP_1,
         MSR_TSX_FORCE_ABORT,
     },
     bitfield,
 };
 
 /// The addresses below reach no further.
-pub(super) const GENERAL_COUNTERS: u32 = 8;
-pub(super) const FIXED_COUNTERS: u32 = 4;
+pub(super) const GENERAL_COUNTERS: u32 = 10;
+pub(super) const FIXED_COUNTERS: u32 = 7;
 
-/// A write keeps 32 bits and extends their sign.
-pub(super) type Pmc = MsrArray<MSR_IA32_PERFCTR0, 1, GENERAL_COUNTERS>;
+/// Where the counters' registers are.
+pub(super) struct Addresses {
+    pub(super) select: MsrArray,
+    pub(super) general: MsrArray,
+    pub(super) fixed: MsrArray,
+}
+
+/// A write to a general counter keeps 32 bits and extends their sign.
+pub(super) const NARROW: Addresses = Addresses {
+    select: MsrArray::new::<MSR_P6_EVNTSEL0, 1, GENERAL_COUNTERS>(),
+    general: MsrArray::new::<MSR_IA32_PERFCTR0, 1, GENERAL_COUNTERS>(),
+    fixed: MsrArray::new::<MSR_CORE_PERF_FIXED_CTR0, 1, FIXED_COUNTERS>(),
+};
+
 /// The same counters, with full-width writes.
-pub(super) type FullWidthPmc = MsrArray<MSR_IA32_PMC0, 1, GENERAL_COUNTERS>;
-pub(super) type PerfEvtSel = MsrArray<MSR_P6_EVNTSEL0, 1, GENERAL_COUNTERS>;
-pub(super) type FixedCtr = MsrArray<MSR_CORE_PERF_FIXED_CTR0, 1, FIXED_COUNTERS>;
+pub(super) const FULL_WIDTH: Addresses = Addresses {
+    general: MsrArray::new::<MSR_IA32_PMC0, 1, GENERAL_COUNTERS>(),
+    ..NARROW
+};
+
+/// The same again, from perfmon 6 on.
+pub(super) const PERFMON_6: Addresses = Addresses {
+    select: MsrArray::new::<MSR_IA32_PMC_V6_GP0_CFG_A, MSR_IA32_PMC_V6_STEP, GENERAL_COUNTERS>(),
+    general: MsrArray::new::<MSR_IA32_PMC_V6_GP0_CTR, MSR_IA32_PMC_V6_STEP, GENERAL_COUNTERS>(),
+    fixed: MsrArray::new::<MSR_IA32_PMC_V6_FX0_CTR, MSR_IA32_PMC_V6_STEP, FIXED_COUNTERS>(),
+};
 
 pub(super) const OFFCORE_RSP_0: Msr = Msr::at::<MSR_OFFCORE_RSP_0>();
 pub(super) const OFFCORE_RSP_1: Msr = Msr::at::<MSR_OFFCORE_RSP_1>();
+pub(super) const SNOOP_RSP_0: Msr = Msr::at::<MSR_SNOOP_RSP_0>();
+pub(super) const SNOOP_RSP_1: Msr = Msr::at::<MSR_SNOOP_RSP_1>();
 pub(super) const LD_LAT_THRESHOLD: Msr = Msr::at::<MSR_PEBS_LD_LAT_THRESHOLD>();
 pub(super) const FRONTEND: Msr = Msr::at::<MSR_PEBS_FRONTEND>();
 /// A byte for each metric: its share of the slots in fixed counter 3, in 255ths.
@@ -128,5 +152,37 @@ bitfield! {
         15:15 any_thread_deprecated => bool;
         12:5 width;
         4:0 counters;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 7, subleaf 1, `eax`.
+    pub(super) struct LaterFeatures(u32) {
+        /// Leaf 0x23 exists.
+        8:8 arch_perfmon_ext => bool;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 0x1a, `eax`.
+    pub(super) struct CoreType(u32) {
+        31:24 family;
+        23:0 native_model;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 0x23, `eax`.
+    pub(super) struct PerfMonSubleaves(u32) {
+        /// Subleaf 1 has the masks of this core's general and fixed counters.
+        1:1 counters => bool;
+    }
+}
+
+bitfield! {
+    /// CPUID leaf 0x23, `ebx`.
+    pub(super) struct SelectFeatures(u32) {
+        1:1 equal => bool;
+        0:0 umask2 => bool;
     }
 }

@@ -9,10 +9,15 @@ use super::{
 use crate::cpu::hw::vendor::Named;
 use crate::sys::perf::Cache;
 
+pub(super) const OFF_CORE: OffCore = OffCore {
+    codes: [0x012a, 0x012b],
+    bits: [0x3f_ffff_ffff; 2],
+    cache: icelake::SERVER_CACHE.split_at(6).0,
+};
+
 pub(super) const KIND: Kind = Kind {
     name: "sapphire_rapids",
-    // The general counters can count this one too.
-    ref_cycles: 0x013c,
+    has_general_ref_cycles: true,
     fixed: &[
         (0x00c0, 0),
         (0x0100, 0),
@@ -39,11 +44,7 @@ pub(super) const KIND: Kind = Kind {
         (Selects(0xce, 0xce), 1 << 0),
         (Selects(0xd0, 0xdf), LOW_FOUR),
     ],
-    off_core: Some(OffCore {
-        codes: [0x012a, 0x012b],
-        bits: 0x3f_ffff_ffff,
-        cache: icelake::SERVER_CACHE.split_at(6).0,
-    }),
+    off_core: Some(OFF_CORE),
     load_latency: Some(0x01cd),
     front_end: &[(0x01c6, 0x7f_ff1f), (0x40ad, 0x7), (0x04c2, 0x8)],
     topdown: Topdown::Metrics(8),

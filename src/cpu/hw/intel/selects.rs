@@ -8,7 +8,7 @@
 use super::regs::*;
 use crate::counter::{Counter, CounterMask, LocalMask, Number};
 use crate::cpu::hw::{registers::Registers, select::Select};
-use crate::sys::local::Local;
+use crate::sys::{local::Local, msr::MsrArray};
 use kernel::prelude::Zeroable;
 
 /// On Skylake, transactions use this counter unless they are made to abort.
@@ -34,7 +34,7 @@ impl Selects {
     }
 
     fn general(&self, number: u32) -> &Local<u64> {
-        &self.general[(number % GENERAL_COUNTERS) as usize]
+        &self.general[number.min(GENERAL_COUNTERS - 1) as usize]
     }
 
     /// [`FIXED_CTR_CTRL`], with `control` for fixed counter `number`.
@@ -46,6 +46,7 @@ impl Selects {
 pub(super) struct Writer<'a, R> {
     pub(super) regs: &'a R,
     pub(super) state: &'a Selects,
+    pub(super) addresses: &'a MsrArray,
     pub(super) tsx_force_abort: bool,
 }
 
@@ -71,7 +72,7 @@ impl<R: Registers> Writer<'_, R> {
 
     fn write_general(&self, number: u32, value: u64) {
         self.state.general(number).set(value);
-        self.regs.wrmsr(PerfEvtSel::at(number), value);
+        self.regs.wrmsr(self.addresses.at(number), value);
     }
 
     fn write_fixed(&self, value: u64) {

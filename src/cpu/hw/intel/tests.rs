@@ -11,7 +11,7 @@ mod suite {
     use crate::cpu::hw::{
         intel::{
             kind::{Events::*, Kind, ARCHITECTURAL},
-            part::LISTED,
+            product::LISTED,
             Intel,
         },
         probe::{Environment, Unsupported},
@@ -23,12 +23,16 @@ mod suite {
 
     const SKYLAKE: u32 = 0x55;
     const ICELAKE: u32 = 0x6a;
-    const GRANITE_RAPIDS: u32 = 0xad;
+    const IVY_BRIDGE: u32 = 0x3e;
+    const ALDER_LAKE: u32 = 0x97;
+    const SIERRA_FOREST: u32 = 0xaf;
+    const UNHEARD_OF: u32 = 0xfe;
+    const HYBRID: u32 = 1 << 15;
 
     fn probe(model: u32, change: impl Fn(&Script, &mut Environment)) -> Result<Intel, Unsupported> {
         let (regs, mut environment) = Script::intel(model, if model < ICELAKE { 4 } else { 5 });
         change(&regs, &mut environment);
-        Intel::probe(&regs, &environment)
+        Intel::probe(&regs, &environment, 0)
     }
 
     /// Whether just these general and fixed counters can count `config`.
@@ -70,20 +74,87 @@ mod suite {
             refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, 0)) == Some(Unsupported::NoCounters)
         );
         assert!(
-            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, !0))
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, !0)) == Some(Unsupported::OddWidth)
+        );
+        assert!(
+            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, 0x0730_0002))
                 == Some(Unsupported::NoCounters)
         );
         assert!(refusal(SKYLAKE, &version(1)) == Some(Unsupported::TooOld));
         assert!(refusal(SKYLAKE, &version(6)) == Some(Unsupported::Unreservable));
-        assert!(
-            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(7, 3, 1 << 15)) == Some(Unsupported::Hybrid)
-        );
-        assert!(refusal(GRANITE_RAPIDS, &|_, _| ()) == Some(Unsupported::Unlisted));
         let alone = |regs: &Script, environment: &mut Environment| {
             version(6)(regs, environment);
-            (environment.built_in, environment.unlisted_cpu) = (false, true);
+            environment.built_in = false;
         };
-        assert!(refusal(GRANITE_RAPIDS, &alone).is_none());
+        assert!(refusal(UNHEARD_OF, &alone).is_none());
+        assert!(refusal(IVY_BRIDGE, &|_, _| ()) == Some(Unsupported::Unlisted));
+        assert!(
+            refusal(IVY_BRIDGE, &|_, environment| environment.unlisted_cpu =
+                true)
+            .is_none()
+        );
+        assert!(refusal(IVY_BRIDGE, &|_, environment| environment
+            .identity
+            .is_virtual = true)
+        .is_none());
+    }
+
+    /// Has leaf 0x23 list these counters.
+    fn enumerate(regs: &Script, general: u32, fixed: u32) {
+        regs.set_subleaf(7, 1, 0, 1 << 8);
+        regs.set_cpuid(0x23, 0, 0b11);
+        regs.set_subleaf(0x23, 1, 0, general);
+        regs.set_subleaf(0x23, 1, 1, fixed);
+    }
+
+    #[test]
+    fn leaf_0x23_gives_the_counters_as_far_as_they_have_addresses() -> Result {
+        for (listed, expected) in [((0xf3, 0x77), (0xf3, 0x77)), ((!0, !0), (0x3ff, 0x7f))] {
+            let intel = probe(UNHEARD_OF, |regs, _| enumerate(regs, listed.0, listed.1));
+            let counters = intel.map_err(|_| ENODEV)?.layout().counters;
+            assert!(counters == CounterMask::new(expected.0, expected.1));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn an_unlisted_hybrid_has_only_what_all_of_its_cores_have() -> Result {
+        for model in [UNHEARD_OF, ICELAKE] {
+            let intel = probe(model, |regs, _| {
+                regs.set_cpuid(7, 3, HYBRID);
+                enumerate(regs, 0x3ff, 0x7f);
+            })
+            .map_err(|_| ENODEV)?;
+            assert!(!intel.is_listed() && intel.layout().counters == CounterMask::new(0xff, 0xf));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_cpu_fits_a_presumed_kind_only_if_it_has_all_its_counters() -> Result {
+        let (regs, environment) = Script::intel(ALDER_LAKE, 5);
+        let atom = Intel::probe(&regs, &environment, 1).map_err(|_| ENODEV)?;
+        assert!(!atom.fits(&regs));
+        regs.set_cpuid(0x1a, 0, 0x2000_0001);
+        assert!(atom.fits(&regs));
+        enumerate(&regs, 0x1f, 0x7);
+        assert!(!atom.fits(&regs));
+        Ok(())
+    }
+
+    #[test]
+    fn a_value_that_only_one_off_core_register_takes_gets_no_other() -> Result {
+        const LATENCY: u64 = 1 << 63;
+        let (intel, state) = (
+            probe(SIERRA_FOREST, |_, _| ()).map_err(|_| ENODEV)?,
+            Default::default(),
+        );
+        let event = |code, value| intel.encode(&Attr::raw(code).with_config1(value));
+        assert!(event(0x02b7, LATENCY).err() == Some(Refusal::ReservedExtraBits));
+        assert!(intel.claim(&state, &event(0x01b7, 1)?.config));
+        assert!(!intel.claim(&state, &event(0x01b7, LATENCY)?.config));
+        assert!(intel.claim(&state, &event(0x01b7, 2)?.config));
+        Ok(())
     }
 
     #[test]
@@ -155,16 +226,17 @@ mod suite {
 
     #[test]
     fn no_constraint_is_hidden_by_those_before_it() {
-        for (.., kind) in LISTED {
-            let first = |code| {
-                kind.constraints
-                    .iter()
-                    .position(|(events, _)| events.contains(code))
-            };
-            let applied = (0..=0x1fff)
-                .filter_map(first)
-                .fold(0u64, |rows, row| rows | (1 << row));
-            assert_eq!(applied.count_ones() as usize, kind.constraints.len());
+        for kind in LISTED.iter().flat_map(|&(.., kinds)| kinds) {
+            for (row, &(events, _)) in kind.constraints.iter().enumerate() {
+                let codes = match events {
+                    Code(code) | Including(code) => code..=code,
+                    Selects(first, last) => first.into()..=last.into(),
+                    All => 0..=0xff,
+                };
+                let before = &kind.constraints[..row];
+                let is_hidden = |code| before.iter().any(|(events, _)| events.contains(code));
+                assert!(!codes.into_iter().all(is_hidden));
+            }
         }
     }
 
@@ -188,10 +260,14 @@ mod suite {
 
     #[test]
     fn an_unlisted_model_counts_only_architectural_events() -> Result {
-        let unlisted = probe(GRANITE_RAPIDS, |_, environment| {
-            environment.unlisted_cpu = true
+        // Thirteen events, less the one for bad speculation.
+        let unlisted = probe(UNHEARD_OF, |regs, _| {
+            regs.set_cpuid(0xa, 0, 0x0d30_0805);
+            regs.set_cpuid(0xa, 1, 1 << 9);
         })
         .map_err(|_| ENODEV)?;
+        assert!(is_on(&unlisted, 0x019c, 0xff, 0));
+        assert!(is_on(&unlisted, 0x0073, 0, 0));
         assert!(is_on(&unlisted, 0x412e, 0xff, 0));
         assert!(is_on(&unlisted, 0x0300, 0, 0b100));
         assert!(is_on(&unlisted, 0x81d0, 0, 0));

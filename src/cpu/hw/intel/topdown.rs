@@ -72,12 +72,24 @@ pub(super) fn named(kind: &Topdown, metrics: usize, smt: bool) -> impl Iterator<
         ]),
         _ => None,
     };
+    let codes = match *kind {
+        Topdown::Categories(codes) => Some(codes),
+        _ => None,
+    };
+    let categories = codes.into_iter().flatten().zip(METRICS);
+    // A guest seldom has the metrics. It has their names all the same, since plain `perf stat`
+    // shows a name that does not open as unsupported, but gives up on one that is missing.
+    let names = match *kind {
+        Topdown::Metrics(count) => count,
+        _ => 0,
+    };
     let slots = (metrics != 0).then_some(Named::new("slots", SLOTS_CODE.into()));
     ordinary
         .into_iter()
         .flatten()
+        .chain(categories.map(|(config, metric)| Named { config, ..metric }))
         .chain(slots)
-        .chain(METRICS.into_iter().take(metrics))
+        .chain(METRICS.into_iter().take(names))
 }
 
 /// The two registers as a stopped `slots` event has left them.
@@ -106,7 +118,7 @@ fn shares(slots: u64, metrics: u64) -> [u64; MOST_METRICS] {
 
 /// The counter goes first, since the shares are of what it holds.
 pub(super) fn write(regs: &impl Registers, slots: u64, metrics: u64) {
-    regs.wrmsr(FixedCtr::at(SLOTS_NUMBER), slots);
+    regs.wrmsr(NARROW.fixed.at(SLOTS_NUMBER), slots);
     regs.wrmsr(PERF_METRICS, metrics);
 }
 

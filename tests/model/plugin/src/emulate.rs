@@ -180,7 +180,7 @@ impl Emulator {
     fn cpuid(&self, vcpu: &mut Vcpu, index: usize, mode: Mode) -> Outcome {
         let (leaf, subleaf) = (vcpu.get(RAX) as u32, vcpu.get(RCX) as u32);
         if leaf != rpmu_control::LEAF {
-            let patches = self.system.cpuid(mode, leaf, subleaf).into_iter();
+            let patches = self.system.cpuid(index, mode, leaf, subleaf).into_iter();
             return patches.zip([RAX, RBX, RCX, RDX]).fold(
                 Outcome::default(),
                 |outcome, ((mask, value), register)| {

@@ -2,7 +2,7 @@
 
 //! Finds what is out of range or contradictory in a machine file.
 
-use super::{wiring, Generation, Machine, PmuSpec, Vendor};
+use super::{wiring, Generation, Machine, PmuSpec};
 use crate::uncore::spr;
 use std::collections::HashSet;
 use std::fmt::Display;
@@ -59,69 +59,108 @@ pub(super) fn check(machine: &Machine) -> Verdict {
         1..=8,
     )?;
     within("the number of CPUs", machine.cpu_count(), 1..=64)?;
-    if cpu.vendor == Vendor::Amd {
-        require!(
-            cpu.uncore.is_none(),
-            "cpu.uncore is for Intel, but cpu.vendor is \"amd\""
-        );
-        require!(!cpu.smt, "cpu.smt is for Intel, but cpu.vendor is \"amd\"");
+    if !machine.is_intel() {
+        for (key, set) in [
+            ("cpu.uncore", cpu.uncore.is_some()),
+            ("cpu.smt", cpu.smt),
+            ("[[kind]]", !machine.kinds.is_empty()),
+        ] {
+            require!(!set, "{key} is for Intel, and cpu.vendor is another");
+        }
     }
-    if let Some(spec) = &machine.pmu {
-        pmu(spec, cpu.vendor)?;
+    match &machine.pmu {
+        Some(spec) if machine.is_intel() => intel_pmu(spec)?,
+        Some(spec) => amd_pmu(spec)?,
+        None => {}
     }
+    kinds(machine)?;
     wiring::check(machine)?;
     overrides(machine)
 }
 
-fn pmu(spec: &PmuSpec, vendor: Vendor) -> Verdict {
-    if vendor == Vendor::Amd {
-        within("pmu.version", spec.version, 1..=2)?;
-        let counters = if spec.version == 1 { 6..=6 } else { 1..=15 };
-        within("pmu.counters", spec.counters, counters)?;
-        for (key, set) in [
-            ("fixed_counters", spec.fixed_counters != 0),
-            ("full_width_writes", spec.full_width_writes),
-            ("tsx_force_abort", spec.tsx_force_abort),
-            ("tsx", spec.tsx),
-            ("topdown", spec.has_metrics()),
-            ("smm_freeze", spec.smm_freeze),
-            ("leaks_to_sibling", spec.leaks_to_sibling),
-            ("user_only_counters", spec.user_only_counters.is_some()),
-            ("min_period", spec.min_period != 0),
-            ("restrictions", !spec.restrictions.is_empty()),
-        ] {
-            require!(!set, "pmu.{key} is for Intel, but cpu.vendor is \"amd\"");
-        }
-        require!(
-            spec.version == 2 || spec.status_at_reset == 0,
-            "pmu.status_at_reset needs a status register, which version 1 lacks"
-        );
-        return Ok(());
+fn kinds(machine: &Machine) -> Verdict {
+    for (n, kind) in machine.kinds.iter().enumerate() {
+        within("cores", kind.cores, 1..=machine.cpu.cores)
+            .and_then(|()| intel_pmu(&kind.pmu))
+            .map_err(|why| format!("kind {n}: {why}"))?;
     }
-    within("pmu.version", spec.version, 2..=5)?;
-    within("pmu.counters", spec.counters, 1..=8)?;
-    within("pmu.fixed_counters", spec.fixed_counters, 0..=4)?;
+    let cores: usize = machine.kinds.iter().map(|kind| kind.cores).sum();
     require!(
-        !spec.has_metrics() || spec.fixed_counters == 4,
+        machine.kinds.is_empty() || cores == machine.cpu.cores,
+        "the kinds have {cores} cores, but cpu.cores is {}",
+        machine.cpu.cores
+    );
+    Ok(())
+}
+
+fn amd_pmu(spec: &PmuSpec) -> Verdict {
+    within("pmu.version", spec.version, 1..=2)?;
+    within("pmu.counters", spec.counters, 1..=15)?;
+    require!(
+        spec.version == 2 || matches!(spec.counters, 4 | 6),
+        "pmu.counters is {}; with version 1 it must be 4 or 6",
+        spec.counters
+    );
+    for (key, set) in [
+        ("fixed_counters", spec.fixed_counters != 0),
+        ("counter_mask", spec.counter_mask.is_some()),
+        ("fixed_counter_mask", spec.fixed_counter_mask.is_some()),
+        ("extended_leaf", spec.extended_leaf),
+        ("second_umask", spec.second_umask),
+        ("core_type", spec.core_type != 0),
+        ("full_width_writes", spec.full_width_writes),
+        ("tsx_force_abort", spec.tsx_force_abort),
+        ("tsx", spec.tsx),
+        ("topdown", spec.has_metrics()),
+        ("smm_freeze", spec.smm_freeze),
+        ("leaks_to_sibling", spec.leaks_to_sibling),
+        ("user_only_counters", spec.user_only_counters.is_some()),
+        ("min_period", spec.min_period != 0),
+        ("restrictions", !spec.restrictions.is_empty()),
+    ] {
+        require!(!set, "pmu.{key} is for Intel, and cpu.vendor is another");
+    }
+    require!(
+        spec.version == 2 || spec.status_at_reset == 0,
+        "pmu.status_at_reset needs a status register, which version 1 lacks"
+    );
+    Ok(())
+}
+
+fn intel_pmu(spec: &PmuSpec) -> Verdict {
+    within("pmu.version", spec.version, 2..=6)?;
+    within("pmu.counters", spec.counters, 1..=10)?;
+    within("pmu.fixed_counters", spec.fixed_counters, 0..=7)?;
+    within("pmu.counter_mask", spec.general(), 1..=0x3ff)?;
+    within("pmu.fixed_counter_mask", spec.fixed(), 0..=0x7f)?;
+    require!(
+        !spec.has_metrics() || spec.has_fixed(3),
         "pmu.topdown needs the fourth fixed counter"
     );
+    require!(
+        !spec.second_umask || spec.extended_leaf,
+        "pmu.second_umask needs pmu.extended_leaf, which tells of it"
+    );
+    let last = spec.general().ilog2() as usize;
     for &counter in spec.user_only_counters.iter().flatten() {
-        within(
-            "pmu.user_only_counters: a counter",
-            counter,
-            0..=spec.counters - 1,
-        )?;
+        within("pmu.user_only_counters: a counter", counter, 0..=last)?;
     }
     for rule in &spec.restrictions {
         for &counter in rule.counters.iter().flatten() {
             let key = format_args!("a counter of event {:#x}", rule.event).to_string();
-            within(key, counter, 0..=spec.counters - 1)?;
+            within(key, counter, 0..=last)?;
         }
     }
     Ok(())
 }
 
 fn overrides(machine: &Machine) -> Verdict {
+    for kind in machine.overrides.cpuid.iter().filter_map(|raw| raw.kind) {
+        require!(
+            kind < machine.kinds.len(),
+            "override.cpuid: there is no kind {kind}"
+        );
+    }
     for socket in machine.overrides.msr.iter().filter_map(|raw| raw.socket) {
         within(
             "override.msr: socket",
@@ -298,6 +337,51 @@ mod tests {
                 "cores = 3",
                 "a multiple of cpu.clusters",
             ),
+            ("zen2", "counters = 6", "counters = 5", "it must be 4 or 6"),
+            (
+                "zen4",
+                "[pmu]",
+                "[[kind]]\ncores = 2\n[pmu]",
+                "[[kind]] is for Intel",
+            ),
+            (
+                "no-pmu",
+                "[[socket]]",
+                "[[kind]]\n[[socket]]",
+                "kind 0: it needs a [pmu]",
+            ),
+            ("adl", "cores = 2", "", "kind 0: cores is missing"),
+            (
+                "adl",
+                "cores = 2",
+                "cores = -1",
+                "kind 0: cores: invalid value",
+            ),
+            ("adl", "cores = 2", "cores = 1", "the kinds have 3 cores"),
+            (
+                "adl",
+                "core_type",
+                "coretype",
+                "kind 0: unknown field `coretype`",
+            ),
+            (
+                "adl",
+                "mask = 0xff",
+                "mask = 0",
+                "kind 0: pmu.counter_mask is 0",
+            ),
+            (
+                "adl",
+                "[pmu]",
+                "[pmu]\nsecond_umask = true",
+                "needs pmu.extended_leaf",
+            ),
+            (
+                "lnl",
+                "leaf = 0xa",
+                "leaf = 0xa, kind = 2",
+                "there is no kind 2",
+            ),
             ("skx-2s", "\"0x8000", "\"8000", "\"0x...\" in quotes"),
         ] {
             let text = shipped_text(machine).replacen(from, to, 1);
@@ -311,7 +395,7 @@ mod tests {
 
         #[test]
         fn whatever_its_numbers_a_file_is_refused_or_powers_on(
-            name in "zen4|haswell|skx-2s|icx-2s-gaps|spr-2s-snc",
+            name in "zen4|haswell|skx-2s|icx-2s-gaps|spr-2s-snc|adl|lnl",
             edits in proptest::collection::vec((0..1000usize, "[0-9]|1[0-9]|0x[0-9a-f]{1,2}|0xff|0xffff|-1|99999999999"), 1..4),
         ) {
             let mut words: Vec<String> = shipped_text(&name).split_inclusive([' ', ',', '\n']).map(Into::into).collect();

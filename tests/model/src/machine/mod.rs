@@ -4,8 +4,11 @@
 
 #[macro_use]
 mod check;
+mod pmu;
 mod qemu;
 mod wiring;
+
+pub(crate) use pmu::{PmuSpec, Restriction};
 
 use crate::activity::Clock;
 use crate::pci::Location;
@@ -22,7 +25,13 @@ pub struct Machine {
     #[serde(rename = "format")]
     _format: i64,
     pub(crate) cpu: CpuSpec,
-    pub(crate) pmu: Option<PmuSpec>,
+    pmu: Option<PmuSpec>,
+    /// A hybrid's kinds of core, as they are in the file.
+    #[serde(default, rename = "kind")]
+    _kinds: Vec<toml::Table>,
+    /// The same, each with the rest of `[pmu]` filled in.
+    #[serde(skip)]
+    kinds: Vec<pmu::Kind>,
     #[serde(rename = "socket")]
     pub(crate) sockets: Vec<Socket>,
     #[serde(default, rename = "override")]
@@ -62,6 +71,7 @@ fn one() -> usize {
 #[serde(rename_all = "lowercase")]
 pub(crate) enum Vendor {
     Amd,
+    Hygon,
     Intel,
 }
 
@@ -71,53 +81,6 @@ pub(crate) enum Generation {
     Skx,
     Icx,
     Spr,
-}
-
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct PmuSpec {
-    pub version: u32,
-    pub counters: usize,
-    #[serde(default)]
-    pub fixed_counters: usize,
-    #[serde(default)]
-    pub full_width_writes: bool,
-    #[serde(default)]
-    pub tsx: bool,
-    #[serde(default)]
-    pub tsx_force_abort: bool,
-    topdown: Option<bool>,
-    #[serde(default)]
-    pub smm_freeze: bool,
-    #[serde(default)]
-    pub leaks_to_sibling: bool,
-    /// The only general counters that count with the kernel left out.
-    pub user_only_counters: Option<Vec<usize>>,
-    #[serde(default)]
-    pub min_period: u64,
-    #[serde(default, deserialize_with = "wide")]
-    pub status_at_reset: u64,
-    #[serde(default)]
-    pub restrictions: Vec<Restriction>,
-}
-
-impl PmuSpec {
-    /// Whether there is a PERF_METRICS.
-    pub fn has_metrics(&self) -> bool {
-        self.topdown
-            .unwrap_or(self.version >= 5 && self.fixed_counters >= 4)
-    }
-}
-
-/// An event that does not work everywhere. The first that matches applies.
-#[derive(Clone, Debug, Deserialize)]
-#[serde(deny_unknown_fields)]
-pub(crate) struct Restriction {
-    pub event: u8,
-    pub umask: Option<u8>,
-    pub counters: Option<Vec<usize>>,
-    #[serde(default)]
-    pub min_period: u64,
 }
 
 #[derive(Clone, Debug, Deserialize)]
@@ -212,6 +175,10 @@ pub(crate) struct RawDiscovery {
 #[serde(deny_unknown_fields)]
 pub(crate) struct RawCpuid {
     pub leaf: u32,
+    #[serde(default)]
+    pub subleaf: u32,
+    /// The position of the one `[[kind]]` that it is for.
+    pub kind: Option<usize>,
     pub eax: Option<u32>,
     pub ebx: Option<u32>,
     pub ecx: Option<u32>,
@@ -288,7 +255,8 @@ impl Machine {
             Some(other) => return Err(format!("format is {other}; this release reads {FORMAT}")),
             None => return Err(format!("the file must start with `format = {FORMAT}`")),
         }
-        let machine: Self = toml::from_str(text).map_err(|error| error.to_string())?;
+        let mut machine: Self = toml::from_str(text).map_err(|error| error.to_string())?;
+        machine.kinds = pmu::kinds(&table)?;
         check::check(&machine)?;
         Ok(machine)
     }
@@ -314,6 +282,35 @@ impl Machine {
 
     pub(crate) fn socket_of(&self, cpu: usize) -> usize {
         cpu / self.cpus_per_socket()
+    }
+
+    pub(crate) fn is_intel(&self) -> bool {
+        self.cpu.vendor == Vendor::Intel
+    }
+
+    /// The position of a CPU's `[[kind]]`. `None` unless the machine is a hybrid.
+    pub(crate) fn kind_of(&self, cpu: usize) -> Option<usize> {
+        let (core, mut end) = (cpu % self.cpus_per_socket() / self.threads(), 0);
+        self.kinds.iter().position(|kind| {
+            end += kind.cores;
+            core < end
+        })
+    }
+
+    pub(crate) fn pmu_of(&self, cpu: usize) -> Option<&PmuSpec> {
+        match self.kind_of(cpu) {
+            Some(kind) => Some(&self.kinds[kind].pmu),
+            None => self.pmu.as_ref(),
+        }
+    }
+
+    /// The same machine with another PMU on every CPU.
+    pub(crate) fn with_pmu(&self, pmu: PmuSpec) -> Self {
+        Self {
+            pmu: Some(pmu),
+            kinds: Vec::new(),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn apic_id(&self, cpu: usize) -> u32 {

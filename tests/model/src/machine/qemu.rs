@@ -12,12 +12,20 @@ const FEATURES: &str = "+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+movbe,+xsave,+xsav
 const MEMORY_MIB: usize = 2048;
 
 impl Machine {
+    /// Whether CPUID must reach as far as the leaves that tell kinds of core apart.
+    fn has_late_leaves(&self) -> bool {
+        let mut pmus = (0..self.cpu_count()).filter_map(|cpu| self.pmu_of(cpu));
+        pmus.any(|pmu| pmu.extended_leaf || pmu.core_type != 0)
+    }
+
     /// QEMU's arguments for this machine.
     pub fn qemu_arguments(&self) -> Vec<String> {
         let cpu = &self.cpu;
         let sockets = self.sockets.len();
         let vendor = match cpu.vendor {
             Vendor::Amd => "AuthenticAMD,xlevel=0x80000022,+svm,+npt",
+            Vendor::Hygon => "HygonGenuine,xlevel=0x80000022,+svm,+npt",
+            Vendor::Intel if self.has_late_leaves() => "GenuineIntel,-svm,level=0x23",
             Vendor::Intel => "GenuineIntel,-svm",
         };
         let nodes = sockets * cpu.clusters;

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The core PMU of AMD Zen: version 1 has no global registers, version 2 is PerfMonV2.
+//! The core PMU of AMD Zen and Hygon: version 1 has no global registers, version 2 is PerfMonV2.
+//! With four counters, version 1 has only the addresses that K7 had.
 
 use super::{select, Pmu, Register, Wiring};
 use crate::activity::{Category, Signal};
@@ -61,6 +62,7 @@ pub(super) fn register(spec: &PmuSpec, msr: u32) -> Option<Register> {
     Some(match msr {
         0xc001_0000..=0xc001_0003 => Register::Select(n),
         0xc001_0004..=0xc001_0007 => Register::Counter(n - 4),
+        0xc001_0200..=0xc001_021f if spec.version < 2 && !spec.has_general(4) => Register::Absent,
         0xc001_0200..=0xc001_021f if n % 2 == 0 => Register::Select(n / 2),
         0xc001_0200..=0xc001_021f => Register::Counter(n / 2),
         0xc000_0300..=0xc000_0303 if spec.version < 2 => Register::Absent,

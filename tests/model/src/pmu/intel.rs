@@ -1,13 +1,24 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Intel's architectural performance monitoring, versions 2 to 5.
+//! Intel's architectural performance monitoring, versions 2 to 6.
 
-use super::{extra, metrics, select, tsx, Pmu, Register, Wiring, FIXED_SHIFT, WRAP};
+use super::{
+    design::Design, extra, metrics, select, tsx, Pmu, Register, Wiring, FIXED_SHIFT, WRAP,
+};
 use crate::activity::{Category, Signal};
-use crate::machine::{PmuSpec, Restriction};
+use crate::machine::Restriction;
 
 /// Issue slots: four for each instruction.
 const SLOTS: Signal = Signal::PerInstruction(4);
+
+/// In a select: compare with the count mask for equality, and the second unit mask.
+const EQ_AND_UMASK2: u64 = (1 << 36) | (0xff << 40);
+
+/// The bits of a select that say what is counted.
+pub(super) const EVENT: u64 = select::EVENT | EQ_AND_UMASK2;
+
+/// For each fixed counter, the code with which a general one counts the same.
+pub(super) const FIXED_CODES: [u64; 7] = [0xc0, 0x3c, 0x013c, 0x01a4, 0x73, 0x019c, 0x02c2];
 
 /// Status bits that report something other than a counter's overflow.
 const INDICATORS: u64 = 0x1ff << 55;
@@ -15,16 +26,17 @@ const INDICATORS: u64 = 0x1ff << 55;
 /// The status bit that holds all counters.
 pub(super) const CTR_FRZ: u64 = 1 << 59;
 
-pub(super) fn register(spec: &PmuSpec, msr: u32) -> Option<Register> {
+pub(super) fn register(pmu: &Pmu, msr: u32) -> Option<Register> {
+    let spec = &pmu.spec;
     let from = |base: u32| (msr - base) as usize;
     let only_if = |present: bool, register| if present { register } else { Register::Absent };
     if let Some(n) = extra::ADDRESSES.iter().position(|&address| address == msr) {
         return Some(Register::Extra(n));
     }
     Some(match msr {
-        0x0c1..=0x0c8 => Register::NarrowCounter(from(0x0c1)),
-        0x10f => only_if(spec.tsx_force_abort, Register::ForceAbort),
-        0x186..=0x18d => Register::Select(from(0x186)),
+        0x0c1..=0x0ca => Register::NarrowCounter(from(0x0c1)),
+        0x10f => only_if(pmu.tsx.force_abort_bits != 0, Register::ForceAbort),
+        0x186..=0x18f => Register::Select(from(0x186)),
         0x309..=0x30f => Register::FixedCounter(from(0x309)),
         0x329 => only_if(spec.has_metrics(), Register::Metrics),
         0x345 => Register::Capabilities,
@@ -33,16 +45,27 @@ pub(super) fn register(spec: &PmuSpec, msr: u32) -> Option<Register> {
         0x38f => Register::GlobalControl,
         0x390 => Register::StatusClear,
         0x391 => only_if(spec.version >= 4, Register::StatusSet),
-        0x4c1..=0x4c8 => only_if(spec.full_width_writes, Register::Counter(from(0x4c1))),
+        0x4c1..=0x4ca => only_if(spec.full_width_writes, Register::Counter(from(0x4c1))),
+        // Version 6 has four addresses for each counter. The model lacks what the last two are for.
+        0x1900..=0x19bf => match (from(0x1900) / 4, msr % 4) {
+            _ if spec.version < 6 => Register::Absent,
+            (n @ ..32, 0) => Register::Counter(n),
+            (n @ ..32, 1) => Register::Select(n),
+            (n, 0) => Register::FixedCounter(n - 32),
+            _ => Register::Absent,
+        },
         _ => return None,
     })
 }
 
 /// IA32_PERF_CAPABILITIES
-pub(super) fn capabilities(spec: &PmuSpec) -> u64 {
+pub(super) fn capabilities(pmu: &Pmu) -> u64 {
+    // Erratum RPL018, of Raptor Lake and Meteor Lake.
+    let hides_metrics = matches!(pmu.model, 0xb7 | 0xba | 0xbf | 0xaa | 0xac);
+    let spec = &pmu.spec;
     (u64::from(spec.smm_freeze) << 12)
         | (u64::from(spec.full_width_writes) << 13)
-        | (u64::from(spec.has_metrics()) << 15)
+        | (u64::from(spec.has_metrics() && !hides_metrics) << 15)
 }
 
 /// The bits that a write may set.
@@ -55,6 +78,7 @@ pub(super) fn writable(pmu: &Pmu, register: Register) -> Option<u64> {
             let checkpoint = only_if(n == tsx::CHECKPOINTED_COUNTER, tsx::CHECKPOINTED);
             0xffdf_ffff
                 | only_if(any_thread, 1 << 21)
+                | only_if(pmu.spec.second_umask, EQ_AND_UMASK2)
                 | only_if(pmu.spec.tsx, tsx::IN_TX | checkpoint)
         }
         Register::Extra(n) => pmu.extra[n].bits,
@@ -62,12 +86,13 @@ pub(super) fn writable(pmu: &Pmu, register: Register) -> Option<u64> {
         Register::NarrowCounter(_) => u64::MAX,
         Register::Counter(_) | Register::FixedCounter(_) => WRAP - 1,
         Register::FixedControl => {
-            let fields = if any_thread { u64::MAX } else { 0xbbbb_bbbb };
-            fields & ((1 << (4 * pmu.spec.fixed_counters)) - 1)
+            let fields = if any_thread { 0xf } else { 0xb };
+            let present = (0..FIXED_CODES.len()).filter(|&n| pmu.spec.has_fixed(n));
+            present.map(|n| fields << (4 * n)).sum()
         }
         Register::GlobalControl => global,
         Register::StatusClear | Register::StatusSet => global | INDICATORS,
-        Register::ForceAbort => 1,
+        Register::ForceAbort => pmu.tsx.force_abort_bits,
         _ => return None,
     })
 }
@@ -79,17 +104,51 @@ fn restriction(pmu: &Pmu, n: usize) -> Option<&Restriction> {
     pmu.spec.restrictions.iter().find(applies)
 }
 
-pub(super) fn wiring(pmu: &Pmu, bit: usize) -> Option<Wiring> {
+/// The events that differ on an Atom whose cycles have `width` slots.
+fn atom_signal(code: u64, width: u64) -> Option<Signal> {
+    Some(match code {
+        0x0072 | 0x00c2 => Signal::Slots(Category::Retiring),
+        0x0073 | 0x0673 => Signal::Slots(Category::BadSpeculation),
+        0x0071 => Signal::Slots(Category::FrontendBound),
+        0x0074 | 0x02a4 => Signal::BackendOfWidth(width),
+        0x7ec4 => Signal::ConditionalBranches,
+        _ => return None,
+    })
+}
+
+/// What a code stands for, if it has a rule of its own.
+fn signal(pmu: &Pmu, design: Design, code: u64) -> Option<Signal> {
+    let own = design
+        .atom_width()
+        .and_then(|width| atom_signal(code, width));
+    Some(match code {
+        _ if own.is_some() => return own,
+        _ if code & 0xff == 0 => Signal::Nothing,
+        0x003c => Signal::Cycles,
+        0x013c => Signal::RefCycles,
+        0x00c0 | 0x01c0 => Signal::Instructions,
+        0x00c4 | 0x04c4 => Signal::Branches,
+        0x00c5 | 0x04c5 => Signal::BranchMisses,
+        0x01c4 | 0x11c4 | 0x0100_0000_11c4 => Signal::ConditionalBranches,
+        0x01a4 if pmu.spec.version >= 5 => SLOTS,
+        0x02c2 => Signal::Slots(Category::Retiring),
+        0x010e => Signal::Issued,
+        0x019c => Signal::Slots(Category::FrontendBound),
+        0x81d0 => Signal::Loads,
+        0x82d0 => Signal::Stores,
+        _ => return None,
+    })
+}
+
+pub(super) fn wiring(pmu: &Pmu, design: Design, bit: usize) -> Option<Wiring> {
     if let Some(n) = bit.checked_sub(FIXED_SHIFT) {
         let control = pmu.fixed_control >> (4 * n);
         return Some(Wiring {
-            signal: *[
-                Signal::Instructions,
-                Signal::Cycles,
-                Signal::RefCycles,
-                SLOTS,
-            ]
-            .get(n)?,
+            signal: match n {
+                3 => SLOTS,
+                4 => Signal::Slots(Category::BadSpeculation),
+                _ => signal(pmu, design, *FIXED_CODES.get(n)?)?,
+            },
             modes: [control & 2 != 0, control & 1 != 0],
             interrupts: control & 8 != 0,
         });
@@ -107,22 +166,11 @@ pub(super) fn wiring(pmu: &Pmu, bit: usize) -> Option<Wiring> {
                 .as_ref()
                 .is_some_and(is_not_among));
     let filtered = select & tsx::IN_TX != 0 && !pmu.tsx.in_transaction;
-    let signal = match select & select::EVENT {
+    let code = select & EVENT;
+    let signal = match signal(pmu, design, code) {
         _ if misplaced || filtered => Signal::Nothing,
-        code if code & 0xff == 0 => Signal::Nothing,
-        0x003c => Signal::Cycles,
-        0x013c => Signal::RefCycles,
-        0x00c0 | 0x01c0 => Signal::Instructions,
-        0x00c4 | 0x04c4 => Signal::Branches,
-        0x00c5 | 0x04c5 => Signal::BranchMisses,
-        0x01c4 | 0x11c4 => Signal::ConditionalBranches,
-        0x01a4 if pmu.spec.version >= 5 => SLOTS,
-        0x02c2 => Signal::Slots(Category::Retiring),
-        0x010e => Signal::Issued,
-        0x019c => Signal::Slots(Category::FrontendBound),
-        0x81d0 => Signal::Loads,
-        0x82d0 => Signal::Stores,
-        code => Signal::synthetic(pmu.extra_value(bit).unwrap_or(code)),
+        Some(signal) => signal,
+        None => Signal::synthetic(pmu.extra_value(bit).unwrap_or(code)),
     };
     Wiring::from_select(select, signal)
 }

@@ -3,6 +3,7 @@
 //! The core PMU of one CPU: what AMD's and Intel's have in common.
 
 mod amd;
+mod design;
 mod extra;
 mod intel;
 mod metrics;
@@ -11,9 +12,10 @@ mod tests;
 mod tsx;
 
 use crate::activity::{Activity, Category, Clock, Mode, Signal};
-use crate::machine::{Machine, PmuSpec, Vendor};
+use crate::machine::{Machine, PmuSpec};
 use crate::siblings::Usage;
 use crate::Fault;
+use design::Design;
 use std::collections::BTreeMap;
 
 /// Counters have 48 bits.
@@ -84,8 +86,10 @@ pub(crate) struct Outcome {
 }
 
 pub(crate) struct Pmu {
-    vendor: Vendor,
+    /// `None` on AMD and Hygon.
+    design: Option<Design>,
     family: u8,
+    model: u8,
     clock: Clock,
     pub spec: PmuSpec,
     /// Counter values, by bit in the global registers.
@@ -93,7 +97,7 @@ pub(crate) struct Pmu {
     selects: [u64; FIXED_SHIFT],
     fixed_control: u64,
     global_control: u64,
-    extra: [extra::Extra; 4],
+    extra: [extra::Extra; extra::ADDRESSES.len()],
     metrics: metrics::Metrics,
     tsx: tsx::Tsx,
     pub svm: amd::Svm,
@@ -108,23 +112,24 @@ pub(crate) struct Pmu {
 
 impl Pmu {
     /// The PMU at power-on.
-    pub fn new(machine: &Machine) -> Option<Self> {
-        let spec = machine.pmu.clone()?;
+    pub fn new(machine: &Machine, cpu: usize) -> Option<Self> {
+        let spec = machine.pmu_of(cpu)?.clone();
+        let design = machine
+            .is_intel()
+            .then(|| Design::of(machine.cpu.model, &spec));
         Some(Self {
-            vendor: machine.cpu.vendor,
+            design,
             family: machine.cpu.family,
+            model: machine.cpu.model,
             clock: machine.clock(),
             values: [0; 64],
             selects: [0; FIXED_SHIFT],
             fixed_control: 0,
             // So that software which knows nothing of this register can count.
-            global_control: (1 << spec.counters) - 1,
-            extra: match machine.cpu.vendor {
-                Vendor::Amd => Default::default(),
-                Vendor::Intel => extra::of(machine, spec.version),
-            },
+            global_control: spec.general().into(),
+            extra: design.map(extra::of).unwrap_or_default(),
             metrics: Default::default(),
-            tsx: Default::default(),
+            tsx: tsx::Tsx::new(machine, cpu),
             svm: amd::Svm::new(machine),
             loaded: 0,
             status: spec.status_at_reset,
@@ -134,31 +139,35 @@ impl Pmu {
         })
     }
 
+    fn is_intel(&self) -> bool {
+        self.design.is_some()
+    }
+
     pub fn has_status(&self) -> bool {
         self.spec.version >= 2
     }
 
     /// Whether delivering an interrupt masks the local APIC's entry for it.
     pub fn masks_lvtpc(&self) -> bool {
-        self.vendor == Vendor::Intel
+        self.is_intel()
     }
 
     fn counter_bits(&self) -> u64 {
-        ((1 << self.spec.counters) - 1) | (((1 << self.spec.fixed_counters) - 1) << FIXED_SHIFT)
+        u64::from(self.spec.general()) | (u64::from(self.spec.fixed()) << FIXED_SHIFT)
     }
 
     pub fn register(&self, msr: u32) -> Option<Register> {
-        let register = match self.vendor {
-            Vendor::Amd => amd::register(&self.spec, msr),
-            Vendor::Intel => intel::register(&self.spec, msr),
+        let register = match self.is_intel() {
+            false => amd::register(&self.spec, msr),
+            true => intel::register(self, msr),
         }?;
         Some(match register {
             Register::Select(n) | Register::Counter(n) | Register::NarrowCounter(n)
-                if n >= self.spec.counters =>
+                if !self.spec.has_general(n) =>
             {
                 Register::Absent
             }
-            Register::FixedCounter(n) if n >= self.spec.fixed_counters => Register::Absent,
+            Register::FixedCounter(n) if !self.spec.has_fixed(n) => Register::Absent,
             Register::Extra(n) if self.extra[n].bits == 0 => Register::Absent,
             register => register,
         })
@@ -174,7 +183,7 @@ impl Pmu {
             Register::Status => self.status,
             // AMD's too: KVM reads them on the host to see whether they exist.
             Register::StatusClear | Register::StatusSet => 0,
-            Register::Capabilities => intel::capabilities(&self.spec),
+            Register::Capabilities => intel::capabilities(self),
             Register::ForceAbort => self.tsx.force_abort,
             Register::Metrics => self.metrics.read(),
             Register::Extra(n) => self.extra[n].value,
@@ -183,9 +192,9 @@ impl Pmu {
     }
 
     pub fn write(&mut self, register: Register, value: u64) -> Result<(), Fault> {
-        let writable = match self.vendor {
-            Vendor::Amd => amd::writable(self, register),
-            Vendor::Intel => intel::writable(self, register),
+        let writable = match self.is_intel() {
+            false => amd::writable(self, register),
+            true => intel::writable(self, register),
         };
         if value & !writable.ok_or(Fault)? != 0 {
             return Err(Fault);
@@ -200,7 +209,7 @@ impl Pmu {
             Register::StatusClear => self.status &= !value | self.stuck,
             Register::StatusSet => self.status |= value & self.counter_bits(),
             Register::ForceAbort => {
-                self.tsx.exposed |= value < self.tsx.force_abort;
+                self.tsx.exposed |= self.spec.tsx_force_abort && value < self.tsx.force_abort;
                 self.tsx.force_abort = value;
             }
             Register::Metrics => self.metrics.write(value, self.values[SLOTS_COUNTER]),
@@ -221,31 +230,32 @@ impl Pmu {
     pub fn rdpmc(&self, index: u32) -> Result<u64, Fault> {
         let (kind, n) = (index >> 16, index as usize & 0xffff);
         match kind {
-            0 if n < self.spec.counters => {
+            0 if self.spec.has_general(n) => {
                 Ok(self.values[n] | self.upper_half(n).map_or(0, |odd| self.values[odd] << 48))
             }
             0x2000 if n == 0 && self.spec.has_metrics() => Ok(self.metrics.read()),
-            0x4000 if n < self.spec.fixed_counters => Ok(self.values[FIXED_SHIFT + n]),
+            0x4000 if self.spec.has_fixed(n) => Ok(self.values[FIXED_SHIFT + n]),
             _ => Err(Fault),
         }
     }
 
     /// The counter that extends counter `bit` by 16 bits, if there is one.
     fn upper_half(&self, bit: usize) -> Option<usize> {
-        (self.vendor == Vendor::Amd && amd::is_merged(self, bit)).then_some(bit + 1)
+        (!self.is_intel() && amd::is_merged(self, bit)).then_some(bit + 1)
     }
 
     fn wiring(&self, bit: usize) -> Option<Wiring> {
-        match self.vendor {
-            Vendor::Amd => amd::wiring(self, bit),
-            Vendor::Intel => intel::wiring(self, bit),
+        match self.design {
+            None => amd::wiring(self, bit),
+            Some(design) => intel::wiring(self, design, bit),
         }
     }
 
     /// A fixed counter has the code with which a general one would count the same.
     fn code(&self, bit: usize) -> u64 {
         match bit.checked_sub(FIXED_SHIFT) {
-            Some(n) => [0xc0, 0x3c, 0x013c, 0x01a4][n],
+            Some(n) => intel::FIXED_CODES[n],
+            None if self.is_intel() => self.selects[bit] & intel::EVENT,
             None => self.selects[bit] & select::EVENT,
         }
     }
@@ -316,7 +326,7 @@ impl Pmu {
 
     /// The counters that the global control register lets run.
     fn globally_enabled(&self) -> impl Iterator<Item = usize> {
-        let frozen = self.vendor == Vendor::Intel && self.status & intel::CTR_FRZ != 0;
+        let frozen = self.is_intel() && self.status & intel::CTR_FRZ != 0;
         let mut bits = if frozen {
             0
         } else {
@@ -339,7 +349,7 @@ impl Pmu {
             else {
                 continue;
             };
-            if self.vendor == Vendor::Intel && self.loaded & (1 << bit) != 0 {
+            if self.is_intel() && self.loaded & (1 << bit) != 0 {
                 outcome.violations.extend(intel::erratum(self, bit));
             }
             self.loaded &= !(1 << bit);

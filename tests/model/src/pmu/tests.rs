@@ -13,7 +13,7 @@ struct Bench {
 impl Bench {
     fn new(machine: &str) -> Self {
         Self {
-            pmu: Pmu::new(&shipped(machine)).unwrap(),
+            pmu: Pmu::new(&shipped(machine), 0).unwrap(),
             total: Activity::default(),
         }
     }
@@ -148,4 +148,34 @@ fn errata_are_violations() {
     assert_eq!(skylake.run(Mode::User, 1).violations.len(), 1);
     skylake.set(&[(0x10f, 1), (0xc4, 0)]);
     assert_eq!(skylake.run(Mode::User, 1).violations.len(), 0);
+}
+
+#[test]
+fn the_register_for_force_abort_has_the_bits_that_cpuid_promises() {
+    assert_eq!(Bench::new("icx-2s").wrmsr(0x10f, 0), Err(Fault));
+    assert_eq!(Bench::new("skx-2s").wrmsr(0x10f, 0b10), Err(Fault));
+    let mut coffee_lake = Bench::new("cfl");
+    assert_eq!(coffee_lake.wrmsr(0x10f, 0b110), Ok(()));
+    assert_eq!(coffee_lake.wrmsr(0x10f, 0b1000), Err(Fault));
+}
+
+#[test]
+fn version_6_has_second_addresses_and_a_second_unit_mask() {
+    const WIDE: u64 = (1 << 40) | 0xc0;
+    let mut lunar_lake = Bench::new("lnl");
+    lunar_lake.set(&[(0x1925, COUNT_USER | WIDE), (0x1924, 5), (0x1984, 7)]);
+    lunar_lake.run(Mode::User, 100 * (2 + WIDE % 251));
+    assert_eq!(lunar_lake.pmu.rdpmc(9), Ok(105));
+    assert_eq!(lunar_lake.rdmsr(0x30a), Ok(7));
+
+    let mut granite_rapids = Bench::new("gnr-2s");
+    assert_eq!(granite_rapids.rdmsr(0x1900), Err(Fault));
+    assert_eq!(granite_rapids.wrmsr(0x186, WIDE), Err(Fault));
+}
+
+#[test]
+fn four_amd_counters_have_only_the_old_addresses() {
+    let mut guest = Bench::new("epyc-guest");
+    assert_eq!(guest.wrmsr(0xc001_0003, COUNT_USER), Ok(()));
+    assert_eq!(guest.rdmsr(0xc001_0200), Err(Fault));
 }

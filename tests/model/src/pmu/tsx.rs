@@ -3,6 +3,9 @@
 //! What transactions do to Intel's counters.
 
 use super::{select, Pmu};
+use crate::activity::Mode;
+use crate::cpuid::{self, EDX};
+use crate::machine::Machine;
 
 /// In a select: count only inside transactions.
 pub(super) const IN_TX: u64 = 1 << 32;
@@ -16,10 +19,29 @@ pub(super) const CORRUPTED_COUNTER: usize = 3;
 
 #[derive(Default)]
 pub(super) struct Tsx {
+    /// The bits of TSX_FORCE_ABORT; 0 if it is not there.
+    pub force_abort_bits: u64,
     pub in_transaction: bool,
     pub force_abort: u64,
     /// A transaction could have run since [`CORRUPTED_COUNTER`] was written.
     pub exposed: bool,
+}
+
+impl Tsx {
+    /// The register goes by CPUID, overrides included, since the kernel's own use of it does.
+    pub fn new(machine: &Machine, cpu: usize) -> Self {
+        let (_, features) = cpuid::answer(&cpuid::patches(machine, cpu), Mode::Kernel, 7, 0)[EDX];
+        let (has_register, always_aborts) = ((features >> 13) & 1 != 0, (features >> 11) & 1 != 0);
+        Self {
+            force_abort_bits: match (has_register, always_aborts) {
+                (false, _) => 0,
+                (true, false) => 0b1,
+                // It can then also hide TSX from CPUID, and let transactions run for development.
+                (true, true) => 0b111,
+            },
+            ..Self::default()
+        }
+    }
 }
 
 /// The value of [`CHECKPOINTED_COUNTER`], and the status, before a transaction.

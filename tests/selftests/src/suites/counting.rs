@@ -61,7 +61,7 @@ tests!(
     fn a_task_event_follows_its_task_and_no_other() {
         both(|pmu| {
             let count = pmu.instructions().open().measure(|| {
-                for cpu in (0..os::cpu_count().min(4)).cycle().skip(1).take(4) {
+                for cpu in pmu.core_cpus().into_iter().cycle().skip(1).take(4) {
                     os::pin(cpu);
                     spin(WORK / 4);
                     os::spawn(|| spin(WORK)).join();
@@ -96,7 +96,7 @@ tests!(
         model::need();
         let chip = Chip::this();
         // A step may not pass two overflows, and narrow writes keep those 2^31 apart.
-        let (step, steps) = if chip.is_haswell() {
+        let (step, steps) = if chip.intel && chip.version < 4 {
             (1 << 30, 20)
         } else {
             (1 << 45, 20)
@@ -136,6 +136,6 @@ tests!(
             os::read(ours.path("events/cycles")),
             os::read(ours.path("events/cpu-cycles"))
         );
-        assert!(!ours.path("cpus").exists());
+        assert_eq!(ours.is_hybrid(), ours.name != "rpmu");
     }
 );

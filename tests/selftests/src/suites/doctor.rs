@@ -4,7 +4,7 @@
 
 use crate::support::{pmu::is_drop_in, prelude::*, uncore};
 use serde_json::Value;
-use std::collections::BTreeSet;
+use std::collections::{BTreeMap, BTreeSet};
 use std::fs::exists;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -27,11 +27,25 @@ fn doctor(option: &str) -> Command {
     command
 }
 
-/// The exit status, and one check's status and cure.
-pub fn ask(name: &str) -> (i32, String, String) {
+/// The exit status, and the checks.
+fn report() -> (i32, Vec<Value>) {
     let (exit, out, _) = run(&mut doctor("--json"));
     let report: Value = serde_json::from_str(&out).expect(&out);
-    let checks = report["checks"].as_array().unwrap();
+    (exit, report["checks"].as_array().unwrap().clone())
+}
+
+/// What each check says of a host on which rpmu can run.
+pub fn details() -> BTreeMap<String, String> {
+    let (exit, checks) = report();
+    assert_eq!(exit, 0, "{checks:?}");
+    let texts =
+        |check: &Value| ["name", "detail"].map(|key| check[key].as_str().unwrap().to_owned());
+    checks.iter().map(|check| texts(check).into()).collect()
+}
+
+/// The exit status, and one check's status and cure.
+pub fn ask(name: &str) -> (i32, String, String) {
+    let (exit, checks) = report();
     let check = checks.iter().find(|check| check["name"] == name).unwrap();
     let text = |key: &str| check[key].as_str().unwrap_or_default().to_owned();
     (exit, text("status"), text("cure"))
@@ -77,12 +91,8 @@ tests!(
 
     fn the_cure_for_an_unlisted_cpu_works() {
         let _restore = (Pmu::ours(), driver::unloaded());
-        let (family, number) = if Chip::this().intel {
-            (6, 0xad)
-        } else {
-            (0x1a, 0x50)
-        };
-        model::pose_as(family, number);
+        require(Chip::this().intel, "an Intel CPU");
+        super::refusals::pose_as_old_and_unlisted();
         let (exit, _, cure) = ask("cpu");
         assert_eq!((exit, driver::load("")), (BLOCKED, Err(ENODEV)));
         let parameter = cure.strip_prefix("modprobe rpmu ").expect(&cure);

@@ -2,7 +2,7 @@
 
 //! The perf tool with no PMU named, when rpmu is the only driver.
 
-use super::perf_tool::{figure, perf, profile, ratio, WORK};
+use super::perf_tool::{figure, own_rows, perf, profile, ratio, WORK};
 use crate::support::{pmu::is_drop_in, prelude::*};
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -11,13 +11,18 @@ tests!(
     fn plain_stat_works() {
         require(is_drop_in(), "drop-in mode");
         // Scaled, since there are more events than counters.
-        let output = perf("stat -x, -d");
+        let output = own_rows(&perf("stat -x, -d"));
         assert!(
-            figure(&output, ",instructions") > 0.7 * WORK as f64,
+            figure(&output, "instructions") > 0.7 * WORK as f64,
             "{output}"
         );
         assert!(figure(&output, "cycles") > WORK as f64, "{output}");
-        assert!(figure(&output, "L1-dcache-load") > 0.0, "{output}");
+        let detail = if Chip::this().is_atom {
+            "LLC-load"
+        } else {
+            "L1-dcache-load"
+        };
+        assert!(figure(&output, detail) > 0.0, "{output}");
     }
 
     fn plain_record_works() {
@@ -30,6 +35,13 @@ tests!(
     fn top_works() {
         require(is_drop_in(), "drop-in mode");
         let (_ours, stats) = (Pmu::ours(), Stats::now());
+        // On a hybrid, perf shows the first PMU in the alphabet.
+        let kinds = Pmu::ours().kinds();
+        let shown = kinds
+            .iter()
+            .filter_map(|pmu| Some((pmu.name, pmu.core_cpus().pop()?)))
+            .min();
+        os::pin(shown.unwrap().1);
         let busy = os::spawn(|| loop {
             workload::three_to_one(WORK);
         });

@@ -1,15 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Intel's off-core response, load latency and front-end events, whose `config1` goes into a
+//! Intel's off-core response, load latency, front-end and snoop events, whose `config1` goes into a
 //! register that events share.
 
-use crate::support::{chip::cpuid, event::group, prelude::*};
+use crate::support::{event::group, prelude::*};
 use rpmu_control::Health;
 
 const WORK: u64 = 2_000_000;
 
 /// Three kinds of response, for which there are two registers.
 const RESPONSES: [u64; 3] = [0x1_0001, 0x3f_8040_0002, 0x1_0004];
+
+/// Their registers have every bit.
+const SNOOP: [u64; 2] = [0x0127, 0x0227];
 
 fn off_core(pmu: &Pmu, responses: u64) -> Options {
     require(pmu.has_field("offcore_rsp"), "off-core response events");
@@ -22,33 +25,75 @@ fn rate(value: u64) -> u64 {
 }
 
 /// Each extra register's event that this PMU has, with a value for it.
-fn each_kind(pmu: &Pmu) -> Vec<(u64, u64)> {
+fn each_register(pmu: &Pmu) -> Vec<(u64, u64)> {
     require(pmu.has_field("offcore_rsp"), "off-core response events");
-    let [first, second] = Chip::this().off_core_codes();
-    let mut kinds = vec![(first, RESPONSES[0]), (second, RESPONSES[1]), (0x01cd, 64)];
-    kinds.extend(pmu.has_field("frontend").then_some((0x01c6, 0x40_0406)));
+    let chip = Chip::this();
+    let [first, second] = chip.off_core_codes();
+    let load_latency = if chip.is_atom { 0x05d0 } else { 0x01cd };
+    let is_redwood_cove_or_later =
+        matches!(chip.model, 0xaa..=0xb5 | 0xbd | 0xc5..=0xcc | 0xd5 | 0xe5);
+    let front_end = if is_redwood_cove_or_later {
+        0x03c6
+    } else {
+        0x01c6
+    };
+    let mut kinds = vec![(first, RESPONSES[0]), (second, RESPONSES[1])];
+    kinds.extend(pmu.has_field("ldlat").then_some((load_latency, 64)));
+    kinds.extend(pmu.has_field("frontend").then_some((front_end, 0x40_0406)));
+    if pmu.has_field("snoop_rsp") {
+        kinds.extend([(SNOOP[0], 0x1234), (SNOOP[1], 1 << 63)]);
+    }
     kinds
 }
 
 tests!(
     fn each_event_counts_what_its_register_selects() {
         model::need();
-        both(|pmu| {
-            for (code, value) in each_kind(pmu) {
-                let count = pmu.raw(code).config1(value).open().measure(|| spin(WORK));
-                assert_near!(count, WORK / rate(value), 1000 / rate(value) + 1);
-            }
+        on_each_kind(|_| {
+            both(|pmu| {
+                for (code, value) in each_register(pmu) {
+                    let count = pmu.raw(code).config1(value).open().measure(|| spin(WORK));
+                    assert_near!(count, WORK / rate(value), 1000 / rate(value) + 1);
+                }
+            })
         });
     }
 
     fn the_fields_are_the_built_in_drivers() {
         require(Chip::this().intel, "an Intel CPU");
-        both(|pmu| {
-            let layout = |name: String| (pmu.field_bits(&name), name);
-            os::list(pmu.path("format"))
-                .into_iter()
-                .map(layout)
-                .collect::<Vec<_>>()
+        on_each_kind(|_| {
+            both(|pmu| {
+                let layout = |name: String| (pmu.field_bits(&name), name);
+                os::list(pmu.path("format"))
+                    .into_iter()
+                    .map(layout)
+                    .collect::<Vec<_>>()
+            })
+        });
+    }
+
+    fn each_register_takes_the_bits_that_it_takes_with_the_built_in_driver() {
+        on_each_kind(|_| {
+            both(|pmu| {
+                let (_hold, registers) = (pmu.branches().open(), each_register(pmu));
+                let codes = registers.iter().map(|&(code, _)| code);
+                let front_end = [0x02c6, 0x40ad, 0x04c2]
+                    .into_iter()
+                    .filter(|_| registers.iter().any(|&(code, _)| code == 0x03c6));
+                let bits = |code| {
+                    let raw = pmu.raw(code);
+                    let values = (0..64).map(|bit| 1u64 << bit);
+                    values
+                        .filter(|&value| raw.config1(value).error().is_none())
+                        .sum::<u64>()
+                };
+                let taken: Vec<_> = codes
+                    .chain(front_end)
+                    .map(|code| (code, bits(code)))
+                    .collect();
+                assert!(taken.iter().all(|&(_, bits)| bits != 0), "{taken:x?}");
+                taken
+            })
         });
     }
 
@@ -111,8 +156,11 @@ tests!(
 
     fn what_the_registers_cannot_hold_is_refused() {
         both(|pmu| {
-            for (code, _) in each_kind(pmu) {
-                pmu.assert_refuses(pmu.raw(code).config1(1 << 40), EINVAL, "reserves");
+            for (code, _) in each_register(pmu)
+                .into_iter()
+                .filter(|(code, _)| !SNOOP.contains(code))
+            {
+                pmu.assert_refuses(pmu.raw(code).config1(1 << 60), EINVAL, "reserves");
             }
             let events = group([0, 1].map(|n| off_core(pmu, RESPONSES[n])));
             let third = off_core(pmu, RESPONSES[2]).beside(&events[0]);
@@ -121,10 +169,9 @@ tests!(
     }
 
     fn a_hypervisor_may_leave_the_registers_out() {
-        const HYPERVISOR: u32 = 1 << 31;
         let options = off_core(&Pmu::ours(), RESPONSES[0]);
         let _restore = driver::unloaded();
-        model::ask(Op::SetCpuid, &[1, 2, (cpuid(1).ecx | HYPERVISOR).into()]);
+        model::pose_as_guest();
         model::ask(Op::SetHealth, &[Health::NoExtraRegisters as u64]);
         driver::load("").unwrap();
         let pmu = Pmu::ours();

@@ -6,27 +6,48 @@
 //! programs for each event on each machine and the names that it has, and both are held to it.
 
 use crate::support::chip::FIXED_CTR_CTRL;
-use crate::support::{pmu::is_drop_in, prelude::*};
+use crate::support::{model::peek, pmu::is_drop_in, prelude::*};
 
-/// A machine's family and model, and its table.
-const TABLES: [(u64, u64, &str); 10] = [
-    (0x17, 0x01, include_str!("../../data/zen1.txt")),
-    (0x17, 0x31, include_str!("../../data/zen2.txt")),
-    (0x19, 0x01, include_str!("../../data/zen3.txt")),
-    (0x19, 0x11, include_str!("../../data/zen4.txt")),
-    (0x1a, 0x02, include_str!("../../data/zen5.txt")),
-    (6, 0x3f, include_str!("../../data/haswell.txt")),
-    (6, 0x4f, include_str!("../../data/broadwell.txt")),
-    (6, 0x55, include_str!("../../data/skx-2s.txt")),
-    (6, 0x6a, include_str!("../../data/icx-2s.txt")),
-    (6, 0x8f, include_str!("../../data/spr-4s.txt")),
-];
+macro_rules! tables {
+    ($($family:literal $model:literal $($name:literal)+,)*) => {
+        &[$(($family, $model, &[$(include_str!(concat!("../../data/", $name, ".txt"))),+])),*]
+    };
+}
+
+const HYGON: u64 = 0x18;
+
+/// A machine's family and model, and the table of each of its kinds of core.
+const TABLES: &[(u64, u64, &[&str])] = tables! {
+    0x17 0x01 "zen1",
+    0x17 0x31 "zen2",
+    0x19 0x01 "zen3",
+    0x19 0x11 "zen4",
+    0x1a 0x02 "zen5",
+    0x1a 0x50 "zen5",
+    0x18 0x02 "zen1",
+    6 0x3f "haswell",
+    6 0x4f "broadwell",
+    6 0x55 "skx-2s",
+    6 0x6a "icx-2s",
+    6 0x8f "spr-4s",
+    6 0xcf "emr-2s",
+    6 0xad "gnr-2s",
+    6 0x9c "jsl",
+    6 0xbe "adl-n",
+    6 0xaf "srf-1s",
+    6 0xdd "cwf-1s",
+    6 0x97 "adl-core" "adl-atom",
+    6 0xb7 "adl-core",
+    6 0xaa "mtl-core" "mtl-atom",
+    6 0xbd "lnl-core" "lnl-atom",
+    6 0xc5 "arl-h-core" "lnl-atom" "mtl-atom",
+    6 0xcc "lnl-core" "lnl-atom",
+};
 
 /// What the one running event has been given.
 fn programmed(chip: &Chip) -> String {
     const EVENT: u64 = 0xf_ff84_ffff;
     const OFFCORE_RSP_0: u64 = 0x1a6;
-    let peek = |msr| model::ask(Op::Peek, &[0, msr]);
     match (0..chip.counters)
         .map(|n| peek(chip.select_msr(n)))
         .find(|select| select & crate::support::chip::ENABLE != 0)
@@ -42,14 +63,13 @@ fn programmed(chip: &Chip) -> String {
 /// A line for each generic event that opens or makes no sense: its type, its config and what it
 /// becomes.
 fn table(pmu: &Pmu) -> Vec<String> {
-    let pmu = u64::from(pmu.raw(0).attr.type_) << perf::PERF_PMU_TYPE_SHIFT;
     let hardware = (0..10).map(|config| (perf::PERF_TYPE_HARDWARE, config));
     let caches = (0..7).flat_map(|cache| [0, 0x100, 0x200].map(|operation| cache | operation));
     let caches = caches
         .flat_map(|config| [config, config | 0x10000])
         .map(|config| (perf::PERF_TYPE_HW_CACHE, config));
     let line = |(kind, config)| {
-        let event = match Options::new(kind, config | pmu).try_open() {
+        let event = match pmu.generic(kind, config).try_open() {
             Ok(event) => event,
             Err(ENOENT) => return None,
             Err(errno) => return Some(format!("{kind} {config:#x} errno {errno}")),
@@ -58,7 +78,7 @@ fn table(pmu: &Pmu) -> Vec<String> {
         Some(format!("{kind} {config:#x} {}", programmed(&Chip::this())))
     };
     // Or the counters would be taken and given back for each.
-    let _hold = Options::new(perf::PERF_TYPE_HARDWARE, pmu).open();
+    let _hold = pmu.generic(perf::PERF_TYPE_HARDWARE, 0).open();
     hardware.chain(caches).filter_map(line).collect()
 }
 
@@ -68,50 +88,90 @@ fn names(pmu: &Pmu) -> Vec<String> {
         true => format!("{name} {}", os::read(pmu.path(&format!("events/{name}")))),
         false => format!("{name} {:#x}", pmu.event(&name).attr.config),
     };
-    os::list(pmu.path("events")).into_iter().map(line).collect()
+    // These two are for precise sampling. A hybrid has them even without that.
+    let is_counted = |name: &String| name != "mem-loads" && name != "mem-stores";
+    os::list(pmu.path("events"))
+        .into_iter()
+        .filter(is_counted)
+        .map(line)
+        .collect()
 }
 
-/// This machine's table, and its names.
-fn recorded() -> (&'static str, &'static str) {
+/// The table of a kind of core on this machine, and its names.
+fn recorded(kind: usize) -> (&'static str, &'static str) {
     model::need();
     let Chip { family, model, .. } = Chip::this();
     let found = TABLES
         .iter()
         .find(|table| (table.0, table.1) == (family.into(), model.into()));
     require(found.is_some(), "a machine with a recorded table");
-    parts(found.unwrap().2)
+    parts(found.unwrap().2[kind])
 }
 
 fn parts(file: &str) -> (&str, &str) {
     file.trim_end().split_once("\n\n").unwrap_or_default()
 }
 
+/// The built-in driver gives Hygon the generic events of a K7.
+fn is_taken_for_a_k7(pmu: &Pmu) -> bool {
+    !pmu.is_ours && u64::from(Chip::this().family) == HYGON
+}
+
+/// What is not as recorded, of every kind, so that one run gives a new machine's files.
+#[derive(Default)]
+struct Differences(std::cell::RefCell<String>);
+
+impl Differences {
+    fn compare(&self, pmu: &Pmu, verb: &str, found: &str, recorded: &str) {
+        if found != recorded {
+            *self.0.borrow_mut() += &format!("{} {verb}:\n{found}\n\n", pmu.name);
+        }
+    }
+
+    fn assert_none(self) {
+        assert!(self.0.borrow().is_empty(), "{}", self.0.borrow());
+    }
+}
+
 tests!(
     fn each_driver_programs_what_is_recorded() {
-        let (recorded, _) = recorded();
-        both(|pmu| {
-            let found = table(pmu).join("\n");
-            assert!(found == recorded, "it programs:\n{found}");
+        let differences = Differences::default();
+        on_each_kind(|kind| {
+            both(|pmu| {
+                let (found, recorded) = (table(pmu).join("\n"), recorded(kind).0);
+                match is_taken_for_a_k7(pmu) {
+                    true => assert_ne!(found, recorded),
+                    false => differences.compare(pmu, "programs", &found, recorded),
+                }
+            });
         });
+        differences.assert_none();
     }
 
     fn the_main_pmu_has_the_names_that_are_recorded() {
-        let (_, recorded) = recorded();
-        let found = names(&Pmu::main()).join("\n");
-        assert!(found == recorded, "it has:\n{found}");
+        require(
+            !is_taken_for_a_k7(&Pmu::main()),
+            "a driver that knows this CPU's events",
+        );
+        let differences = Differences::default();
+        on_each_kind(|kind| {
+            let pmu = Pmu::main();
+            differences.compare(&pmu, "has", &names(&pmu).join("\n"), recorded(kind).1);
+        });
+        differences.assert_none();
     }
 
     fn so_does_rpmu_on_every_amd_model() {
         model::need();
         require(is_drop_in(), "drop-in mode");
         require(!Chip::this().intel, "an AMD CPU");
-        for (family, number, recorded) in TABLES.into_iter().filter(|table| table.0 != 6) {
+        for &(family, number, recorded) in TABLES.iter().filter(|table| table.0 != 6) {
             let _restore = driver::unloaded();
             model::pose_as(family, number);
             driver::load("").unwrap();
             assert_eq!(
                 table(&Pmu::ours()).join("\n"),
-                parts(recorded).0,
+                parts(recorded[0]).0,
                 "model {number:#x}"
             );
         }
@@ -119,7 +179,7 @@ tests!(
 
     fn an_unknown_generic_event_gives_the_usual_errno() {
         model::need();
-        Pmu::ours();
+        Pmu::main();
         let lacking = match Chip::this().intel {
             true => perf::PERF_COUNT_HW_STALLED_CYCLES_BACKEND,
             false => perf::PERF_COUNT_HW_BUS_CYCLES,

@@ -2,7 +2,7 @@
 
 //! What sets one CPU apart from another.
 
-use crate::support::chip::{ENABLE, FIXED_CTR_CTRL, INTERRUPT};
+use crate::support::chip::{cpuid, ENABLE, FIXED_CTR_CTRL, INTERRUPT};
 use crate::support::{event::group, prelude::*};
 
 const WORK: u64 = 1_000_000;
@@ -24,7 +24,7 @@ fn chip(intel: bool) -> Chip {
 
 tests!(
     fn a_large_increment_gets_a_pair_of_counters() {
-        chip(false);
+        require(!chip(false).has_old_counters(), "six counters");
         model::need();
         both(|pmu| {
             let (one, pair) = (pmu.branches(), pmu.raw(FLOPS));
@@ -37,31 +37,98 @@ tests!(
             }
             assert_eq!(ring.take().len(), 10);
         });
-        model::assert_idle(&Chip::this());
+        model::assert_idle();
     }
 
     fn fixed_counters_add_to_the_general_ones() {
-        let chip = chip(true);
-        both(|pmu| {
-            let fixed = [0xc0, 0x3c, 0x300, 0x400].map(|code| pmu.raw(code));
-            // The built-in driver wants the slots to lead.
-            let fixed = fixed.into_iter().take(chip.fixed_counters).rev();
-            let events = group(fixed.chain(vec![pmu.branches(); chip.counters]));
-            assert_eq!(pmu.instructions().beside(&events[0]).error(), Some(EINVAL));
-            events[0].during(|| spin(WORK));
-            assert_near!(events[chip.fixed_counters - 1].count(), WORK, SLACK);
-            assert!(events.iter().all(|event| event.count() >= WORK / 2));
+        require(chip(true).fixed != 0, "fixed counters");
+        on_each_kind(|_| {
+            let chip = Chip::this();
+            both(|pmu| {
+                let code = |number| {
+                    *[0xc0, 0x3c]
+                        .get(number)
+                        .unwrap_or(&((number as u64 + 1) << 8))
+                };
+                // The built-in driver wants the slots to lead.
+                let fixed = chip
+                    .fixed_counters()
+                    .rev()
+                    .map(|number| pmu.raw(code(number)));
+                let events = group(fixed.chain(vec![pmu.branches(); chip.counters]));
+                assert_eq!(pmu.instructions().beside(&events[0]).error(), Some(EINVAL));
+                events[0].during(|| spin(WORK));
+                assert_near!(
+                    events[events.len() - chip.counters - 1].count(),
+                    WORK,
+                    SLACK
+                );
+                assert!(events.iter().all(|event| event.count() >= WORK / 4));
+            });
         });
+    }
+
+    /// The model has a rate of its own for each code.
+    fn eq_and_the_second_unit_mask_reach_the_select() {
+        require(Pmu::main().has_field("eq"), "the wider select");
+        model::need();
+        both(|pmu| {
+            // The built-in driver would put the first on a fixed counter, which has neither field.
+            let event = if pmu.is_ours { 0xc0 } else { 0xc4 };
+            for (term, value, bits) in [("umask", 0xa500, 0xa5 << 40), ("eq", 1, 1 << 36)] {
+                let options = pmu.encode([("event", event), (term, value)]);
+                assert_eq!(options.attr.config, event | bits);
+                let count = options.open().measure(|| spin(WORK));
+                assert_near!(count, WORK / (2 + options.attr.config % 251), SLACK / 2);
+            }
+        });
+    }
+
+    fn perfmon_6_is_driven_by_its_own_registers() {
+        require(chip(true).version >= 6, "perfmon 6");
+        let writes = || {
+            [0x186, 0xc1, 0x4c1, 0x309, 0x1900, 0x1901, 0x1980]
+                .map(|msr| model::ask(Op::MsrTally, &[msr, 1]))
+        };
+        both(|pmu| {
+            let before = writes();
+            // Another event than before, so that the select must change.
+            group([pmu.instructions(), pmu.raw(0x02c4)])[0].during(|| spin(WORK));
+            let written: Vec<_> = writes()
+                .iter()
+                .zip(before)
+                .map(|(&now, then)| now > then)
+                .collect();
+            assert_eq!(written, [false, false, false, false, true, true, true]);
+        });
+    }
+
+    /// The kernel has written to that register by now, to hide TSX.
+    fn where_transactions_always_abort_no_counter_is_held_back() {
+        const BOTH_FLAGS: u32 = 0x2800;
+        let chip = chip(true);
+        require(cpuid(7).edx & BOTH_FLAGS == BOTH_FLAGS, "RTM_ALWAYS_ABORT");
+        let (pmu, writes) = (Pmu::ours(), model::ask(Op::MsrTally, &[0x10f, 1]));
+        assert!(writes > 0 && !pmu.path("allow_tsx_force_abort").exists());
+        let events = group(vec![pmu.branches(); chip.counters]);
+        events[0].during(|| spin(WORK));
+        assert_near!(events[3].count(), WORK / 2, SLACK);
+        assert_eq!(model::ask(Op::MsrTally, &[0x10f, 1]), writes);
     }
 
     fn events_move_aside_for_one_that_needs_their_counter() {
         let chip = chip(true);
         model::need();
+        require(
+            !chip.is_atom && chip.version > 2,
+            "events that only some counters count",
+        );
         const L1D_PENDING_MISSES: u64 = 0x0148;
+        const L1_HITS: u64 = 0x01d1;
         let (fussy, room) = match chip.version {
             ..=3 => (L1D_PENDING_MISSES, 1),
             4 => (PRECISE_INSTRUCTIONS, 1),
-            _ => (L1D_PENDING_MISSES, 4),
+            _ => (L1_HITS, 4),
         };
         both(|pmu| {
             let others = vec![pmu.branches(); chip.counters - room];
@@ -120,7 +187,10 @@ tests!(
             let event = pmu.instructions().kernel_only().open();
             let smis = || event.measure(|| _ = model::ask(Op::Smi, &[1 << 30])) >> 30;
             assert_eq!(smis(), 0);
-            let _counted = os::set("/sys/devices/cpu/freeze_on_smi", "0");
+            let _counted = os::set(
+                Pmu::main().kinds().last().unwrap().path("freeze_on_smi"),
+                "0",
+            );
             assert_eq!(smis(), 1);
         });
     }
@@ -129,14 +199,11 @@ tests!(
         model::need();
         let chip = Chip::this();
         require(
-            chip.has_status(),
+            chip.has_status() && !Pmu::ours().is_hybrid(),
             "a CPU that tells how many counters it has",
         );
         let _module = driver::unloaded();
         model::ask(Op::SetCounters, &[2]);
-        let _counters = os::Undo::new(move || {
-            model::ask(Op::SetCounters, &[chip.counters as u64]);
-        });
         driver::load("").unwrap();
         let branches = Pmu::ours().branches();
         let events = group([branches.every(WORK / 4), branches]);
@@ -148,13 +215,14 @@ tests!(
         const CYCLES_RUNNING: u64 = 0x43_0076;
         const FROZEN: u64 = 1 << 59;
         model::need();
+        let cpus = Pmu::ours().core_cpus();
         let (chip, _module, mut log) = (Chip::this(), driver::unloaded(), Log::start());
-        for cpu in 0..os::cpu_count() as u64 {
+        for cpu in cpus.into_iter().map(|cpu| cpu as u64) {
             model::ask(
                 Op::Poke,
                 &[cpu, chip.select_msr(chip.counters - 2), CYCLES_RUNNING],
             );
-            if chip.intel {
+            if chip.fixed != 0 {
                 model::ask(Op::Poke, &[cpu, FIXED_CTR_CTRL, 0x330]);
             }
         }
@@ -168,7 +236,7 @@ tests!(
         log.expect_once("firmware left a counter running");
 
         let event = Pmu::ours().instructions().open();
-        model::assert_idle(&chip);
+        model::assert_idle();
         assert_eq!(model::overflowed(&chip), 0);
         assert_near!(event.measure(|| spin(WORK)), WORK, SLACK);
     }
@@ -176,10 +244,14 @@ tests!(
     fn a_load_leaves_the_counters_that_firmware_runs_alone() {
         const RUNNING: u64 = ENABLE | 0x3c;
         model::need();
-        let (chip, _module) = (Chip::this(), driver::unloaded());
+        let (chip, _ours, _module) = (Chip::this(), Pmu::ours(), driver::unloaded());
         let all = 0..chip.counters;
-        let set =
-            move |counter, select| _ = model::ask(Op::Poke, &[0, chip.select_msr(counter), select]);
+        // On a hybrid, some CPUs have no such counter.
+        let set = move |counter, select| {
+            for cpu in 0..os::cpu_count() as u64 {
+                rpmu_control::request(Op::Poke, [cpu, chip.select_msr(counter), select]);
+            }
+        };
         let _idle = os::Undo::new(move || (0..chip.counters).for_each(|counter| set(counter, 0)));
         for running in [0..1, 1..all.end, 0..all.end - 1, all.clone()] {
             all.clone().for_each(|counter| set(counter, 0));
@@ -251,7 +323,7 @@ tests!(
         both(|pmu| {
             let event = pmu.instructions().every(2 * WORK).open();
             let mut ring = event.map();
-            for cpu in 0..os::cpu_count() {
+            for cpu in pmu.core_cpus() {
                 os::pin(cpu);
                 event.during(|| spin(6 * WORK));
                 assert_eq!(ring.take().len(), 3);

@@ -152,7 +152,7 @@ tests!(
             assert_eq!(registered(), before);
         }
         if model::is_present() {
-            model::assert_idle(&Chip::this());
+            model::assert_idle();
             assert_eq!(model::overflowed(&Chip::this()), 0);
         }
         // lockdep turns itself off at its first report.

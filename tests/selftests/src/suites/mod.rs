@@ -7,6 +7,7 @@ mod clients;
 mod constraints;
 mod counting;
 mod cycles;
+mod detection;
 mod doctor;
 mod drop_in;
 mod errata;
@@ -16,6 +17,7 @@ mod generic;
 mod groups;
 mod guests;
 mod hardware;
+mod hybrid;
 mod iostat;
 mod lifecycle;
 mod loading;
@@ -49,6 +51,8 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("overflow", overflow::TESTS),
     ("throttle", throttle::TESTS),
     ("hardware", hardware::TESTS),
+    ("detection", detection::TESTS),
+    ("hybrid", hybrid::TESTS),
     ("constraints", constraints::TESTS),
     ("errata", errata::TESTS),
     ("topdown", topdown::TESTS),

@@ -30,11 +30,11 @@ fn inject(bits: u64) {
 
 /// Asserts that the driver leaves the next foreign NMI alone.
 fn assert_foreign_nmi_unclaimed() {
-    let (stats, mut log) = (Stats::now(), Log::start());
+    let (stats, mut log) = (driver::is_loaded().then(Stats::now), Log::start());
     announce_unknown_nmi();
     model::ask(Op::ForeignNmi, &[]);
     os::sleep_ms(20);
-    assert_eq!(stats.growth(["nmis"]), [0]);
+    assert!(stats.is_none_or(|stats| stats.growth(["nmis"]) == [0]));
     assert!(log
         .lines()
         .iter()
@@ -395,7 +395,7 @@ tests!(
 
     fn a_status_bit_that_never_clears_stalls_nothing() {
         let chip = chip_with_status();
-        let _restore = driver::reloaded("");
+        let _restore = (Pmu::ours(), driver::reloaded(""));
         let (_event, mut log) = (Pmu::ours().instructions().open(), Log::start());
         let stuck = model::with(Op::StickStatus, IDLE_COUNTER);
         (0..5).for_each(|_| inject(IDLE_COUNTER));

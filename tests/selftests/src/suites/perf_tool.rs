@@ -25,6 +25,25 @@ pub fn perf(arguments: &str) -> String {
     output
 }
 
+/// What `perf stat` has printed, less the rows of the kinds of core that the test is not on.
+pub fn own_rows(output: &str) -> String {
+    let own = Pmu::main();
+    let others: Vec<_> = own
+        .kinds()
+        .into_iter()
+        .filter(|pmu| pmu.name != own.name)
+        .collect();
+    let mut was_own = true;
+    let is_own = |line: &&str| {
+        // A row's second metric has a line without an event.
+        if !line.trim_start().starts_with(['#', ',']) {
+            was_own = others.iter().all(|pmu| !line.contains(pmu.name));
+        }
+        was_own
+    };
+    output.lines().filter(is_own).collect::<Vec<_>>().join("\n")
+}
+
 /// The first number on the first line that has `text`.
 pub fn figure(output: &str, text: &str) -> f64 {
     let line = output.lines().find(|line| line.contains(text));

@@ -43,7 +43,7 @@ tests!(
         let event = Pmu::ours().instructions().every(PERIOD).open();
         model::ask(Op::Poke, &[1, chip.select_msr(2), RUNNING]);
         drop(away);
-        model::assert_idle(&chip);
+        model::assert_idle();
         event.enable();
         assert_works_on(1, &event);
     }
@@ -66,6 +66,11 @@ tests!(
         let before = cpu.count();
         assert_works_on(0, &task);
         assert!(cpu.count() - before >= WORK / 2);
-        assert_works_on(os::cpu_count() - 1, &task);
+        // On a hybrid, that is of another kind.
+        os::pin(os::cpu_count() - 1);
+        let other = Pmu::ours().instructions().every(PERIOD).open();
+        other.enable();
+        assert_works_on(os::cpu_count() - 1, &other);
+        assert_works_on(1, &task);
     }
 );

@@ -6,6 +6,9 @@ use super::perf_tool::{figure, WORK};
 use crate::support::{pmu::is_drop_in, prelude::*};
 use serde_json::Value;
 
+/// The kind of core for which perf has neither events nor metrics.
+const LOW_POWER: usize = 2;
+
 const LEVEL_1: [&str; 4] = [
     "tma_retiring",
     "tma_bad_speculation",
@@ -23,24 +26,28 @@ const LEVEL_2: [&str; 8] = [
     "tma_core_bound",
 ];
 
-/// The core events in perf's tables for this CPU.
-fn core_events() -> Vec<String> {
+/// The events in perf's tables for a PMU, as perf prints them.
+fn core_events(pmu: &Pmu) -> Vec<String> {
     require(os::has_program("perf"), "perf");
     let list = os::run(&["perf", "list", "--json", "--deprecated", "pmu"]);
     let list: Vec<Value> = serde_json::from_str(&list).unwrap();
     // Those from sysfs have no topic.
     let is_in_tables = |event: &&Value| {
         let topic = event["Topic"].as_str();
-        event["Unit"] == "cpu" && topic.is_some_and(|topic| !topic.starts_with("legacy"))
+        event["Unit"] == pmu.name && topic.is_some_and(|topic| !topic.starts_with("legacy"))
     };
     let names = list
         .iter()
         .filter(is_in_tables)
         .filter_map(|event| event["EventName"].as_str());
-    names.map(str::to_owned).collect()
+    let full = |name: &str| match pmu.is_hybrid() {
+        true => format!("{}/{name}/", pmu.name),
+        false => name.to_owned(),
+    };
+    names.map(full).collect()
 }
 
-/// What `perf stat` prints for the workload.
+/// What `perf stat` prints for the workload, less the rows of other kinds of core.
 fn stat(pmu: &Pmu, options: &str) -> String {
     let program = os::sibling("selftest");
     let command = ["perf", "stat"]
@@ -51,8 +58,8 @@ fn stat(pmu: &Pmu, options: &str) -> String {
             .chain([&program, "--three-to-one"])
             .collect::<Vec<_>>(),
     );
-    assert!(!output.contains(" rpmu/") || !pmu.is_ours, "{output}");
-    output
+    assert!(!output.contains(" rpmu") || !pmu.is_ours, "{output}");
+    super::perf_tool::own_rows(&output)
 }
 
 /// A metric's value, in percent.
@@ -85,25 +92,32 @@ fn assert_whole(output: &str, metrics: &[&str]) {
 
 tests!(
     fn the_core_events_open() {
-        let names = core_events();
-        assert!(names.len() > 100, "{names:?}");
-        both(|pmu| {
-            let output = pmu.serve(&["perf", "stat", "-x;", "-e", &names.join(","), "true"]);
-            let is_open = |name: &&String| {
-                let mut rows = output
-                    .lines()
-                    .map(|line| line.split(';').collect::<Vec<_>>());
-                rows.any(|row| row.get(2) == Some(&name.as_str()) && row[0] != "<not supported>")
-            };
-            let (open, refused): (Vec<_>, Vec<_>) = names.iter().partition(is_open);
-            note(format!(
-                "figure: {} of {} open on {}, all but {refused:?}",
-                open.len(),
-                names.len(),
-                pmu.name
-            ));
-            assert!(open.len() * 100 >= names.len() * 99);
-            refused
+        on_each_kind(|kind| {
+            if kind == LOW_POWER {
+                return;
+            }
+            let names = core_events(&Pmu::main());
+            assert!(names.len() > 100, "{names:?}");
+            both(|pmu| {
+                let output = pmu.serve(&["perf", "stat", "-x;", "-e", &names.join(","), "true"]);
+                let is_open = |name: &&String| {
+                    let mut rows = output
+                        .lines()
+                        .map(|line| line.split(';').collect::<Vec<_>>());
+                    rows.any(|row| {
+                        row.get(2) == Some(&name.as_str()) && row[0] != "<not supported>"
+                    })
+                };
+                let (open, refused): (Vec<_>, Vec<_>) = names.iter().partition(is_open);
+                note(format!(
+                    "figure: {} of {} open on {}, all but {refused:?}",
+                    open.len(),
+                    names.len(),
+                    pmu.name
+                ));
+                assert!(open.len() * 100 >= names.len() * 99);
+                refused
+            });
         });
     }
 
@@ -127,8 +141,12 @@ tests!(
     fn plain_stat_has_every_row() {
         both(|pmu| {
             let output = stat(pmu, "-d");
-            for row in ["cycles", "instructions", "branch-misses", "L1-dcache-load"] {
+            for row in ["cycles", "instructions", "branch-misses"] {
                 assert!(figure(&output, row) > 0.0, "{output}");
+            }
+            // perf wants the misses too, for which an Atom has no event.
+            if !Chip::this().is_atom {
+                assert!(figure(&output, "L1-dcache-load") > 0.0, "{output}");
             }
             if Chip::this().intel {
                 assert!(figure(&output, "LLC-load") > 0.0, "{output}");
@@ -140,7 +158,7 @@ tests!(
     }
 
     fn top_down_adds_up_at_each_level() {
-        require(Pmu::ours().has_event("slots"), "top-down metrics");
+        require(Pmu::main().has_event("slots"), "top-down metrics");
         both(|pmu| {
             let output = stat(pmu, "-M TopdownL1");
             assert_whole(&output, &LEVEL_1);
@@ -154,7 +172,7 @@ tests!(
 
     fn so_does_the_older_kind() {
         require(
-            Pmu::ours().has_event("topdown-total-slots"),
+            Pmu::main().has_event("topdown-total-slots"),
             "top-down events",
         );
         both(|pmu| {
@@ -164,9 +182,30 @@ tests!(
         });
     }
 
+    fn so_does_an_atoms() {
+        let kinds = Pmu::main().kinds();
+        // Tremont, which lacks the first, has no metrics in perf.
+        let is_atom = |pmu: &&Pmu| {
+            pmu.has_field("ldlat")
+                && pmu.has_event("topdown-retiring")
+                && !pmu.has_field("frontend")
+        };
+        let cpus: Vec<_> = kinds
+            .iter()
+            .take(LOW_POWER)
+            .filter(is_atom)
+            .filter_map(|pmu| pmu.core_cpus().pop())
+            .collect();
+        require(!cpus.is_empty(), "an E-core from Gracemont on");
+        for cpu in cpus {
+            os::pin(cpu);
+            both(|pmu| assert_whole(&stat(pmu, "-M TopdownL1"), &LEVEL_1));
+        }
+    }
+
     fn loading_rpmu_adds_no_row_to_the_built_in_drivers_metrics() {
         require(
-            !is_drop_in() && Pmu::ours().has_event("slots"),
+            !is_drop_in() && Pmu::ours().has_event("slots") && !Pmu::ours().is_hybrid(),
             "top-down metrics, twice",
         );
         let output = stat(&Pmu::built_in(), "-M TopdownL1");

@@ -3,7 +3,7 @@
 //! Random operations under random overflows, against what the model has counted.
 //!
 //! Each open event has a code of its own, so the model's total for that code is its true count.
-//! Off-core events have a value of their own instead.
+//! Off-core events have a value of their own instead. On a hybrid, the two CPUs are of two kinds.
 
 use crate::support::{event::group, prelude::*, stress, topdown, uncore::ICX};
 use fastrand::Rng;
@@ -33,8 +33,23 @@ struct Open {
     base: u64,
     slack: u64,
     samples: bool,
-    /// For a group's leader: its CPU, unless it is this task's, and whether it is inherited.
-    leads: Option<(Option<usize>, bool)>,
+    /// For a group's leader, what its members must have too.
+    leads: Option<Place>,
+}
+
+#[derive(Clone, Copy, Debug)]
+struct Place {
+    side: usize,
+    /// Whether it counts that side's CPU, and not this task.
+    is_for_cpu: bool,
+    inherit: bool,
+}
+
+/// One of the two CPUs.
+struct Side {
+    cpu: usize,
+    chip: Chip,
+    pmu: Pmu,
 }
 
 impl Open {
@@ -46,22 +61,34 @@ impl Open {
 
 struct Run {
     rng: Rng,
-    chip: Chip,
-    pmu: Pmu,
+    sides: [Side; 2],
     /// The first stays open and enabled, so that the counters stay the driver's.
     events: Vec<Open>,
-    cpu: usize,
+    side: usize,
     away: Option<os::Undo>,
 }
 
 impl Run {
     fn new() -> Self {
+        let other = if Pmu::ours().is_hybrid() {
+            os::cpu_count() - 1
+        } else {
+            1
+        };
+        let side = |cpu| {
+            os::pin(cpu);
+            Side {
+                cpu,
+                chip: Chip::this(),
+                pmu: Pmu::ours(),
+            }
+        };
+        let [second, first] = [other, 0].map(side);
         let mut run = Self {
             rng: stress::rng(),
-            chip: Chip::this(),
-            pmu: Pmu::ours(),
+            sides: [first, second],
             events: Vec::new(),
-            cpu: 0,
+            side: 0,
             away: None,
         };
         run.open(false);
@@ -78,7 +105,8 @@ impl Run {
 
     /// Codes for fixed counters, for one counter only and for a pair, and others for any counter.
     fn free_code(&mut self) -> u64 {
-        let special: &[u64] = match (self.chip.intel, self.chip.model) {
+        let chip = self.sides[0].chip;
+        let special: &[u64] = match (chip.intel, chip.model) {
             (false, _) => &[0xc0, 0x76, 0xff03],
             // It puts 0x01c0 on a fixed counter, where the model cannot tell it from 0xc0.
             (true, ICX) => &[0xc0, 0x3c],
@@ -88,7 +116,7 @@ impl Run {
         let off_core = RESPONSES
             .map(|value| OFF_CORE | value)
             .into_iter()
-            .filter(|_| self.chip.intel);
+            .filter(|_| chip.intel);
         let codes = special.iter().copied().chain(plain).chain(off_core);
         let free: Vec<_> = codes
             .filter(|&code| self.events.iter().all(|open| open.code != code))
@@ -105,30 +133,34 @@ impl Run {
             .collect();
         let leader = rng.choice(leaders).filter(|_| in_group);
         let is_first = self.events.is_empty();
-        let cpu = (rng.u8(..4) == 0 && !is_first).then(|| rng.usize(..2));
-        let (cpu, inherit) = leader
-            .and_then(|open| open.leads)
-            .unwrap_or((cpu, cpu.is_none() && rng.bool()));
+        let is_for_cpu = rng.u8(..4) == 0 && !is_first;
+        let place = leader.and_then(|open| open.leads).unwrap_or(Place {
+            side: if is_first { 0 } else { rng.usize(..2) },
+            is_for_cpu,
+            inherit: !is_for_cpu && rng.bool(),
+        });
+        let Side { cpu, chip, pmu } = &self.sides[place.side];
         let (samples, counts_kernel) = (rng.u8(..4) != 0 || is_first, rng.u8(..4) == 0);
 
         let options = match code & OFF_CORE {
-            0 => self.pmu.raw(code),
-            _ => self
-                .pmu
-                .raw(self.chip.off_core_codes()[rng.usize(..2)])
+            0 => pmu.raw(code),
+            _ => pmu
+                .raw(chip.off_core_codes()[rng.usize(..2)])
                 .config1(code - OFF_CORE),
         };
         let mut options = options.with(|attr| {
-            attr.set_inherit(inherit.into());
+            attr.set_inherit(place.inherit.into());
             attr.set_exclude_kernel((!counts_kernel).into());
             attr.set_disabled((!is_first && rng.bool()).into());
         });
         if samples {
             options = options.every(rng.u64(PERIODS));
         }
-        options = cpu.map_or(options, |cpu| options.all_on(cpu));
+        if place.is_for_cpu {
+            options = options.all_on(*cpu);
+        }
         options = leader.map_or(options, |open| options.beside(&open.event));
-        let (base, leads) = (counted(code), leader.is_none().then_some((cpu, inherit)));
+        let (base, leads) = (counted(code), leader.is_none().then_some(place));
         match options.try_open() {
             Ok(event) => self.events.push(Open {
                 event,
@@ -140,8 +172,8 @@ impl Run {
             }),
             // The group is full, or its leader has ended with a CPU or with a child.
             Err(EINVAL | ENODEV) if leads.is_none() => {}
-            Err(ENODEV) if cpu == Some(1) && self.away.is_some() => {}
-            Err(errno) => panic!("{code:#x} on CPU {cpu:?}, leading {leads:?}: errno {errno}"),
+            Err(ENODEV) if place.is_for_cpu && place.side == 1 && self.away.is_some() => {}
+            Err(errno) => panic!("{code:#x} at {place:?}, leading {leads:?}: errno {errno}"),
         }
     }
 
@@ -151,24 +183,25 @@ impl Run {
         open.check();
     }
 
-    fn move_to(&mut self, cpu: usize) {
-        self.cpu = if self.away.is_some() { 0 } else { cpu };
-        os::pin(self.cpu);
+    fn move_to(&mut self, side: usize) {
+        self.side = if self.away.is_some() { 0 } else { side };
+        os::pin(self.sides[self.side].cpu);
     }
 
     fn toggle_cpu(&mut self) {
         if self.away.take().is_none() {
             self.move_to(0);
-            self.away = Some(os::offline(1));
+            self.away = Some(os::offline(self.sides[1].cpu));
         }
     }
 
     fn disturb(&mut self) {
+        let chip = self.sides[self.side].chip;
         // Most calls are over within the shorter range.
         let range = if self.rng.bool() { 2000 } else { 12000 };
-        let (delay, counter) = (self.rng.u64(1..range), self.rng.usize(..self.chip.counters));
+        let (delay, counter) = (self.rng.u64(1..range), self.rng.usize(..chip.counters));
         match self.rng.u8(..16) {
-            0 if self.chip.has_status() => _ = model::ask(Op::SetStatus, &[1 << counter, 1]),
+            0 if chip.has_status() => _ = model::ask(Op::SetStatus, &[1 << counter, 1]),
             ..=2 => model::overflow(Later::Echo, delay),
             3..=10 => model::overflow(Later::Interrupt, delay),
             _ => model::overflow(Later::BothOutsideReloads, delay),
@@ -188,7 +221,7 @@ impl Run {
                 spin(1000);
             })
             .join(),
-            10..70 => self.move_to(1 - self.cpu),
+            10..70 => self.move_to(1 - self.side),
             70..170 if has_room => self.open(false),
             170..250 if has_room => self.open(true),
             250..450 if index != 0 => self.close(index),

@@ -2,8 +2,8 @@
 
 //! What the driver turns down, and how.
 
-use crate::support::chip::cpuid;
-use crate::support::{pmu::is_drop_in, prelude::*};
+use crate::support::chip::{cpuid, HYPERVISOR};
+use crate::support::prelude::*;
 use rpmu_control::Health;
 
 /// Asserts that the module finds no core PMU after `change`, and says why in one line.
@@ -25,14 +25,31 @@ fn assert_no_core_pmu(reason: &str, change: impl FnOnce()) {
     assert!(Pmu::find_ours().is_none() && !std::fs::exists(driver::DEBUGFS).unwrap());
 }
 
-/// Granite Rapids or Zen 6.
-fn pose_as_unlisted() {
-    let (family, number) = if Chip::this().intel {
-        (6, 0xad)
-    } else {
-        (0x1a, 0x50)
-    };
-    model::pose_as(family, number);
+/// Asserts that a model which the driver does not list counts its architectural events, and that
+/// the log says so once.
+fn assert_counts_as_unlisted(parameters: &str, change: impl FnOnce()) {
+    let _restore = driver::unloaded();
+    change();
+    let mut log = Log::start();
+    driver::load(parameters).unwrap();
+    log.expect_once("is not on the driver's list, so only its architectural events are counted");
+    let pmu = Pmu::ours();
+    let count = pmu.instructions().open().measure(|| spin(1_000_000));
+    assert_near!(count, 1_000_000, 1000);
+    pmu.assert_refuses(pmu.raw(0x0148), EOPNOTSUPP, "not listed");
+}
+
+fn set_perfmon_version(version: u32) {
+    model::ask(
+        Op::SetCpuid,
+        &[0xa, 0, ((cpuid(0xa).eax & !0xff) | version).into()],
+    );
+}
+
+/// Ivy Bridge.
+pub fn pose_as_old_and_unlisted() {
+    model::pose_as(6, 0x3e);
+    set_perfmon_version(3);
 }
 
 tests!(
@@ -42,8 +59,8 @@ tests!(
             .iter()
             .flat_map(|name| pmu.field_bits(name))
             .collect();
-        // As the main PMU, it ignores the bits for user, kernel, interrupt and enable.
-        allowed.extend([16, 17, 20, 22].iter().filter(|_| is_drop_in()));
+        // It ignores the bits for user, kernel, interrupt and enable.
+        allowed.extend([16, 17, 20, 22]);
         for bit in (0..64).filter(|bit| !allowed.contains(bit)) {
             pmu.assert_refuses(pmu.raw(0xc0 | (1 << bit)), EINVAL, "outside the fields");
         }
@@ -66,13 +83,11 @@ tests!(
         assert_eq!(super::doctor::ask("refusal").1, "note");
     }
 
-    fn the_main_pmu_ignores_the_control_bits_in_config() {
-        require(is_drop_in(), "drop-in mode");
-        let count = Pmu::ours()
-            .raw(0x53_00c0)
-            .open()
-            .measure(|| workload::syscalls(1000));
-        assert_near!(count, 4000, 1000);
+    fn the_control_bits_in_config_are_ignored() {
+        both(|pmu| {
+            let event = pmu.raw(0x53_00c0).open();
+            assert_near!(event.measure(|| workload::syscalls(1000)), 4000, 1000);
+        });
     }
 
     fn what_is_not_supported_gives_the_errno_that_perf_falls_back_on() {
@@ -94,13 +109,13 @@ tests!(
         let pmu = Pmu::ours();
         match Chip::this().intel {
             // Event select 0 stands for a fixed counter, and there is none with this number.
-            true => pmu.assert_refuses(pmu.raw(0x0700), EOPNOTSUPP, "no counter"),
+            true => pmu.assert_refuses(pmu.raw(0x0f00), EOPNOTSUPP, "no counter"),
             false => pmu.assert_refuses(pmu.raw(0xf_0000_00ff), EOPNOTSUPP, "merge"),
         }
     }
 
     fn counting_the_other_thread_needs_privilege() {
-        require(Pmu::ours().has_field("any"), "AnyThread");
+        require(Pmu::main().has_field("any"), "AnyThread");
         both(|pmu| {
             let options = pmu.raw(0x20_003c);
             assert_eq!(options.error(), None);
@@ -145,42 +160,51 @@ tests!(
         assert_no_core_pmu("CPUID lists no performance counters", || ());
     }
 
-    fn an_unlisted_model_needs_the_parameter() {
+    fn a_newer_model_needs_no_parameter() {
+        let (chip, _ours) = (Chip::this(), Pmu::ours());
+        require(!chip.intel || chip.version >= 5, "AMD, or perfmon 5");
+        assert_counts_as_unlisted("", || model::pose_as(0x1f, 0x01));
+    }
+
+    fn an_older_unlisted_model_needs_the_parameter_unless_it_is_a_guest() {
         let _ours = Pmu::ours();
-        assert_no_core_pmu("not on the driver's list", pose_as_unlisted);
-
-        let _restore = driver::unloaded();
-        pose_as_unlisted();
-        driver::load("unlisted_cpu=1").unwrap();
-        let pmu = Pmu::ours();
-        assert_near!(
-            pmu.instructions().open().measure(|| spin(1_000_000)),
-            1_000_000,
-            1000
+        require(
+            Chip::this().intel && cpuid(1).ecx & HYPERVISOR == 0,
+            "an Intel host",
         );
-        pmu.assert_refuses(pmu.raw(0x0148), EOPNOTSUPP, "not listed");
+        assert_no_core_pmu("not on the driver's list", pose_as_old_and_unlisted);
+        assert_counts_as_unlisted("unlisted_cpu=1", pose_as_old_and_unlisted);
+        assert_counts_as_unlisted("", || {
+            pose_as_old_and_unlisted();
+            model::pose_as_guest();
+        });
     }
 
-    fn hybrid_parts_and_perfmon_6_are_refused() {
-        let _drivers = (Pmu::ours(), Pmu::built_in());
+    fn perfmon_6_is_refused_beside_the_built_in_driver() {
         require(Chip::this().intel, "an Intel CPU");
-        let set = |leaf, register, value: u32| {
-            move || {
-                model::ask(Op::SetCpuid, &[leaf, register, value.into()]);
-            }
-        };
-        assert_no_core_pmu("hybrid", set(7, 3, cpuid(7).edx | (1 << 15)));
-        assert_no_core_pmu("perfmon 6", set(0xa, 0, (cpuid(0xa).eax & !0xff) | 6));
+        Pmu::built_in();
+        assert_no_core_pmu("boot with initcall_blacklist=init_hw_perf_events", || {
+            set_perfmon_version(6)
+        });
+        let _restore = driver::unloaded();
+        set_perfmon_version(6);
+        let (_, status, cure) = super::doctor::ask("counters");
+        assert!(status == "blocked" && cure.starts_with("boot with initcall_blacklist="));
     }
 
-    fn registers_that_do_not_work_are_found_out() {
+    fn registers_that_do_not_work_are_found_out_and_a_guest_is_told_its_cure() {
         let _ours = Pmu::ours();
         for (health, reason) in [
-            (Health::Deaf, "does not keep what is written"),
+            (Health::Deaf, "does not keep what is written to it"),
             (Health::Faulting, "registers fault"),
         ] {
-            assert_no_core_pmu(reason, || {
-                model::ask(Op::SetHealth, &[health as u64]);
+            let harm = || _ = model::ask(Op::SetHealth, &[health as u64]);
+            if cpuid(1).ecx & HYPERVISOR == 0 {
+                assert_no_core_pmu(&format!("{reason}; if this is a virtual machine"), harm);
+            }
+            assert_no_core_pmu(&format!("{reason}; have the hypervisor pass on"), || {
+                harm();
+                model::pose_as_guest();
             });
         }
     }

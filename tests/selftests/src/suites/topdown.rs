@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `slots` and the top-down metrics, from Ice Lake on.
+//! `slots` and the top-down metrics, from Ice Lake on, and an E-core's events for the same.
 
 use crate::support::topdown::{self, Truth};
 use crate::support::{event::group, prelude::*, ring::rdpmc};
@@ -36,6 +36,30 @@ tests!(
             assert_near!(counts[0], 4 * 10 * WORK, 4000);
             assert_near!(counts[1..5].iter().sum::<u64>(), counts[0], counts[0] / 255);
             counts.len()
+        });
+    }
+
+    fn an_e_cores_four_categories_fill_its_cycles() {
+        os::pin(os::cpu_count() - 1);
+        require(Chip::this().is_atom, "an E-core");
+        model::need();
+        both(|pmu| {
+            let names = [
+                "cpu-cycles",
+                "topdown-retiring",
+                "topdown-bad-spec",
+                "topdown-fe-bound",
+                "topdown-be-bound",
+            ];
+            let events = group(names.map(|name| pmu.event(name)));
+            events[0].during(|| spin(WORK));
+            let counts: Vec<_> = events.iter().map(Event::count).collect();
+            assert_near!(counts[1], WORK, 1000);
+            let slots: u64 = counts[1..].iter().sum();
+            let width = (slots + counts[0] / 2) / counts[0];
+            assert!((4..=8).contains(&width), "{counts:?}");
+            assert_near!(slots, width * counts[0], 10);
+            width
         });
     }
 

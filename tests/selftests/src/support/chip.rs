@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What CPUID says about the PMU, and where its registers are.
+//! What CPUID says about the PMU of the CPU that the test is on, and where its registers are.
 
 use std::arch::x86_64::{CpuidResult, __cpuid_count};
 
@@ -12,12 +12,39 @@ pub struct Chip {
     /// 0 without a PMU, and 1 without a status register.
     pub version: u32,
     pub counters: usize,
-    pub fixed_counters: usize,
+    /// A bit for each fixed counter.
+    pub fixed: u32,
+    pub is_atom: bool,
+}
+
+fn subleaf(leaf: u32, subleaf: u32) -> CpuidResult {
+    // SAFETY: Every x86-64 CPU has the instruction.
+    let ask = |leaf| unsafe { __cpuid_count(leaf, subleaf) };
+    let [eax, ebx, ecx, edx] = [0; 4];
+    match leaf <= ask(leaf & 0x8000_0000).eax {
+        true => ask(leaf),
+        false => CpuidResult { eax, ebx, ecx, edx },
+    }
 }
 
 pub fn cpuid(leaf: u32) -> CpuidResult {
-    // SAFETY: Every x86-64 CPU has the instruction.
-    unsafe { __cpuid_count(leaf, 0) }
+    subleaf(leaf, 0)
+}
+
+/// In leaf 7, `edx`.
+pub const HYBRID: u32 = 1 << 15;
+/// In leaf 1, `ecx`.
+pub const HYPERVISOR: u32 = 1 << 31;
+
+/// How many general counters an Intel CPU has, and a bit for each fixed one.
+fn intel_counters(is_atom: bool) -> (u32, u32) {
+    let (common, own) = (cpuid(0xa), subleaf(0x23, 1));
+    match own.eax {
+        // Alder Lake's P-cores do not tell.
+        0 if cpuid(7).edx & HYBRID != 0 && !is_atom => (8, 0xf),
+        0 => ((common.eax >> 8) & 0xff, (1 << (common.edx & 0x1f)) - 1),
+        general => (general.count_ones(), own.ebx),
+    }
 }
 
 impl Chip {
@@ -25,13 +52,15 @@ impl Chip {
         let signature = cpuid(1).eax;
         let model = ((signature >> 12) & 0xf0) | ((signature >> 4) & 0xf);
         let intel = cpuid(0).ebx.to_le_bytes() == *b"Genu";
-        let (version, counters, fixed) = if intel {
-            let leaf = cpuid(0xa);
-            (leaf.eax & 0xff, (leaf.eax >> 8) & 0xff, leaf.edx & 0x1f)
-        } else if cpuid(0x8000_0000).eax >= 0x8000_0022 && cpuid(0x8000_0022).eax & 1 != 0 {
-            (2, cpuid(0x8000_0022).ebx & 0xf, 0)
+        let is_atom = cpuid(0x1a).eax >> 24 == 0x20;
+        let (version, (counters, fixed)) = if intel {
+            (cpuid(0xa).eax & 0xff, intel_counters(is_atom))
+        } else if cpuid(0x8000_0001).ecx & (1 << 23) == 0 {
+            (1, (4, 0))
+        } else if cpuid(0x8000_0022).eax & 1 != 0 {
+            (2, (cpuid(0x8000_0022).ebx & 0xf, 0))
         } else {
-            (1, 6, 0)
+            (1, (6, 0))
         };
         Self {
             intel,
@@ -39,8 +68,19 @@ impl Chip {
             model,
             version,
             counters: counters as usize,
-            fixed_counters: fixed as usize,
+            fixed,
+            is_atom,
         }
+    }
+
+    /// The numbers of the fixed counters.
+    pub fn fixed_counters(self) -> impl DoubleEndedIterator<Item = usize> {
+        (0..16).filter(move |number| (self.fixed >> number) & 1 != 0)
+    }
+
+    /// Whether it is an AMD CPU with only the four counters that K7 had.
+    pub fn has_old_counters(&self) -> bool {
+        !self.intel && self.version == 1 && self.counters == 4
     }
 
     pub fn has_status(&self) -> bool {
@@ -54,7 +94,8 @@ impl Chip {
     /// The codes of the off-core response event, for each of its two registers.
     pub fn off_core_codes(&self) -> [u64; 2] {
         match self.model {
-            0x8f | 0xcf => [0x012a, 0x012b],
+            _ if self.is_atom => [0x01b7, 0x02b7],
+            0x8f | 0x97 | 0x9a | 0xaa.. => [0x012a, 0x012b],
             _ => [0x01b7, 0x01bb],
         }
     }
@@ -80,18 +121,21 @@ impl Chip {
     }
 
     pub fn select_msr(&self, counter: usize) -> u64 {
-        if self.intel {
-            0x186 + counter as u64
-        } else {
-            0xc001_0200 + 2 * counter as u64
+        let counter = counter as u64;
+        match self.intel {
+            true if self.version >= 6 => 0x1901 + 4 * counter,
+            true => 0x186 + counter,
+            false if self.has_old_counters() => 0xc001_0000 + counter,
+            false => 0xc001_0200 + 2 * counter,
         }
     }
 
     pub fn counter_msr(&self, counter: usize) -> u64 {
-        if self.intel {
-            0xc1 + counter as u64
-        } else {
-            self.select_msr(counter) + 1
+        match self.intel {
+            true if self.version >= 6 => self.select_msr(counter) - 1,
+            true => 0xc1 + counter as u64,
+            false if self.has_old_counters() => self.select_msr(counter) + 4,
+            false => self.select_msr(counter) + 1,
         }
     }
 
@@ -99,7 +143,7 @@ impl Chip {
     pub fn enable_msrs(&self) -> Vec<u64> {
         (0..self.counters)
             .map(|counter| self.select_msr(counter))
-            .chain(self.intel.then_some(FIXED_CTR_CTRL))
+            .chain((self.fixed != 0).then_some(FIXED_CTR_CTRL))
             .collect()
     }
 }

@@ -26,7 +26,7 @@ pub mod prelude {
     pub use super::driver::{self, Stats};
     pub use super::event::{Event, Options};
     pub use super::log::Log;
-    pub use super::pmu::{both, Pmu};
+    pub use super::pmu::{both, on_each_kind, Pmu};
     pub use super::workload::{self, spin};
     pub use super::{model, os};
     pub use crate::harness::{note, require};

@@ -2,7 +2,8 @@
 
 //! Steering the hardware model. On real hardware, a test that tries to is skipped.
 
-use super::{chip::Chip, event::Event, os, workload};
+use super::chip::{cpuid, Chip, HYPERVISOR};
+use super::{event::Event, os, workload};
 use crate::harness::{note, require};
 use rpmu_control::{request, Later, Op, Tally, Trace};
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
@@ -31,6 +32,11 @@ pub fn with(op: Op, value: u64) -> os::Undo {
     })
 }
 
+/// A register of this CPU's PMU.
+pub fn peek(msr: u64) -> u64 {
+    ask(Op::Peek, &[os::this_cpu() as u64, msr])
+}
+
 pub fn tally(tally: Tally) -> u64 {
     ask(Op::Tally, &[tally as u64])
 }
@@ -57,9 +63,10 @@ pub fn counted(code: u64) -> u64 {
     ask(Op::Counted, &[code])
 }
 
-/// What the hardware has counted of the off-core responses `value`, through either register.
+/// What the hardware has counted of the off-core responses `value`, through any register of any
+/// kind of core.
 pub fn counted_off_core(value: u64) -> u64 {
-    let codes = Chip::this().off_core_codes();
+    let codes = [0x01b7, 0x01bb, 0x02b7, 0x012a, 0x012b];
     codes
         .map(|code| ask(Op::Counted, &[code, value]))
         .iter()
@@ -127,22 +134,24 @@ pub fn overflowed(chip: &Chip) -> u64 {
     }
 }
 
-/// Asserts that no counter of any CPU is selected.
-pub fn assert_idle(chip: &Chip) {
-    for (cpu, msr) in (0..os::cpu_count())
-        .flat_map(|cpu| chip.enable_msrs().into_iter().map(move |msr| (cpu, msr)))
-    {
-        let enable = if msr == super::chip::FIXED_CTR_CTRL {
-            u64::MAX
-        } else {
-            super::chip::ENABLE
-        };
-        assert_eq!(
-            ask(Op::Peek, &[cpu as u64, msr]) & enable,
-            0,
-            "MSR {msr:#x} of CPU {cpu}"
-        );
+/// Asserts that no counter of any CPU is selected. Leaves the test on CPU 0.
+pub fn assert_idle() {
+    for cpu in (0..os::cpu_count()).rev() {
+        os::pin(cpu);
+        for msr in Chip::this().enable_msrs() {
+            let enable = if msr == super::chip::FIXED_CTR_CTRL {
+                u64::MAX
+            } else {
+                super::chip::ENABLE
+            };
+            assert_eq!(peek(msr) & enable, 0, "MSR {msr:#x} of CPU {cpu}");
+        }
     }
+}
+
+/// Makes CPUID show a hypervisor.
+pub fn pose_as_guest() {
+    ask(Op::SetCpuid, &[1, 2, (cpuid(1).ecx | HYPERVISOR).into()]);
 }
 
 /// Makes the CPU claim to be another model.

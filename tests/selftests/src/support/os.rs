@@ -127,6 +127,11 @@ pub fn pin(cpu: usize) {
     .unwrap();
 }
 
+pub fn this_cpu() -> usize {
+    // SAFETY: No preconditions.
+    check(unsafe { libc::sched_getcpu() }).unwrap() as usize
+}
+
 pub fn close_on_exec(fd: i32) {
     // SAFETY: The request takes a plain number.
     check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) }).unwrap();

@@ -2,7 +2,7 @@
 
 //! PMUs in sysfs.
 
-use super::{driver, event::Options, model, os};
+use super::{chip::Chip, driver, event::Options, model, os};
 use crate::harness::{note, require};
 use std::path::{Path, PathBuf};
 
@@ -22,8 +22,13 @@ pub fn is_drop_in() -> bool {
     os::read("/proc/cmdline").contains("initcall_blacklist=init_hw_perf_events")
 }
 
-/// Runs a test on rpmu, and on the kernel's own driver if that is there.
+/// Runs a test on rpmu, and on the kernel's own driver if that is there. With perfmon 6, a boot has
+/// only one of the two.
 pub fn both<T: PartialEq + std::fmt::Debug>(test: impl Fn(&Pmu) -> T) {
+    if Chip::this().version >= 6 {
+        test(&Pmu::main());
+        return;
+    }
     let ours = Pmu::ours();
     // First, so that a test which is wrong about perf fails here.
     let expected = (!is_drop_in()).then(|| test(&Pmu::built_in()));
@@ -34,13 +39,40 @@ pub fn both<T: PartialEq + std::fmt::Debug>(test: impl Fn(&Pmu) -> T) {
     }
 }
 
+/// The names that a driver's core PMUs can have, in the order of a hybrid's kinds.
+const MAIN_NAMES: [&str; 4] = ["cpu", "cpu_core", "cpu_atom", "cpu_lowpower"];
+const BESIDE_NAMES: [&str; 4] = ["rpmu", "rpmu_core", "rpmu_atom", "rpmu_lowpower"];
+
+/// Runs `test` on the first CPU of each kind of core, with the kind's number. Ends on CPU 0.
+pub fn on_each_kind(test: impl Fn(usize)) {
+    for (number, pmu) in Pmu::main().kinds().iter().enumerate() {
+        if let Some(&cpu) = pmu.core_cpus().first() {
+            os::pin(cpu);
+            note(pmu.name);
+            test(number);
+        }
+    }
+    os::pin(0);
+}
+
 impl Pmu {
+    fn all(names: [&'static str; 4], is_ours: bool) -> impl Iterator<Item = Self> {
+        let names = names.into_iter().filter(|name| exists(name));
+        names.map(move |name| Self { name, is_ours })
+    }
+
+    /// The one for the CPU that the test is on.
+    fn here(names: [&'static str; 4], is_ours: bool) -> Option<Self> {
+        Self::all(names, is_ours).find(|pmu| pmu.core_cpus().contains(&os::this_cpu()))
+    }
+
     pub fn find_ours() -> Option<Self> {
-        let name = if is_drop_in() { "cpu" } else { "rpmu" };
-        (driver::is_loaded() && exists(name)).then_some(Self {
-            name,
-            is_ours: true,
-        })
+        let names = if is_drop_in() {
+            MAIN_NAMES
+        } else {
+            BESIDE_NAMES
+        };
+        Self::here(names, true).filter(|_| driver::is_loaded())
     }
 
     pub fn ours() -> Self {
@@ -50,20 +82,45 @@ impl Pmu {
     }
 
     pub fn built_in() -> Self {
-        require(!is_drop_in() && exists("cpu"), "the built-in driver");
-        Self {
-            name: "cpu",
-            is_ours: false,
-        }
+        let pmu = Self::here(MAIN_NAMES, false).filter(|_| !is_drop_in());
+        require(pmu.is_some(), "the built-in driver");
+        pmu.unwrap()
     }
 
-    /// The PMU `cpu`, whichever driver has it.
+    /// The PMU `cpu`, or a hybrid's like it, whichever driver has it.
     pub fn main() -> Self {
         if is_drop_in() {
             Self::ours()
         } else {
             Self::built_in()
         }
+    }
+
+    /// All core PMUs of the same driver.
+    pub fn kinds(&self) -> Vec<Self> {
+        let is_main = MAIN_NAMES.contains(&self.name);
+        Self::all(
+            if is_main { MAIN_NAMES } else { BESIDE_NAMES },
+            self.is_ours,
+        )
+        .collect()
+    }
+
+    pub fn is_hybrid(&self) -> bool {
+        self.path("cpus").exists()
+    }
+
+    /// The CPUs that a core PMU counts on.
+    pub fn core_cpus(&self) -> Vec<usize> {
+        match self.is_hybrid() {
+            true => os::expand(&os::read(self.path("cpus"))),
+            false => (0..os::cpu_count()).collect(),
+        }
+    }
+
+    /// A generic event of this PMU.
+    pub fn generic(&self, kind: u32, config: u64) -> Options {
+        Options::new(kind, (os::read_number(self.path("type")) << 32) | config)
     }
 
     pub fn path(&self, file: &str) -> PathBuf {
@@ -95,7 +152,11 @@ impl Pmu {
 
     /// Beside the built-in driver, only that has the names beyond the generic ones.
     fn event_file(&self, name: &str) -> Option<PathBuf> {
-        let files = [self.name, "cpu"].map(|pmu| [DEVICES, pmu, "events", name].iter().collect());
+        let main = match self.name {
+            "rpmu" if exists("cpu_core") => "cpu_core".to_owned(),
+            name => name.replace("rpmu", "cpu"),
+        };
+        let files = [self.name, &main].map(|pmu| [DEVICES, pmu, "events", name].iter().collect());
         files.into_iter().find(|file: &PathBuf| file.exists())
     }
 
@@ -106,6 +167,8 @@ impl Pmu {
     /// A named event, encoded as the perf tool would.
     pub fn event(&self, name: &str) -> Options {
         let text = os::read(self.event_file(name).expect(name));
+        // On a hybrid, the built-in driver pads some with zeros.
+        let text = text.split(['\0', '\n']).next().unwrap();
         self.encode(text.split(',').map(|term| {
             let (field, value) = term.split_once('=').unwrap_or((term, "1"));
             let hex = value.strip_prefix("0x");

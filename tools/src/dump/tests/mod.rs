@@ -81,7 +81,7 @@ fn a_host_that_cannot_be_described_is_an_error() {
     let error = |host: &Fake| format!("{:#}", machine_file(&host.system).err().unwrap());
     let mut host = host("zen4");
     host.set_cpu("CentaurHauls", 7, 0x3b, 0);
-    assert!(error(&host).contains("only AMD's and Intel's"));
+    assert!(error(&host).contains("only AMD's, Hygon's and Intel's"));
     host.write("sys/devices/system/cpu/online", "\n");
     assert!(error(&host).contains("online holds \"\", which is not a list of CPUs"));
 }

@@ -2,9 +2,9 @@
 
 //! The hardware model's machines, as a kernel would show them.
 
-use crate::host::cpuid::{ECX, LEAVES, X2APIC};
-use crate::host::fake::Fake;
-use rpmu_model::{machine::Machine, pci::Address, system::System};
+use crate::host::cpuid::{Cpuid, ECX, HYBRID, LEAVES, X2APIC};
+use crate::host::{fake::Fake, kinds};
+use rpmu_model::{activity::Mode, machine::Machine, pci::Address, system::System};
 use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
@@ -34,7 +34,8 @@ pub struct Hardware {
     memory: BTreeMap<u64, u64>,
     /// For each socket.
     msrs: Vec<[Option<u64>; 2]>,
-    perfmon: [[u32; 4]; 2],
+    /// For each kind of core: its leaves, and which counters it has.
+    perfmon: Vec<([[u32; 4]; 5], Vec<u32>)>,
     cpu: String,
     nodes: usize,
 }
@@ -98,15 +99,26 @@ impl Modelled {
         let mut functions = self.functions();
         functions.retain(|_, dwords| dwords[2] >> 8 == SYSTEM_PERIPHERAL);
         let firsts = (0..self.system.cpu_count()).step_by(self.cpus_per_socket());
+        let of_cpu = |cpu| {
+            let leaves = [(0xa, 0), (0x1a, 0), (0x23, 0), (0x23, 1), (0x8000_0022, 0)];
+            let answer = |(leaf, subleaf)| self.system.cpuid(cpu, Mode::User, leaf, subleaf);
+            let counters = (0xc1..0xcb)
+                .chain(0x309..0x310)
+                .chain([0x329, 0x1900, 0xc001_0201]);
+            (
+                leaves.map(|leaf| answer(leaf).map(|(_, value)| value)),
+                counters
+                    .filter(|&msr| self.system.rdmsr(cpu, msr) == Some(Ok(0)))
+                    .collect(),
+            )
+        };
+        let mut perfmon: Vec<_> = (0..self.system.cpu_count()).map(of_cpu).collect();
+        perfmon.dedup();
         Hardware {
             functions,
             memory: self.system.memory().into_iter().collect(),
             msrs: firsts.map(|cpu| self.msrs(cpu)).collect(),
-            perfmon: [0xa, 0x8000_0022].map(|leaf| {
-                self.system
-                    .cpuid(rpmu_model::activity::Mode::User, leaf, 0)
-                    .map(|(_, value)| value)
-            }),
+            perfmon,
             cpu: self.qemu[1].clone(),
             nodes: self.nodes(),
         }
@@ -142,17 +154,27 @@ impl Modelled {
         } else {
             0
         };
+        let common = host.system.cpuid.clone();
+        host.system.cpuid = self.cpuid_of(0, &common);
+        if host.system.cpuid.has(HYBRID) {
+            let cpus = 0..self.system.cpu_count();
+            host.system.kinds =
+                kinds::group(cpus.map(|cpu| (cpu as u16, self.cpuid_of(cpu, &common))));
+        }
+        host.write("sys/bus/event_source/devices/cpu/rdpmc", "1\n");
+    }
+
+    /// What the model makes of the emulator's leaves on one CPU.
+    fn cpuid_of(&self, cpu: usize, emulated: &Cpuid) -> Cpuid {
+        let mut cpuid = emulated.clone();
         for leaf in LEAVES {
-            for (n, (mask, value)) in self
-                .system
-                .cpuid(rpmu_model::activity::Mode::User, leaf, 0)
-                .into_iter()
-                .enumerate()
+            let answer = self.system.cpuid(cpu, Mode::User, leaf.0, leaf.1);
+            for (register, (mask, value)) in cpuid.0.entry(leaf).or_default().iter_mut().zip(answer)
             {
-                let register = host.register(leaf, n);
                 *register = (*register & !mask) | value;
             }
         }
+        cpuid
     }
 
     fn add_cpus(&self, host: &Fake) {

@@ -64,7 +64,7 @@ fn no_serial_number_gets_in() {
     let mut host = host("spr-2s-snc");
     let expected = dump(&host);
 
-    host.system.cpuid.0.insert(3, [SERIAL; 4]);
+    host.system.cpuid.0.insert((3, 0), [SERIAL; 4]);
     *host.register(1, EBX) = SERIAL;
     host.patch("dev/cpu/0/msr", PPIN, &[SERIAL.to_le_bytes(); 2].concat());
     host.write(
@@ -89,5 +89,5 @@ fn no_serial_number_gets_in() {
 #[test]
 fn this_cpu_is_not_asked_for_its_serial_number() {
     let leaves = Cpuid::read().0;
-    assert!(leaves.contains_key(&1) && !leaves.contains_key(&3));
+    assert!(leaves.contains_key(&(1, 0)) && !leaves.contains_key(&(3, 0)));
 }

@@ -121,13 +121,42 @@ fn an_uncore_that_does_not_fit_is_kept_in_comments() {
 #[test]
 fn a_virtual_machine_with_a_newer_pmu_keeps_its_cpuid() {
     let mut host = host("icx-2s");
-    *host.register(HYPERVISOR.leaf, HYPERVISOR.register) |= HYPERVISOR.mask;
-    *host.register(0xa, EAX) = 0x0d30_0a06;
+    host.raise(HYPERVISOR);
+    *host.register(0xa, EAX) = 0x0d30_0c07;
     let file = replayed(&host);
     assert!(
-        file.contains("perfmon 6 with 10 general") && !file.contains("uncore ="),
+        file.contains("CPUID says perfmon 7")
+            && file.contains("the general counters 0xfff")
+            && !file.contains("uncore ="),
         "{file}"
     );
+}
+
+#[test]
+fn a_hybrid_with_many_threads_keeps_two_cores_of_each_kind() {
+    let mut host = host("adl");
+    host.write("sys/devices/system/cpu/online", "0-5\n");
+    for cpu in 0..6 {
+        for (name, id) in [
+            ("physical_package_id", 0),
+            ("die_id", 0),
+            ("core_id", cpu / 2),
+        ] {
+            host.set_topology(cpu, name, id);
+        }
+    }
+    host.system.kinds[0].cpus = (0..4).collect();
+    let file = replayed(&host);
+    assert!(file.contains("6 CPUs on 3 cores become 4 CPUs"), "{file}");
+    assert!(Modelled::new(&file).hardware() == Modelled::new(&shipped("adl")).hardware());
+}
+
+#[test]
+fn an_amd_guest_has_the_old_counters_only_if_a_driver_has_found_them() {
+    let host = host("epyc-guest");
+    assert!(dump(&host).contains("counters = 4"));
+    host.remove("sys/bus/event_source/devices/cpu");
+    assert!(!dump(&host).contains("[pmu]"));
 }
 
 #[test]

@@ -1,0 +1,78 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The files in a PMU's own directory: its CPUs, its last refusal, and the vendor's settings.
+
+use super::{
+    hw::{Switch, Vendor},
+    kinds::Kinds,
+    owner::Owner,
+    pmu::Shared,
+    state::Cpus,
+};
+use crate::sys::{
+    smp,
+    sysfs::{self, Group, Text},
+};
+use kernel::{fmt::Write, prelude::*, str::Formatter, sync::Arc};
+
+/// A setting is the machine's, whichever PMU's file it is changed by.
+struct SwitchFile<V: Vendor> {
+    owner: Arc<Owner<Kinds<V>>>,
+    name: &'static str,
+}
+
+impl<V: Vendor> SwitchFile<V> {
+    /// Each kind's copy of the setting.
+    fn switches(&self) -> impl Iterator<Item = &Switch> {
+        let kinds = self.owner.counters().all.iter();
+        let switches = kinds.flat_map(|cpus| cpus.hw.switches());
+        switches.filter(|switch| switch.name == self.name)
+    }
+}
+
+impl<V: Vendor> Text for SwitchFile<V> {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        let is_on = self.switches().any(|switch| switch.is_on.get());
+        Ok(out.write_str(if is_on { "1" } else { "0" })?)
+    }
+
+    fn is_switch(&self) -> bool {
+        true
+    }
+
+    /// Under the owner's lock, so that of two writers at once the last has its way everywhere.
+    fn turn(&self, on: bool) {
+        self.owner.locked(|| {
+            self.switches().for_each(|switch| switch.is_on.set(on));
+            if let Some(apply) = self.switches().find_map(|switch| switch.apply) {
+                smp::on_each_cpu(|cpu| apply(cpu, on));
+            }
+        });
+    }
+}
+
+/// The file `cpus`.
+impl<V: Vendor> Text for Arc<Cpus<V>> {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        let own = smp::online_cpus().filter(|&cpu| self.has(cpu));
+        sysfs::write_list(out, own.map(u32::from))
+    }
+}
+
+pub(super) fn group<V: Vendor>(
+    shared: &Shared<V>,
+    cpus: &Arc<Cpus<V>>,
+    lists_cpus: bool,
+) -> Result<Group> {
+    let mut group = Group::new(None)?;
+    // By this file, perf takes a machine for a hybrid.
+    if lists_cpus {
+        group.add_live(fmt!("cpus"), cpus.clone())?;
+    }
+    group.add_live(fmt!("last_refusal"), shared.refusals.clone())?;
+    for &Switch { name, .. } in cpus.hw.switches() {
+        let owner = shared.owner.clone();
+        group.add_live(fmt!("{name}"), SwitchFile { owner, name })?;
+    }
+    Ok(group)
+}

@@ -1,0 +1,70 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What an AMD CPU's PMU has, by CPUID and by the kind of core.
+
+use super::{
+    kinds::{self, Kind},
+    regs::*,
+};
+use crate::counter::CounterMask;
+use crate::cpu::hw::{probe::Unsupported, registers::Registers, vendor::Layout};
+use crate::sys::x86::Identity;
+
+macro_rules! amd {
+    ($($family:literal [$($models:pat),*] => $kind:ident;)*) => {
+        fn listed(cpu: &Identity) -> Option<&'static Kind> {
+            match (cpu.family, cpu.model) {
+                $(($family, $($models)|*) => Some(&kinds::$kind),)*
+                _ => None,
+            }
+        }
+    };
+}
+include!("../../../supported/amd.rs");
+
+const FIRST_ZEN_FAMILY: u32 = 0x17;
+
+pub(in crate::cpu) struct Amd {
+    pub(super) has_global_registers: bool,
+    /// Whether two counters can be joined. With the four old ones, that is left to the hypervisor.
+    pub(super) has_pairs: bool,
+    pub(super) addresses: Addresses,
+    pub(super) layout: Layout,
+    /// `None` for an unlisted model.
+    pub(super) listed: Option<&'static Kind>,
+}
+
+impl Amd {
+    pub(super) fn new(regs: &impl Registers, cpu: &Identity) -> Result<Self, Unsupported> {
+        // A guest may be shown any old model. Its host sees to the errata of the true one.
+        if cpu.family < FIRST_ZEN_FAMILY && !cpu.is_virtual {
+            return Err(Unsupported::TooOld);
+        }
+        let is_extended = Features::from_raw(regs.cpuid(0x8000_0001)[2]).perf_ctr_ext_core();
+        let [features, sizes, ..] = regs.cpuid(0x8000_0022);
+        let has_global_registers = is_extended && PerfMonFeatures::from_raw(features).perf_mon_v2();
+        let count = match is_extended {
+            _ if has_global_registers => PerfMonSizes::from_raw(sizes).num_perf_ctr_core().get(),
+            true => LEGACY_COUNTERS as u32,
+            false => K7_COUNTERS,
+        };
+        if count == 0 {
+            return Err(Unsupported::NoCounters);
+        }
+        Ok(Self {
+            has_global_registers,
+            has_pairs: is_extended,
+            addresses: if is_extended { EXTENDED } else { K7 },
+            layout: Layout {
+                counters: CounterMask::new((1 << count) - 1, 0),
+                unused_bits: u64::BITS - WIDTH,
+                leaks_to_sibling: false,
+            },
+            listed: listed(cpu),
+        })
+    }
+
+    pub(super) fn kind(&self) -> &'static Kind {
+        self.listed.unwrap_or(&kinds::UNLISTED)
+    }
+}

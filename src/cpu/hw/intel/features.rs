@@ -1,0 +1,101 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What can differ between the PMUs of one machine's cores.
+
+use super::{
+    kind::{Kind, Topdown},
+    product::Product,
+    regs::*,
+    topdown::SLOTS,
+};
+use crate::counter::CounterMask;
+use crate::cpu::hw::registers::Registers;
+
+pub(super) fn low_bits(count: u32) -> u32 {
+    1u32.checked_shl(count).map_or(u32::MAX, |bit| bit - 1)
+}
+
+pub(super) fn capabilities(regs: &impl Registers) -> PerfCapabilities {
+    PerfCapabilities::from_raw(match Features::from_raw(regs.cpuid(1)[2]).pdcm() {
+        true => regs.try_rdmsr(PERF_CAPABILITIES).unwrap_or(0),
+        false => 0,
+    })
+}
+
+/// The counters in leaf 0xa. In a hybrid, every core has these.
+fn common_counters(regs: &impl Registers) -> CounterMask {
+    let [eax, _, fixed_bits, edx] = regs.cpuid(0xa);
+    let (perfmon, fixed) = (PerfMon::from_raw(eax), FixedPerfMon::from_raw(edx));
+    let fixed = match perfmon.version().get() {
+        _ if fixed.width().get() != perfmon.width().get() => 0,
+        ..5 => low_bits(fixed.counters().get()),
+        5.. => low_bits(fixed.counters().get()) | fixed_bits,
+    };
+    CounterMask::new(low_bits(perfmon.counters().get()), fixed)
+}
+
+#[derive(Clone, Copy)]
+pub(super) struct CoreFeatures {
+    pub(super) counters: CounterMask,
+    pub(super) select: SelectFeatures,
+    /// How many top-down metrics there are.
+    pub(super) metrics: usize,
+}
+
+impl CoreFeatures {
+    /// What this CPU has.
+    pub(super) fn read(regs: &impl Registers, product: Product, is_virtual: bool) -> Self {
+        let kind = product.kinds.get(product.kind_of(regs));
+        // An unlisted hybrid has one PMU, for what all of its cores have.
+        let has_own_leaf = LaterFeatures::from_raw(regs.cpuid_count(7, 1)[0]).arch_perfmon_ext()
+            && (kind.is_some() || !product.is_hybrid);
+        let [subleaves, select, ..] = if has_own_leaf {
+            regs.cpuid(0x23)
+        } else {
+            [0; 4]
+        };
+        let counters = match kind {
+            _ if PerfMonSubleaves::from_raw(subleaves).counters() => {
+                let [general, fixed, ..] = regs.cpuid_count(0x23, 1);
+                CounterMask::new(general, fixed)
+            }
+            // Alder Lake's P-cores have more than leaf 0xa says.
+            Some(kind) if product.is_hybrid && !is_virtual => kind.counters,
+            _ => common_counters(regs),
+        } & CounterMask::new(low_bits(GENERAL_COUNTERS), low_bits(FIXED_COUNTERS));
+
+        let has_metrics = |kind: &&&Kind| {
+            counters.contains(SLOTS)
+                && (capabilities(regs).perf_metrics() || (kind.hides_metrics && !is_virtual))
+        };
+        Self {
+            counters,
+            select: SelectFeatures::from_raw(select),
+            metrics: kind.filter(has_metrics).map_or(0, |kind| metrics(kind)),
+        }
+    }
+
+    /// What a CPU of this kind should have. Only CPUID can tell of the wider select.
+    pub(super) fn presumed(kind: &Kind) -> Self {
+        Self {
+            counters: kind.counters,
+            select: SelectFeatures::from_raw(0),
+            metrics: metrics(kind),
+        }
+    }
+
+    /// Whether this has all that `other` has.
+    pub(super) fn covers(self, other: Self) -> bool {
+        (other.counters - self.counters).is_empty()
+            && (self.select.umask2() || !other.select.umask2())
+            && (self.select.equal() || !other.select.equal())
+            && self.metrics >= other.metrics
+    }
+}
+
+fn metrics(kind: &Kind) -> usize {
+    match kind.topdown {
+        Topdown::Metrics(count) => count,
+        _ => 0,
+    }
+}

@@ -1,0 +1,61 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The kinds of core that a model of CPU has, and which of them one CPU is.
+
+use super::{kind::Kind, regs::*};
+use crate::cpu::hw::registers::Registers;
+use crate::sys::x86::Identity;
+
+macro_rules! kind {
+    ($core:ident) => {
+        super::$core::KIND
+    };
+    ($core:ident :: $variant:ident) => {
+        super::$core::$variant
+    };
+}
+
+macro_rules! intel {
+    ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
+        => $($core:ident $(:: $variant:ident)?)|+ $(, $uncore:path)?;)*) => {
+        /// The family and model of each listed CPU, and its kinds of core.
+        pub(super) const LISTED: &[(u32, u32, &[&Kind])] =
+            &[$(($family, $model, &[$(&kind!($core $(:: $variant)?)),+])),*];
+    };
+}
+include!("../../../supported/intel.rs");
+
+/// The kinds of core of a model. An unlisted one has none.
+#[derive(Clone, Copy)]
+pub(super) struct Product {
+    pub(super) kinds: &'static [&'static Kind],
+    /// Whether CPUID says that the cores may differ. A model with several kinds need not.
+    pub(super) is_hybrid: bool,
+}
+
+impl Product {
+    pub(super) fn find(regs: &impl Registers, cpu: &Identity) -> Self {
+        let is_hybrid = ExtendedFeatures::from_raw(regs.cpuid(7)[3]).hybrid();
+        let row = LISTED.iter().find(|&&(family, model, kinds)| {
+            (family, model) == (cpu.family, cpu.model) && (kinds.len() > 1 || !is_hybrid)
+        });
+        Self {
+            kinds: row.map_or(&[], |&(.., kinds)| kinds),
+            is_hybrid,
+        }
+    }
+
+    /// The place of this CPU's kind among [`Self::kinds`]. A part that is sold without E-cores
+    /// does not say what its cores are, and nor does a hypervisor.
+    pub(super) fn kind_of(self, regs: &impl Registers) -> usize {
+        const ATOM: u32 = 0x20;
+        const CRESTMONT: u32 = 2;
+
+        let core = CoreType::from_raw(regs.cpuid(0x1a)[0]);
+        match (self.kinds.len(), core.family().get()) {
+            (3, ATOM) if core.native_model().get() == CRESTMONT => 2,
+            (2.., ATOM) => 1,
+            _ => 0,
+        }
+    }
+}

@@ -1,0 +1,72 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Finds each kind of core, and tries its registers on a CPU of that kind.
+
+use super::{
+    hw::{
+        probe::{Environment, Unsupported},
+        trial, Vendor,
+    },
+    owner,
+};
+use crate::sys::{percpu::ThisCpu, smp};
+use kernel::prelude::*;
+
+/// Runs `action` on the first online CPU of a kind, if there is one.
+fn on_kind<V: Vendor, T: Send>(
+    environment: &Environment,
+    kind: usize,
+    action: impl Fn(&ThisCpu) -> T + Sync,
+) -> Option<T> {
+    let if_of_kind = |regs: &ThisCpu| (V::kind_of(regs, environment) == kind).then(|| action(regs));
+    smp::online_cpus().find_map(|cpu| smp::on_cpu(cpu, if_of_kind).ok().flatten())
+}
+
+/// Fails with `ENODEV` if the registers that CPUID has promised do not work.
+fn test_registers<V: Vendor>(kinds: &[V], environment: &Environment) -> Result {
+    let _reserved = match owner::reserve(kinds.iter().take(1).flat_map(V::general_registers)) {
+        // Whoever has the counters has found that they work.
+        Err(error) if error == EBUSY => {
+            owner::print_reserved();
+            return Ok(());
+        }
+        other => other?,
+    };
+    let mut running = None;
+    for (kind, hw) in kinds.iter().enumerate() {
+        let found = on_kind::<V, _>(environment, kind, |regs| trial::test_registers(hw, regs));
+        let found = found.transpose();
+        running = running.or(found
+            .map_err(|why| why.report(&environment.identity))?
+            .flatten());
+    }
+    if let Some((msr, value)) = running {
+        pr_warn!(
+            "firmware left a counter running (MSR {:#x} is {:#x}); the first event will stop it\n",
+            msr.address(),
+            value
+        );
+    }
+    Ok(())
+}
+
+/// Every kind that the model can have, by its number, whether or not such a CPU is online. Fails
+/// with `ENODEV`, and logs why, if one cannot be driven.
+pub(super) fn kinds<V: Vendor>(environment: &Environment) -> Result<KVec<V>> {
+    let mut kinds = KVec::new();
+    for kind in 0..smp::on_this_cpu(|regs| V::kind_count(regs, environment)) {
+        let probe = |regs: &ThisCpu| V::probe(regs, environment, kind);
+        let hw = on_kind::<V, _>(environment, kind, probe)
+            .unwrap_or_else(|| smp::on_this_cpu(probe))
+            .map_err(|why: Unsupported| why.report(&environment.identity))?;
+        kinds.push(hw, GFP_KERNEL)?;
+    }
+    test_registers(&kinds, environment)?;
+    if !kinds.iter().all(V::is_listed) {
+        pr_notice!(
+            "{} is not on the driver's list, so only its architectural events are counted\n",
+            environment.identity
+        );
+    }
+    Ok(kinds)
+}

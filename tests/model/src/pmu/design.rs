@@ -1,0 +1,62 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Intel's microarchitectures, as far as their events and extra registers differ.
+
+use crate::machine::PmuSpec;
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(super) enum Design {
+    Haswell,
+    Skylake,
+    SunnyCove,
+    GoldenCove,
+    RedwoodCove,
+    /// And Cougar Cove.
+    LionCove,
+    Tremont,
+    Gracemont,
+    Crestmont,
+    /// And Darkmont.
+    Skymont,
+}
+
+impl Design {
+    /// Of a model of family 6. One that is not named here goes by its version.
+    pub fn of(model: u8, spec: &PmuSpec) -> Self {
+        const ATOM: u32 = 0x20;
+        const LOW_POWER_CRESTMONT: u32 = 0x2000_0002;
+
+        let either = |big, small| match spec.core_type >> 24 {
+            ATOM => small,
+            _ => big,
+        };
+        match model {
+            0x86 | 0x96 | 0x9c => Self::Tremont,
+            0xbe => Self::Gracemont,
+            0xaf | 0xb6 => Self::Crestmont,
+            0xdd => Self::Skymont,
+            0x8f | 0xcf | 0xd7 => Self::GoldenCove,
+            0xad | 0xae => Self::RedwoodCove,
+            0x97 | 0x9a | 0xb7 | 0xba | 0xbf => either(Self::GoldenCove, Self::Gracemont),
+            0xaa | 0xac | 0xb5 => either(Self::RedwoodCove, Self::Crestmont),
+            0xc5 if spec.core_type == LOW_POWER_CRESTMONT => Self::Crestmont,
+            0xbd | 0xc5 | 0xc6 | 0xcc | 0xd5 | 0xe5 => either(Self::LionCove, Self::Skymont),
+            _ => match spec.version {
+                ..4 => Self::Haswell,
+                4 => Self::Skylake,
+                5.. => Self::SunnyCove,
+            },
+        }
+    }
+
+    /// For an Atom, how many issue slots a cycle has.
+    pub fn atom_width(self) -> Option<u64> {
+        match self {
+            Self::Tremont => Some(4),
+            Self::Gracemont => Some(5),
+            Self::Crestmont => Some(6),
+            Self::Skymont => Some(8),
+            _ => None,
+        }
+    }
+}

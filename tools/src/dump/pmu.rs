@@ -1,0 +1,126 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The `[pmu]` table, and a hybrid's `[[kind]]` tables.
+
+use super::toml::{comment, hex};
+use super::{access, cpu, layout::Layout, notes::Notes};
+use crate::host::cpuid::*;
+use crate::host::{kinds, support, system::System};
+use toml_edit::{value, ArrayOfTables, Table};
+
+/// The most counters that the model has addresses for.
+const MOST_GENERAL: u32 = 10;
+const MOST_FIXED: u32 = 7;
+const SLOTS_COUNTER: u32 = 1 << 3;
+
+const PERF_CAPABILITIES: u32 = 0x345;
+/// The keys that stand for bits of that register.
+const CAPABILITIES: [(&str, u32); 3] = [
+    ("full_width_writes", 13),
+    ("smm_freeze", 12),
+    ("topdown", 15),
+];
+
+fn add_capabilities(table: &mut Table, system: &System, layout: &Layout, notes: &mut Notes) {
+    let cpuid = &system.cpuid;
+    let bits = match cpuid.has(PDCM) {
+        true => access::msr(system, layout.sockets[0].cpu, PERF_CAPABILITIES),
+        false => Ok(0),
+    };
+    match bits {
+        Ok(bits) => {
+            for (key, bit) in CAPABILITIES {
+                table[key] = value((bits >> bit) & 1 != 0);
+            }
+            if !system.kinds.is_empty()
+                || support::has_kinds(cpuid.identity()) && !cpuid.has(HYPERVISOR)
+            {
+                // Whichever core has slots has the metrics, though not every one says so.
+                table.remove("topdown");
+            } else if kinds::masks(cpuid).1 & SLOTS_COUNTER == 0 {
+                // A hypervisor may hide the counter that the metrics are shares of.
+                table["topdown"] = value(false);
+            }
+            // The other bits are of features that the model lacks.
+            comment(
+                table,
+                CAPABILITIES[0].0,
+                [format!("MSR {PERF_CAPABILITIES:#x} is {bits:#x}.")],
+            );
+        }
+        Err(error) => notes.unread(
+            &error,
+            "The file does not say whether counters take full-width writes",
+        ),
+    }
+}
+
+/// Adds what can differ from one kind of core to another.
+fn add_core(table: &mut Table, cpuid: &Cpuid, notes: &mut Notes) {
+    if cpuid.has(CORE_TYPE) {
+        table["core_type"] = value(hex(cpuid.get(CORE_TYPE), 8));
+    }
+    if cpuid.enumerated_masks().is_some() {
+        table["extended_leaf"] = value(true);
+        table["second_umask"] = value(cpuid.has(UMASK2));
+    }
+    let host = kinds::masks(cpuid);
+    // The model needs a general counter.
+    let general = (host.0 & low_bits(MOST_GENERAL)).max(1);
+    let fixed = host.1 & low_bits(MOST_FIXED);
+    if (general, fixed) != host {
+        notes.differs(format!(
+            "the general counters {:#x} and the fixed counters {:#x}, which the model does not have all of",
+            host.0, host.1
+        ));
+    }
+    let counted = cpuid
+        .counters()
+        .map(|common| (low_bits(common.general), low_bits(common.fixed)));
+    if counted != Some(host) {
+        table["counter_mask"] = value(hex(general, 1));
+        table["fixed_counter_mask"] = value(hex(fixed, 1));
+    }
+}
+
+/// `None` for a CPU without counters.
+pub fn pmu_table(system: &System, layout: &Layout, notes: &mut Notes) -> Option<Table> {
+    let (cpuid, mut table) = (&system.cpuid, Table::new());
+    let is_driven = system.has_built_in_pmu() || system.has_our_pmu();
+    let host = cpuid
+        .counters()
+        .filter(|_| is_driven || !cpuid.promises_no_counter())?;
+    if cpuid.identity().vendor != Vendor::Intel {
+        table["version"] = value(i64::from(host.version));
+        table["counters"] = value(i64::from(host.general));
+        return Some(table);
+    }
+    let version = host.version.clamp(2, 6);
+    if version != host.version {
+        notes.differs(format!(
+            "CPUID says perfmon {}, but the registers are those of perfmon {version}",
+            host.version
+        ));
+    }
+    table["version"] = value(i64::from(version));
+    table["counters"] = value(i64::from(host.general.min(MOST_GENERAL)));
+    table["fixed_counters"] = value(i64::from(host.fixed.min(MOST_FIXED)));
+    if system.kinds.is_empty() {
+        add_core(&mut table, cpuid, notes);
+    }
+    table["tsx_force_abort"] = value(cpuid.has(TSX_FORCE_ABORT) && !cpuid.has(RTM_ALWAYS_ABORT));
+    // The kernel may know of TSX where programs are not told of it.
+    table["tsx"] = value(cpuid.has(RTM) || system.has_pmu("cpu/format/in_tx"));
+    add_capabilities(&mut table, system, layout, notes);
+    Some(table)
+}
+
+pub fn kind_tables(system: &System, notes: &mut Notes) -> ArrayOfTables {
+    let table = |kind| {
+        let mut table = Table::new();
+        table["cores"] = value(cpu::cores_of(kind) as i64);
+        add_core(&mut table, &kind.cpuid, notes);
+        table
+    };
+    system.kinds.iter().map(table).collect()
+}
