@@ -472,6 +472,8 @@ fn intel_uncore_as_a_module_costs_only_the_uncore() {
         "load rpmu afresh",
     );
     host.load("rpmu", &["uncore_iio_0"]);
+    host.expect("uncore", Note, "the UPI links are hidden", "");
+    host.load("rpmu", &["uncore_upi_0"]);
     host.expect("uncore", Ok, "rpmu has the UPI and IIO PMUs", "");
 
     host.raise(HYPERVISOR);

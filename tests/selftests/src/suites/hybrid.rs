@@ -316,7 +316,7 @@ tests!(
     /// As it is while the NMI watchdog runs.
     fn rpmu_leaves_the_counts_of_a_busy_built_in_driver_right() {
         let (main, ours) = (kinds(&Pmu::built_in()), Pmu::ours());
-        let _busy = main[0].0.instructions().open();
+        let busy = main[0].0.instructions().open();
         let script = touring_command(&main[1..2]);
         let output = os::run(&[
             "perf",
@@ -337,7 +337,7 @@ tests!(
         let cycles = ours.generic(perf::PERF_TYPE_HARDWARE, 0);
         assert_eq!(cycles.error(), Some(EBUSY));
         let trial = cycles.with(|attr| attr.read_format = 0).open();
-        model::without_writes(|| trial.during(|| spin(WORK)));
+        assert_near!(busy.measure(|| trial.during(|| spin(WORK))), WORK, SLACK);
         assert!(trial.try_read().is_none());
     }
 
