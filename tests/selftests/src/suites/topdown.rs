@@ -91,6 +91,18 @@ tests!(
         });
     }
 
+    fn disabling_one_metric_leaves_the_others_right() {
+        let (events, truth) = (group(topdown::events(&Pmu::ours())), Truth::now());
+        let (last, others) = events.split_last().unwrap();
+        events[0].during(|| {
+            spin(WORK);
+            last.disable();
+            spin(WORK);
+        });
+        truth.assert_equals(&others.iter().map(Event::count).collect::<Vec<_>>(), 1);
+        assert!(last.count() > 0);
+    }
+
     fn counts_survive_context_switches() {
         both(|pmu| {
             let (events, truth) = (topdown::open(pmu), Truth::now());
