@@ -26,6 +26,25 @@ fn steps_across_switches(pmu: &Pmu) -> u64 {
     }
 }
 
+/// Has two groups count until each has had to wait, and returns the sums of their counts.
+fn take_turns(pmu: &Pmu) -> Vec<u64> {
+    let groups = [(); 2].map(|()| topdown::open(pmu));
+    let has_had_turns = |events: &Vec<Event>| {
+        let reading = events[1].read();
+        reading.count > 10 * WORK && reading.running < reading.enabled
+    };
+    // Read while they are disabled, since a read just before a switch misleads the built-in driver.
+    while !groups.iter().all(has_had_turns) {
+        groups[0][0].during(|| groups[1][0].during(|| os::with_switches(36, mixed)));
+    }
+    let [first, second] = groups.each_ref().map(|events| events[0].read_group());
+    first
+        .iter()
+        .zip(second)
+        .map(|(first, second)| first + second)
+        .collect()
+}
+
 tests!(
     fn the_metrics_are_the_hardwares_and_level_one_is_the_whole() {
         both(|pmu| {
@@ -111,24 +130,15 @@ tests!(
         });
     }
 
+    /// Now and then the built-in driver gives one group the other's slots too, so it may try again.
     fn two_groups_take_turns() {
         both(|pmu| {
-            let (groups, truth) = ([(); 2].map(|()| topdown::open(pmu)), Truth::now());
-            let has_had_turns = |events: &Vec<Event>| {
-                let reading = events[1].read();
-                reading.count > 10 * WORK && reading.running < reading.enabled
-            };
-            // Read while they are disabled. If the built-in driver takes a group off straight after a
-            // read, it later gives that group the other's slots.
-            while !groups.iter().all(has_had_turns) {
-                groups[0][0].during(|| groups[1][0].during(|| os::with_switches(36, mixed)));
-            }
-            let [first, second] = groups.each_ref().map(|events| events[0].read_group());
-            let sums: Vec<_> = first
-                .iter()
-                .zip(second)
-                .map(|(first, second)| first + second)
-                .collect();
+            let tries = if pmu.is_ours { 1 } else { 10 };
+            let runs = std::iter::repeat_with(|| (Truth::now(), take_turns(pmu)));
+            let exact = runs
+                .take(tries)
+                .find(|(truth, sums)| truth.since()[0] == sums[0]);
+            let (truth, sums) = exact.expect("the slots are not the hardware's");
             truth.assert_equals(&sums, steps_across_switches(pmu));
         });
     }

@@ -49,16 +49,17 @@ impl Truth {
         }))
     }
 
+    /// The slots and each metric, since that moment.
+    pub fn since(&self) -> Vec<u64> {
+        let now = Self::now().0.into_iter();
+        now.zip(self.0).map(|(now, then)| now - then).collect()
+    }
+
     /// Asserts that the slots are just what has been counted since, and that each metric is within
     /// so many 255ths of those.
     #[track_caller]
     pub fn assert_equals(&self, counts: &[u64], steps: u64) {
-        let truth: Vec<_> = Self::now()
-            .0
-            .iter()
-            .zip(self.0)
-            .map(|(now, then)| now - then)
-            .collect();
+        let truth = self.since();
         let slack = steps * truth[0] / 255;
         let is_near = counts
             .iter()
