@@ -12,5 +12,6 @@ pub(super) const KIND: Kind = Kind {
         (0x40ad, 0x7),
         (0x04c2, 0x8),
     ],
+    named: &[],
     ..sapphire_rapids::KIND
 };
