@@ -62,6 +62,11 @@ fn stat(pmu: &Pmu, options: &str) -> String {
     super::perf_tool::own_rows(&output)
 }
 
+/// It has none for Tremont, Clearwater Forest and Panther Lake.
+fn perf_has_top_down() -> bool {
+    os::run(&["perf", "list", "--raw-dump", "metricgroup"]).contains("TopdownL1")
+}
+
 /// A metric's value, in percent.
 fn percent(output: &str, metric: &str) -> f64 {
     let line = output
@@ -151,7 +156,7 @@ tests!(
             if Chip::this().intel {
                 assert!(figure(&output, "LLC-load") > 0.0, "{output}");
             }
-            if pmu.has_event("slots") {
+            if pmu.has_event("slots") && perf_has_top_down() {
                 assert_whole(&output, &LEVEL_1);
             }
         });
@@ -159,6 +164,7 @@ tests!(
 
     fn top_down_adds_up_at_each_level() {
         require(Pmu::main().has_event("slots"), "top-down metrics");
+        require(perf_has_top_down(), "perf's metrics for them");
         both(|pmu| {
             let output = stat(pmu, "-M TopdownL1");
             assert_whole(&output, &LEVEL_1);
@@ -184,19 +190,15 @@ tests!(
 
     fn so_does_an_atoms() {
         let kinds = Pmu::main().kinds();
-        // Tremont, which lacks the first, has no metrics in perf.
-        let is_atom = |pmu: &&Pmu| {
-            pmu.has_field("ldlat")
-                && pmu.has_event("topdown-retiring")
-                && !pmu.has_field("frontend")
-        };
+        let is_atom = |pmu: &&Pmu| pmu.has_event("topdown-retiring") && !pmu.has_field("frontend");
         let cpus: Vec<_> = kinds
             .iter()
             .take(LOW_POWER)
             .filter(is_atom)
             .filter_map(|pmu| pmu.core_cpus().pop())
             .collect();
-        require(!cpus.is_empty(), "an E-core from Gracemont on");
+        require(!cpus.is_empty(), "an E-core");
+        require(perf_has_top_down(), "perf's metrics for it");
         for cpu in cpus {
             os::pin(cpu);
             both(|pmu| assert_whole(&stat(pmu, "-M TopdownL1"), &LEVEL_1));
