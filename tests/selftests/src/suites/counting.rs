@@ -121,7 +121,10 @@ tests!(
         let unsupported = ["mem-", "tx-", "el-", "cycles-", "topdown-", "slots"];
         for name in os::list(theirs.path("events")) {
             let file = format!("events/{name}");
-            if !unsupported.iter().any(|prefix| name.starts_with(prefix)) {
+            if name == "ref-cycles" && Chip::this().intel && Chip::this().fixed & 0b100 == 0 {
+                // The built-in driver names it even without the counter that counts it.
+                assert!(!ours.path(&file).exists());
+            } else if !unsupported.iter().any(|prefix| name.starts_with(prefix)) {
                 assert_eq!(
                     os::read(ours.path(&file)),
                     os::read(theirs.path(&file)),

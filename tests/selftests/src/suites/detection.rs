@@ -93,13 +93,7 @@ impl Core {
         let fixed = (0..16)
             .rev()
             .filter(|number| (self.fixed >> number) & 1 != 0);
-        let fixed = fixed.map(|number| {
-            pmu.raw(
-                *[0xc0, 0x3c]
-                    .get(number)
-                    .unwrap_or(&((number as u64 + 1) << 8)),
-            )
-        });
+        let fixed = fixed.map(|number| pmu.raw(crate::support::chip::fixed_code(number)));
         let general = vec![pmu.branches().every(WORK); self.general.count_ones() as usize];
         let events = group(fixed.chain(general));
         assert_eq!(pmu.instructions().beside(&events[0]).error(), Some(EINVAL));

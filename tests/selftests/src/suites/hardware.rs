@@ -2,7 +2,7 @@
 
 //! What sets one CPU apart from another.
 
-use crate::support::chip::{cpuid, ENABLE, FIXED_CTR_CTRL, INTERRUPT};
+use crate::support::chip::{cpuid, fixed_code, ENABLE, FIXED_CTR_CTRL, INTERRUPT};
 use crate::support::{event::group, prelude::*};
 
 const WORK: u64 = 1_000_000;
@@ -45,16 +45,11 @@ tests!(
         on_each_kind(|_| {
             let chip = Chip::this();
             both(|pmu| {
-                let code = |number| {
-                    *[0xc0, 0x3c]
-                        .get(number)
-                        .unwrap_or(&((number as u64 + 1) << 8))
-                };
                 // The built-in driver wants the slots to lead.
                 let fixed = chip
                     .fixed_counters()
                     .rev()
-                    .map(|number| pmu.raw(code(number)));
+                    .map(|number| pmu.raw(fixed_code(number)));
                 let events = group(fixed.chain(vec![pmu.branches(); chip.counters]));
                 assert_eq!(pmu.instructions().beside(&events[0]).error(), Some(EINVAL));
                 events[0].during(|| spin(WORK));
@@ -182,7 +177,12 @@ tests!(
 
     fn system_management_mode_is_counted_only_on_request() {
         chip(true);
-        require(Pmu::main().path("freeze_on_smi").exists(), "freeze in SMM");
+        model::need();
+        // The built-in driver has its file whether or not the CPU can do that.
+        require(
+            rpmu_control::request(Op::Smi, [1, 0, 0]).is_some(),
+            "freeze in SMM",
+        );
         both(|pmu| {
             let event = pmu.instructions().kernel_only().open();
             let smis = || event.measure(|| _ = model::ask(Op::Smi, &[1 << 30])) >> 30;
@@ -223,7 +223,8 @@ tests!(
                 &[cpu, chip.select_msr(chip.counters - 2), CYCLES_RUNNING],
             );
             if chip.fixed != 0 {
-                model::ask(Op::Poke, &[cpu, FIXED_CTR_CTRL, 0x330]);
+                let running = chip.fixed_counters().take(3).map(|n| 0b11 << (4 * n));
+                model::ask(Op::Poke, &[cpu, FIXED_CTR_CTRL, running.sum()]);
             }
         }
         if chip.has_status() {

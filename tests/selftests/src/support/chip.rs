@@ -148,6 +148,15 @@ impl Chip {
     }
 }
 
+/// The code of what a fixed counter counts.
+pub fn fixed_code(number: usize) -> u64 {
+    match number {
+        0 => 0xc0,
+        1 => 0x3c,
+        _ => (number as u64 + 1) << 8,
+    }
+}
+
 pub const FIXED_CTR_CTRL: u64 = 0x38d;
 
 /// In a select.
