@@ -4,7 +4,7 @@
 
 use super::{
     crestmont,
-    kind::{last_level, Kind, Topdown},
+    kind::{last_level, Kind, Topdown, FIRST_FIXED, FIXED_ALIASES},
     tremont,
 };
 use crate::counter::CounterMask;
@@ -14,18 +14,16 @@ pub(super) const KIND: Kind = Kind {
     // There are no slots, and so no fixed counter 3.
     counters: CounterMask::new(0xff, 0x77),
     fixed: &[
-        (0x00c0, 0),
-        (0x0100, 0),
-        (0x003c, 1),
-        (0x0200, 1),
-        (0x013c, 2),
-        (0x0300, 2),
-        (0x0073, 4),
-        (0x0500, 4),
-        (0x019c, 5),
-        (0x0600, 5),
-        (0x02c2, 6),
-        (0x0700, 6),
+        FIRST_FIXED,
+        FIXED_ALIASES,
+        &[
+            (0x0073, 4),
+            (0x0500, 4),
+            (0x019c, 5),
+            (0x0600, 5),
+            (0x02c2, 6),
+            (0x0700, 6),
+        ],
     ],
     off_core: tremont::off_core(crestmont::OFF_CORE_BITS, &last_level(0x33f_bfc0_0000)),
     topdown: Topdown::Categories([0x02c2, 0x0073, 0x019c, 0x02a4]),

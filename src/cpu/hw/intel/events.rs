@@ -181,7 +181,12 @@ impl Intel {
         let (kind, code) = (self.kind(), select.code());
         // A fixed counter has no edge, invert, count mask or filter for transactions.
         let plain = select.with_any(false).into_raw();
-        let fixed = kind.fixed.iter().find(|&&(own, _)| u64::from(own) == plain);
+        let fixed = kind
+            .fixed
+            .iter()
+            .copied()
+            .flatten()
+            .find(|&&(own, _)| u64::from(own) == plain);
         let on_general = match self.listed {
             // Code 0 counts nothing anywhere. Tools use it to see whether a PMU opens at all.
             Some(_) => select.event() != 0 || code == 0,

@@ -4,7 +4,7 @@
 
 use super::{
     haswell,
-    kind::{Events::*, Kind, OffCore, Topdown, ANY, LOW_FOUR},
+    kind::{Events::*, Kind, OffCore, Topdown, ANY, FIRST_FIXED, LOW_FOUR, SLOTS},
     skylake,
 };
 use crate::cpu::hw::vendor::Named;
@@ -38,15 +38,7 @@ const HLE_CAPACITY: &[Named] = &[
 
 pub(super) const KIND: Kind = Kind {
     name: "icelake",
-    fixed: &[
-        (0x00c0, 0),
-        (0x01c0, 0),
-        (0x0100, 0),
-        (0x003c, 1),
-        (0x0200, 1),
-        (0x0300, 2),
-        (0x0400, 3),
-    ],
+    fixed: &[FIRST_FIXED, &[(0x01c0, 0), (0x0100, 0), (0x0200, 1)], SLOTS],
     constraints: &[
         (Code(0x04a3), ANY),
         (Code(0x10a3), ANY),

@@ -87,8 +87,9 @@ pub(super) struct Kind {
     /// Whether the architectural event for reference cycles counts at the rate of the TSC.
     pub(super) has_general_ref_cycles: bool,
     /// Codes that a fixed counter can count, and its number. One with event select 0 is only
-    /// perf's name for that counter, and means nothing to the others.
-    pub(super) fixed: &'static [(u16, u32)],
+    /// perf's name for that counter, and means nothing to the others. It is in as many parts as
+    /// it shares with other kinds.
+    pub(super) fixed: &'static [&'static [(u16, u32)]],
     /// Events that work only on the general counters in a mask.
     pub(super) constraints: &'static [(Events, u32)],
     /// The general counters that can leave the kernel out.
@@ -115,12 +116,18 @@ pub(super) struct Kind {
     pub(super) transactional: &'static [&'static [Named]],
 }
 
+/// For [`Kind::fixed`]: instructions, cycles and reference cycles.
+pub(super) const FIRST_FIXED: &[(u16, u32)] = &[(0x00c0, 0), (0x003c, 1), (0x0300, 2)];
+/// The other codes that later cores have for those three.
+pub(super) const FIXED_ALIASES: &[(u16, u32)] = &[(0x0100, 0), (0x0200, 1), (0x013c, 2)];
+pub(super) const SLOTS: &[(u16, u32)] = &[(0x0400, 3)];
+
 /// What every kind has.
 pub(super) const ARCHITECTURAL: Kind = Kind {
     name: "",
     counters: CounterMask::EMPTY,
     has_general_ref_cycles: false,
-    fixed: &[(0x00c0, 0), (0x003c, 1), (0x0300, 2)],
+    fixed: &[FIRST_FIXED],
     constraints: &[],
     user_only: ANY,
     off_core: None,
@@ -140,15 +147,7 @@ pub(super) const ARCHITECTURAL: Kind = Kind {
 /// What a model that is not listed is trusted with: perf's name for each fixed counter too.
 pub(super) const UNLISTED: Kind = Kind {
     name: "unlisted",
-    fixed: &[
-        (0x00c0, 0),
-        (0x003c, 1),
-        (0x0300, 2),
-        (0x0400, 3),
-        (0x0500, 4),
-        (0x0600, 5),
-        (0x0700, 6),
-    ],
+    fixed: &[FIRST_FIXED, SLOTS, &[(0x0500, 4), (0x0600, 5), (0x0700, 6)]],
     ..ARCHITECTURAL
 };
 

@@ -4,7 +4,10 @@
 
 use super::{
     haswell, icelake,
-    kind::{Events::*, Kind, OffCore, Topdown, ANY, ARCHITECTURAL, LOW_FOUR},
+    kind::{
+        Events::*, Kind, OffCore, Topdown, ANY, ARCHITECTURAL, FIRST_FIXED, FIXED_ALIASES,
+        LOW_FOUR, SLOTS,
+    },
 };
 use crate::cpu::hw::vendor::Named;
 use crate::sys::perf::Cache;
@@ -18,15 +21,7 @@ pub(super) const OFF_CORE: OffCore = OffCore {
 pub(super) const KIND: Kind = Kind {
     name: "sapphire_rapids",
     has_general_ref_cycles: true,
-    fixed: &[
-        (0x00c0, 0),
-        (0x0100, 0),
-        (0x003c, 1),
-        (0x0200, 1),
-        (0x013c, 2),
-        (0x0300, 2),
-        (0x0400, 3),
-    ],
+    fixed: &[FIRST_FIXED, FIXED_ALIASES, SLOTS],
     constraints: &[
         (Selects(0x2e, 0x2e), ANY),
         (Selects(0x3c, 0x3c), ANY),

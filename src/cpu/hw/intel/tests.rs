@@ -46,7 +46,7 @@ mod suite {
     /// The rules are tested on this. The selftests hold the real tables against the built-in
     /// driver.
     const INVENTED: Kind = Kind {
-        fixed: &[(0x0011, 0), (0x0700, 2)],
+        fixed: &[&[(0x0011, 0)], &[(0x0700, 2)]],
         constraints: &[
             (Code(0x0222), 0b1000),
             (Selects(0x20, 0x22), 0b0011),
