@@ -48,13 +48,20 @@ pub(super) struct Shared<V: Vendor> {
     pub(super) is_beside: bool,
 }
 
+impl<V: Vendor> Clone for Shared<V> {
+    fn clone(&self) -> Self {
+        Self {
+            owner: self.owner.clone(),
+            refusals: self.refusals.clone(),
+            ..*self
+        }
+    }
+}
+
 /// The PMU of one kind of core.
 pub(super) struct CorePmu<V: Vendor> {
     cpus: Arc<Cpus<V>>,
-    owner: Arc<Owner<Kinds<V>>>,
-    refusals: Arc<Refusals>,
-    rdpmc: Rdpmc,
-    is_beside: bool,
+    shared: Shared<V>,
     watch: Pin<KBox<Poller<Watch<Kinds<V>>>>>,
     no_guests: Pin<KBox<Notice>>,
 }
@@ -63,10 +70,7 @@ impl<V: Vendor> CorePmu<V> {
     pub(super) fn new(shared: &Shared<V>, cpus: Arc<Cpus<V>>) -> Result<Self> {
         Ok(Self {
             cpus,
-            owner: shared.owner.clone(),
-            refusals: shared.refusals.clone(),
-            rdpmc: shared.rdpmc,
-            is_beside: shared.is_beside,
+            shared: shared.clone(),
             watch: KBox::pin_init(Poller::new(Watch::new(shared.owner.clone())), GFP_KERNEL)?,
             no_guests: KBox::pin_init(Notice::once(print_no_guests), GFP_KERNEL)?,
         })
@@ -89,8 +93,8 @@ impl<V: Vendor> CorePmu<V> {
     /// it to every other, newest first. It is meant for that driver's E-core PMU, and here it looks
     /// like one that names ours. But our P-core PMU is the newest, declines it too, and marks it.
     fn refuse(&self, request: &Request<'_, Data<V::Config>>, why: Refusal) -> Error {
-        let error = self.refusals.record(why);
-        if error == ENOENT && self.is_beside {
+        let error = self.shared.refusals.record(why);
+        if error == ENOENT && self.shared.is_beside {
             request.pass_over();
         }
         error
@@ -104,7 +108,7 @@ impl<V: Vendor> CorePmu<V> {
         request: &Request<'_, Data<V::Config>>,
         mut data: Data<V::Config>,
     ) -> Result<Data<V::Config>> {
-        let error = self.refusals.record(Refusal::Busy);
+        let error = self.shared.refusals.record(Refusal::Busy);
         if !(self.has_some_cpus()
             && request.is_per_task()
             && request.attr().is_trial()
@@ -117,7 +121,7 @@ impl<V: Vendor> CorePmu<V> {
     }
 
     fn set_up_rdpmc(&self, request: &Request<'_, Data<V::Config>>, data: &mut Data<V::Config>) {
-        match self.rdpmc {
+        match self.shared.rdpmc {
             Rdpmc::AsBuiltIn if x86::user_rdpmc_enabled() => request.offer_rdpmc(),
             // The page has its `pmc_width` from the built-in driver, and so it is 0. A reader's
             // shifts by 64 then do nothing, and it adds the counter as `rdpmc` gives it. That is
@@ -170,7 +174,7 @@ impl<V: Vendor> Driver for CorePmu<V> {
         let mut data = self
             .accept(request)
             .map_err(|why| self.refuse(request, why))?;
-        match self.owner.acquire() {
+        match self.shared.owner.acquire() {
             Err(error) if error == EBUSY => return self.when_busy(request, data),
             other => other?,
         }
@@ -188,12 +192,12 @@ impl<V: Vendor> Driver for CorePmu<V> {
             self.watch.remove();
         }
         if event.data().has_lease {
-            self.owner.release();
+            self.shared.owner.release();
         }
     }
 
     fn has_some_cpus(&self) -> bool {
-        self.owner.counters().are_several()
+        self.shared.owner.counters().are_several()
     }
 
     fn has_cpu(&self, cpu: CpuId) -> bool {
@@ -264,11 +268,11 @@ impl<V: Vendor> Driver for CorePmu<V> {
     }
 
     fn expose_counters(&self) {
-        self.owner.counters().expose_counters();
+        self.shared.owner.counters().expose_counters();
     }
 
     fn rdpmc_index(&self, event: &Event<V::Config>) -> Option<u32> {
-        let is_allowed = || self.rdpmc == Rdpmc::WhenMapped || x86::user_rdpmc_enabled();
+        let is_allowed = || self.shared.rdpmc == Rdpmc::WhenMapped || x86::user_rdpmc_enabled();
         (event.offers_rdpmc() && event.has_slot() && is_allowed())
             .then(|| self.cpus.hw.rdpmc_index(event.data().counter.get()))
     }

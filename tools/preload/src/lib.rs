@@ -46,7 +46,7 @@ extern "C" fn start() {
 /// What an event's type and `config` become, if it is one for a PMU in `pmus`.
 fn redirected(kind: u32, config: u64, pmus: &[(u32, u32)]) -> Option<(u32, u64)> {
     let instead = |pmu| Some(pmus.iter().find(|&&(from, _)| from == pmu)?.1);
-    if !matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE) {
+    if !is_generic(kind) {
         return Some((instead(kind)?, config));
     }
     let pmu = match (config >> PERF_PMU_TYPE_SHIFT) as u32 {
@@ -59,8 +59,13 @@ fn redirected(kind: u32, config: u64, pmus: &[(u32, u32)]) -> Option<(u32, u64)>
     ))
 }
 
+/// Whether events of this type have their PMU in the upper half of `config`.
+fn is_generic(kind: u32) -> bool {
+    matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE)
+}
+
 fn names_no_pmu(kind: u32, config: u64) -> bool {
-    matches!(kind, PERF_TYPE_HARDWARE | PERF_TYPE_HW_CACHE) && config >> PERF_PMU_TYPE_SHIFT == 0
+    is_generic(kind) && config >> PERF_PMU_TYPE_SHIFT == 0
 }
 
 /// Makes a system call and sets `errno`, as the C library's `syscall` does.
