@@ -80,7 +80,8 @@ numbered! {
         AddTrafficBetweenHalves,
         /// The bytes per second of [`Flow`] `c` that leave socket `a` on link `b`.
         LinkRate,
-        /// The bytes per second of [`Flow`] `c` through port `b` of the stack with root bus `a`.
+        /// The bytes per second of [`Flow`] `c` through port `b` of the stack with root bus `a`,
+        /// whose upper byte is the segment.
         PortRate,
         /// The dword of configuration space at `a`, as in the memory-mapped space, reads `b`.
         SetConfig,
@@ -118,6 +119,12 @@ numbered! {
         /// Powers a PMU of version `a` on, with the counters that have the status bits `b`. CPUID
         /// stays as it is.
         SetOwnCounters,
+        /// The bytes per second of [`Flow`] `c` of channel `b` of socket `a`'s memory.
+        MemoryRate,
+        /// The [`Running`] `b` of the `a`th uncore counter that is enabled.
+        UncoreRunning,
+        /// Writes `c` to that register, as another tool might.
+        MeddleWithRunning,
     }
 }
 
@@ -142,6 +149,26 @@ numbered! {
         L0pTicks,
         /// Those in which it is shut down.
         L1Ticks,
+        /// Read from a memory channel.
+        MemoryRead,
+        /// Written to it.
+        MemoryWrite,
+        /// Not bytes, but the percentage of both that other sockets ask for.
+        RemotePercent,
+    }
+}
+
+numbered! {
+    /// Something about an uncore counter that is enabled.
+    Running {
+        /// A number for its box. To be written, the box's control register.
+        Box,
+        /// Its number in the box, which is 16 for the fixed one. To be written, its count.
+        Counter,
+        /// Its select.
+        Select,
+        /// Its box's filter.
+        Filter,
     }
 }
 

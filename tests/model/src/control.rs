@@ -8,7 +8,7 @@ use crate::pci::Address;
 use crate::pmu::Pmu;
 use crate::system::System;
 use crate::uncore::{self, Uncore};
-use rpmu_control::{Flow, Health, Later, Op, Tally, Trace};
+use rpmu_control::{Flow, Health, Later, Op, Running, Tally, Trace};
 use std::sync::atomic::Ordering;
 use std::time::Duration;
 
@@ -119,6 +119,12 @@ impl System {
                 let (bus, port) = (a.try_into().ok()?, b.try_into().ok()?);
                 return uncore::port_rate(&self.machine, bus, port, Flow::from_number(c)?);
             }
+            Op::MemoryRate => {
+                let (channel, flow) = (b.try_into().ok()?, Flow::from_number(c)?);
+                return uncore::memory_rate(&self.machine, a as usize, channel, flow);
+            }
+            Op::UncoreRunning => return self.uncore().describe(a, Running::from_number(b)?),
+            Op::MeddleWithRunning => self.uncore().meddle(a, Running::from_number(b)?, c)?,
             Op::SetConfig => {
                 let Address { location, offset } = Address::from_offset(a)?;
                 self.uncore().pci().set(location, offset & !3, b as u32);

@@ -3,7 +3,8 @@
 //! What the model adds to the emulator's CPUID.
 
 use crate::activity::Mode;
-use crate::machine::{Machine, PmuSpec};
+use crate::machine::{Generation, Machine, PmuSpec};
+use crate::uncore::zen;
 
 const EAX: usize = 0;
 const EBX: usize = 1;
@@ -71,6 +72,9 @@ pub(crate) fn patches(machine: &Machine, cpu: usize) -> Vec<Patch> {
         Some(pmu) if machine.is_intel() => intel(pmu, kind.is_some()),
         Some(pmu) => amd(pmu),
     };
+    if machine.cpu.uncore == Some(Generation::Zen) {
+        patches.extend(fabric(machine, cpu));
+    }
     let overrides = machine.overrides.cpuid.iter();
     for raw in overrides.filter(|raw| raw.kind.is_none() || raw.kind == kind) {
         let values = [raw.eax, raw.ebx, raw.ecx, raw.edx].into_iter().enumerate();
@@ -92,6 +96,31 @@ fn amd(pmu: &PmuSpec) -> Vec<Patch> {
         Patch::flag(0x8000_0001, ECX, 23, v2 || pmu.counters > 4),
         Patch::whole(0x8000_0022, EAX, v2.into()),
         Patch::whole(0x8000_0022, EBX, if v2 { pmu.counters as u32 } else { 0 }),
+    ]
+}
+
+fn fabric(machine: &Machine, cpu: usize) -> [Patch; 7] {
+    let zen::Counters {
+        fabric,
+        controllers,
+    } = zen::Counters::of(machine);
+    let counts = match controllers {
+        0 => 0,
+        _ => (fabric << 10) | ((controllers * zen::PER_CONTROLLER) << 16),
+    };
+    [
+        // TopologyExtensions and PerfCtrExtNB
+        Patch::flag(0x8000_0001, ECX, 22, true),
+        Patch::flag(0x8000_0001, ECX, 24, true),
+        // The APIC ID, the core and the node.
+        Patch::whole(0x8000_001e, EAX, machine.apic_id(cpu)),
+        Patch::whole(0x8000_001e, EBX, (cpu % machine.cpu.cores) as u32),
+        Patch::whole(0x8000_001e, ECX, machine.socket_of(cpu) as u32),
+        Patch {
+            mask: 0x3f_fc00,
+            ..Patch::whole(0x8000_0022, EBX, counts)
+        },
+        Patch::whole(0x8000_0022, ECX, (1 << controllers) - 1),
     ]
 }
 

@@ -39,14 +39,39 @@ pub enum Hook {
     },
     /// `in` or `out` at the port in `dx`.
     Port(Transfer),
-    /// A move between the accumulator and the address in general register `base`, numbered as
-    /// instructions encode it. This is how Linux reaches memory-mapped PCI configuration space.
-    Memory {
-        /// The register that holds the address.
-        base: usize,
-        /// What is moved.
-        transfer: Transfer,
-    },
+}
+
+/// A plain move between memory and a general register, which is how Linux reaches a device.
+#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+pub enum Move {
+    /// Into the general register with this number, as instructions encode it.
+    Load(usize),
+    /// From a register or an immediate.
+    Store,
+}
+
+impl Move {
+    fn of(insn: &Instruction) -> Option<Self> {
+        let is_plain = matches!(insn.mnemonic(), Mnemonic::Mov | Mnemonic::Movzx)
+            && insn.memory_base().is_gpr64()
+            && insn.memory_base() != Register::RSP
+            && insn.segment_prefix() == Register::None;
+        match (insn.op0_kind(), insn.op1_kind()) {
+            (OpKind::Memory, _) if is_plain => Some(Self::Store),
+            (_, OpKind::Memory) if is_plain && insn.op0_register().is_gpr() => {
+                Some(Self::Load(insn.op0_register().full_register().number()))
+            }
+            _ => None,
+        }
+    }
+
+    /// Whether some of these bytes, up to their end, could be a load.
+    pub fn may_end(bytes: [u8; 8]) -> bool {
+        (0..bytes.len() - 1).any(|start| {
+            let insn = Decoder::new(64, &bytes[start..], 0).decode();
+            start + insn.len() == bytes.len() && matches!(Self::of(&insn), Some(Self::Load(_)))
+        })
+    }
 }
 
 /// A move to or from the accumulator.
@@ -67,6 +92,8 @@ pub struct Decoded {
     pub may_leave: bool,
     /// Whether the model must see it before it runs.
     pub hook: Option<Hook>,
+    /// In kernel mode, whether it may reach a device.
+    pub moves: Option<Move>,
 }
 
 /// Decodes instructions.
@@ -88,6 +115,7 @@ impl Classifier {
             },
             may_leave: true,
             hook: None,
+            moves: None,
         };
         let insn = Decoder::new(64, bytes, 0).decode();
         // Not 64-bit code.
@@ -113,6 +141,7 @@ impl Classifier {
         decoded.activity.conditional =
             u64::from(insn.flow_control() == FlowControl::ConditionalBranch);
         decoded.hook = hook(&insn, mode);
+        decoded.moves = Move::of(&insn).filter(|_| mode == Mode::Kernel);
         decoded.may_leave = decoded.hook.is_some()
             || decoded.activity.cycles() > 1
             || insn.is_privileged()
@@ -156,19 +185,6 @@ fn hook(insn: &Instruction, mode: Mode) -> Option<Hook> {
             Some(Hook::Apic {
                 base: insn.memory_base().number(),
                 displacement: insn.memory_displacement64(),
-            })
-        }
-        (Mnemonic::Mov, _) => {
-            let base = insn.memory_base();
-            let plain = base.is_gpr64()
-                && base != Register::RSP
-                && insn.memory_index() == Register::None
-                && insn.memory_displacement64() == 0
-                && insn.segment_prefix() == Register::None;
-            let transfer = accumulator(0, false).or(accumulator(1, true))?;
-            plain.then(|| Hook::Memory {
-                base: base.number(),
-                transfer,
             })
         }
         _ => None,
@@ -235,21 +251,27 @@ mod tests {
     }
 
     #[test]
+    fn sees_the_moves_that_may_reach_a_device() {
+        for (bytes, expected) in [
+            (&[0x41, 0x8b, 0x45, 0x00][..], Some(Move::Load(0))), // mov eax, [r13]
+            (&[0x4c, 0x8b, 0x24, 0x03], Some(Move::Load(12))),    // mov r12, [rbx + rax]
+            (&[0x89, 0x53, 0x04], Some(Move::Store)),             // mov [rbx + 4], edx
+            (&[0x8b, 0x04, 0x24], None),                          // mov eax, [rsp]
+            (&[0x89, 0xd8], None),                                // mov eax, ebx
+        ] {
+            assert_eq!(decode(bytes, Mode::Kernel).moves, expected);
+            let mut end = [0x90; 8];
+            end[8 - bytes.len()..].copy_from_slice(bytes);
+            assert_eq!(Move::may_end(end), matches!(expected, Some(Move::Load(_))));
+        }
+    }
+
+    #[test]
     fn sees_configuration_space_and_apic_accesses() {
         let hook = |bytes: &[u8]| decode(bytes, Mode::Kernel).hook;
         let transfer = |bytes, write| Transfer { bytes, write };
         assert_eq!(hook(&[0xef]), Some(Hook::Port(transfer(4, true))));
         assert_eq!(hook(&[0x66, 0xed]), Some(Hook::Port(transfer(2, false))));
-        // mov eax, [r13]
-        assert_eq!(
-            hook(&[0x41, 0x8b, 0x45, 0x00]),
-            Some(Hook::Memory {
-                base: 13,
-                transfer: transfer(4, false)
-            })
-        );
-        assert_eq!(hook(&[0x8b, 0x43, 0x04]), None); // mov eax, [rbx + 4]
-        assert_eq!(hook(&[0x89, 0xd8]), None); // mov eax, ebx
         let apic = Hook::Apic {
             base: 7,
             displacement: 0xffff_ffff_ff5f_d000,

@@ -8,19 +8,24 @@ use std::ops::Range;
 /// Where the firmware of QEMU's q35 machine maps configuration space.
 const ECAM: Range<u64> = 0xb000_0000..0xc000_0000;
 
+/// Where the model's own ACPI table has segment 0, and after it the others. Only those use it.
+pub(crate) const OTHER_SEGMENTS: Range<u64> = 0x80_0000_0000..0x81_0000_0000;
+pub(crate) const SEGMENT_SIZE: u64 = 1 << 28;
+
 /// The address port of configuration mechanism 1.
 pub const ADDRESS_PORT: u16 = 0xcf8;
 
-/// A function in segment 0.
+/// Where a function is.
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub(crate) struct Location {
-    pub bus: u8,
+    /// With the segment in its upper byte.
+    pub bus: u16,
     pub device: u8,
     pub function: u8,
 }
 
 impl Location {
-    pub fn new(bus: u8, device: u8, function: u8) -> Self {
+    pub fn new(bus: u16, device: u8, function: u8) -> Self {
         Self {
             bus,
             device,
@@ -38,7 +43,7 @@ pub struct Address {
 
 impl Address {
     fn new(bus_and_slot: u32, offset: u32) -> Self {
-        let [slot, bus, ..] = bus_and_slot.to_le_bytes();
+        let (bus, slot) = ((bus_and_slot >> 8) as u16, bus_and_slot as u8);
         Self {
             location: Location::new(bus, slot >> 3, slot & 7),
             offset: offset as u16,
@@ -48,18 +53,21 @@ impl Address {
     /// What an access to `port` reaches while the address port holds `latch`.
     pub fn from_port(latch: u32, port: u16) -> Option<Self> {
         (latch >> 31 == 1 && port & !3 == 0xcfc)
-            .then(|| Self::new(latch >> 8, (latch & 0xfc) | u32::from(port & 3)))
+            .then(|| Self::new((latch >> 8) & 0xffff, (latch & 0xfc) | u32::from(port & 3)))
     }
 
-    /// From its offset in the memory-mapped space.
+    /// From its offset in a memory-mapped space that has one segment after another.
     pub(crate) fn from_offset(offset: u64) -> Option<Self> {
-        Self::from_physical(ECAM.start.checked_add(offset)?)
+        let offset = u32::try_from(offset).ok()?;
+        Some(Self::new(offset >> 12, offset & 0xfff))
     }
 
     /// What an access to physical memory reaches.
     pub fn from_physical(address: u64) -> Option<Self> {
-        ECAM.contains(&address)
-            .then(|| Self::new(address as u32 >> 12, address as u32 & 0xfff))
+        let space = [ECAM, OTHER_SEGMENTS]
+            .into_iter()
+            .find(|space| space.contains(&address))?;
+        Self::from_offset(address - space.start)
     }
 }
 
@@ -117,7 +125,7 @@ impl ConfigSpace {
     pub fn add_bridge(&mut self, at: Location, bus: u8) {
         self.add_function(at, [INTEL, 0x2030], BRIDGE);
         self.set(at, HEADER_TYPE, 1 << 16);
-        self.set(at, 0x18, u32::from_le_bytes([at.bus, bus, bus, 0]));
+        self.set(at, 0x18, u32::from_le_bytes([at.bus as u8, bus, bus, 0]));
         for (offset, closed) in [(0x1c, 0xf0), (0x20, 0xfff0), (0x24, 0xfff0)] {
             self.set(at, offset, closed);
         }

@@ -9,7 +9,7 @@ use crate::machine::Machine;
 use crate::pci::Address;
 use crate::siblings::Thread;
 use crate::tally::Ledger;
-use crate::uncore::Uncore;
+use crate::uncore::{zen::fabric_counter, Uncore, MAPPED};
 use crate::Fault;
 use rpmu_control::Tally;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -83,6 +83,13 @@ impl System {
         shared.or_else(|| self.cpu(cpu).wrmsr(msr, value))
     }
 
+    /// Reads a counter of the core, or of AMD's data fabric.
+    pub fn rdpmc(&self, cpu: usize, index: u32) -> Result<u64, Fault> {
+        let fabric = fabric_counter(&self.machine, index);
+        let shared = fabric.and_then(|msr| self.uncore().rdmsr(self.machine.socket_of(cpu), msr));
+        shared.map_or_else(|| self.cpu(cpu).rdpmc(index), Ok)
+    }
+
     /// The bits of eax, ebx, ecx and edx that the model decides for a leaf, and their values.
     pub fn cpuid(&self, cpu: usize, mode: Mode, leaf: u32, subleaf: u32) -> [(u32, u32); 4] {
         cpuid::answer(&self.cpu(cpu).cpuid, mode, leaf, subleaf)
@@ -93,7 +100,7 @@ impl System {
         self.model_tsc.load(Ordering::Relaxed)
     }
 
-    /// Whether configuration space needs watching.
+    /// Whether configuration space and other devices' memory need watching.
     pub fn has_pci(&self) -> bool {
         self.has_pci
     }
@@ -106,6 +113,25 @@ impl System {
     /// `None` if the function is not the model's.
     pub fn write_config(&self, address: Address, value: u32) -> Option<()> {
         self.uncore().write_config(address, value)
+    }
+
+    /// What a load from physical memory gives, in as many of the low bytes as it has. `None` if
+    /// no register of the model's is there.
+    pub fn load(&self, physical: u64) -> Option<u64> {
+        match Address::from_physical(physical) {
+            Some(address) => self.read_config(address).map(u64::from),
+            None if MAPPED.contains(&physical) => self.uncore().load(physical),
+            None => None,
+        }
+    }
+
+    /// `None` if no register of the model's is there.
+    pub fn store(&self, physical: u64, value: u64) -> Option<()> {
+        match Address::from_physical(physical) {
+            Some(address) => self.write_config(address, value as u32),
+            None if MAPPED.contains(&physical) => self.uncore().store(physical, value),
+            None => None,
+        }
     }
 
     /// The violations since the last call.

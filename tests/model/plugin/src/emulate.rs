@@ -11,7 +11,7 @@ use rpmu_model::decode::{Hook, Transfer};
 use rpmu_model::pci::{self, Address};
 use rpmu_model::system::System;
 use rpmu_model::Fault;
-use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
+use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 
 const PAGE_OFFSET: u64 = 0xfff;
 const CR4_PCE: u64 = 1 << 8;
@@ -31,9 +31,6 @@ pub struct Site {
     /// From the start of the instruction's page to its end. QEMU reuses a translation wherever
     /// that page is mapped, so the rest of the address is known only when it runs.
     pub end: u64,
-    /// A memory access that has been seen to go elsewhere, and so is not Linux's accessor for
-    /// configuration space.
-    pub ordinary: AtomicBool,
 }
 
 impl Site {
@@ -120,7 +117,7 @@ impl Emulator {
             Hook::Rdpmc => {
                 let counter = vcpu.get(RCX) as u32;
                 let value = self
-                    .synced(vcpu, index, || system.cpu(index).rdpmc(counter))
+                    .synced(vcpu, index, || system.rdpmc(index, counter))
                     .ok()?;
                 outcome::cancel_exception(vcpu, site.next(vcpu));
                 Some(Outcome::default().set_pair(value))
@@ -160,14 +157,12 @@ impl Emulator {
                 let address = Address::from_port(self.pci_latch.load(Relaxed), port)?;
                 Some(Outcome::default().set(RAX, self.configure(vcpu, address, transfer)?))
             }
-            Hook::Memory { .. } if site.ordinary.load(Relaxed) => None,
-            Hook::Memory { base, transfer } => {
-                let address = vcpu
-                    .physical(vcpu.get(base))
-                    .and_then(Address::from_physical);
-                site.ordinary.store(address.is_none(), Relaxed);
-                Some(Outcome::default().set(RAX, self.configure(vcpu, address?, transfer)?))
-            }
+        }
+    }
+
+    pub fn store(&self, physical: u64, value: u64) {
+        if self.system.store(physical, value).is_some() {
+            self.report_violations();
         }
     }
 

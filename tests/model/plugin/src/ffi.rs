@@ -13,6 +13,7 @@ pub const INLINE_ADD_U64: c_uint = 0;
 pub const DISCON_INTERRUPT: c_int = 1;
 pub const DISCON_EXCEPTION: c_int = 2;
 pub const HWADDR_OK: c_uint = 0;
+pub const MEM_RW: c_uint = 3;
 
 pub type Id = u64;
 pub type Opaque = *mut c_void;
@@ -32,6 +33,13 @@ pub struct RegisterDescriptor {
     pub name: *const c_char,
     pub feature: *const c_char,
     pub is_readonly: bool,
+}
+
+/// What an access to memory has moved. Only as many of the low bytes are set as it had.
+#[repr(C)]
+pub struct MemValue {
+    pub kind: c_uint,
+    pub data: [std::mem::MaybeUninit<u64>; 2],
 }
 
 /// GLib's `GArray` and `GByteArray`.
@@ -88,6 +96,17 @@ extern "C" {
         entry: ScoreboardU64,
         operand: u64,
     );
+
+    pub fn qemu_plugin_register_vcpu_mem_cb(
+        insn: Opaque,
+        callback: extern "C" fn(c_uint, u32, u64, Opaque),
+        flags: c_uint,
+        directions: c_uint,
+        data: Opaque,
+    );
+    pub fn qemu_plugin_mem_size_shift(access: u32) -> c_uint;
+    pub fn qemu_plugin_mem_is_store(access: u32) -> bool;
+    pub fn qemu_plugin_mem_get_value(access: u32) -> MemValue;
 
     pub fn qemu_plugin_scoreboard_new(entry_size: usize) -> Opaque;
     pub fn qemu_plugin_u64_get(entry: ScoreboardU64, cpu: c_uint) -> u64;

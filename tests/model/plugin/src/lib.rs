@@ -12,7 +12,7 @@ mod vcpu;
 
 use emulate::{Emulator, Site};
 use rpmu_model::activity::{Activity, Mode};
-use rpmu_model::decode::{Classifier, Hook};
+use rpmu_model::decode::{Classifier, Hook, Move};
 use rpmu_model::machine::Machine;
 use rpmu_model::system::System;
 use std::cell::{Cell, RefCell};
@@ -90,17 +90,15 @@ pub unsafe extern "C" fn qemu_plugin_install(
     0
 }
 
-/// Whether an instruction that ends in these bytes may have an outcome: `cpuid`, `rdtsc`, `rdmsr`,
-/// `in`, or a load into the accumulator.
-fn may_have_outcome(end: [u8; 2]) -> bool {
-    matches!(
-        end,
-        [0x0f, 0xa2 | 0x31 | 0x32]
-            | [_, 0xec | 0xed]
-            | [0x8a | 0x8b, 0..=7]
-            | [0x04, 0x24]
-            | [0x45, 0]
-    )
+/// Whether the instruction before `address` may have an outcome: `cpuid`, `rdtsc`, `rdmsr`, `in`, or a
+/// load from a device.
+fn may_follow_outcome(vcpu: &Vcpu, address: u64, watches_devices: bool) -> bool {
+    let end = vcpu.peek(address.wrapping_sub(2));
+    matches!(end, Some([0x0f, 0xa2 | 0x31 | 0x32] | [_, 0xec | 0xed]))
+        || watches_devices
+            && vcpu
+                .peek(address.wrapping_sub(8))
+                .is_some_and(Move::may_end)
 }
 
 /// Instruments a block. The counts of a run of instructions are added before its last one, which
@@ -136,11 +134,10 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         if index == 0 && mode == Mode::Kernel && vcpu.peek(address.wrapping_sub(3)) == Some(VMRUN) {
             call(on_guest_exit, null_mut());
         }
-        let end_before = || vcpu.peek(address.wrapping_sub(2));
-        if follows_hook.unwrap_or_else(|| end_before().is_some_and(may_have_outcome)) {
+        let watches_devices = mode == Mode::Kernel && emulator.system.has_pci();
+        if follows_hook.unwrap_or_else(|| may_follow_outcome(&vcpu, address, watches_devices)) {
             call(on_next_instruction, null_mut());
         }
-        // A load from a device always ends its block.
         follows_hook = Some(matches!(
             decoded.hook,
             Some(Hook::Cpuid | Hook::Rdtsc | Hook::Rdmsr | Hook::Port(_))
@@ -159,18 +156,30 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
             // SAFETY: `insn` is being translated.
             unsafe { emulator.meter.watch(insn, mode, on_deadline) };
         }
+        // An access to a device always ends its block: QEMU translates it again on its own if not.
+        if let Some(moves) = decoded.moves.filter(|_| last && watches_devices) {
+            let register = match moves {
+                Move::Load(register) => register,
+                Move::Store => 0,
+            };
+            // SAFETY: `insn` is being translated, and the callback takes its data for a number.
+            unsafe {
+                ffi::qemu_plugin_register_vcpu_mem_cb(
+                    insn,
+                    on_move,
+                    ffi::CB_NO_REGS,
+                    ffi::MEM_RW,
+                    register as ffi::Opaque,
+                );
+            }
+        }
         match decoded.hook {
             None => {}
-            Some(Hook::Port(_) | Hook::Memory { .. }) if !emulator.system.has_pci() => {}
+            Some(Hook::Port(_)) if !emulator.system.has_pci() => {}
             Some(hook) => {
                 let end = (address & 0xfff) + length as u64;
                 // QEMU does not say when it discards a block, so the site is never freed.
-                let site = Box::new(Site {
-                    hook,
-                    mode,
-                    end,
-                    ordinary: false.into(),
-                });
+                let site = Box::new(Site { hook, mode, end });
                 call(on_site, Box::into_raw(site).cast());
             }
         }
@@ -182,6 +191,38 @@ extern "C" fn on_site(cpu: c_uint, site: ffi::Opaque) {
     let outcome =
         unsafe { emulator().intercept(&mut Vcpu::current(), cpu as usize, &*site.cast()) };
     outcome.into_iter().for_each(outcome::Outcome::arrange);
+}
+
+/// QEMU has just made an access, and has yet to put what it has loaded in `register`.
+extern "C" fn on_move(_: c_uint, access: u32, address: u64, register: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback, and `access` is the one that it is about.
+    let (vcpu, bytes, is_store) = unsafe {
+        (
+            Vcpu::current(),
+            1 << ffi::qemu_plugin_mem_size_shift(access),
+            ffi::qemu_plugin_mem_is_store(access),
+        )
+    };
+    let Some(physical) = vcpu.physical(address) else {
+        return;
+    };
+    if is_store {
+        let mut value = 0u64;
+        // SAFETY: A plain move has at most eight bytes, and QEMU has set those.
+        unsafe {
+            let stored = ffi::qemu_plugin_mem_get_value(access).data;
+            std::ptr::copy_nonoverlapping(
+                stored.as_ptr().cast::<u8>(),
+                (&raw mut value).cast(),
+                bytes,
+            );
+        }
+        emulator().store(physical, value);
+    } else if let Some(value) = emulator().system.load(physical) {
+        let mask = u64::MAX >> (64 - 8 * bytes);
+        let outcome = outcome::Outcome::default().set_bits(register as usize, mask, value & mask);
+        outcome.arrange();
+    }
 }
 
 extern "C" fn on_deadline(cpu: c_uint, _: ffi::Opaque) {

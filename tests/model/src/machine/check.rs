@@ -3,7 +3,7 @@
 //! Finds what is out of range or contradictory in a machine file.
 
 use super::{wiring, Generation, Machine, PmuSpec};
-use crate::uncore::spr;
+use crate::uncore::table;
 use std::collections::HashSet;
 use std::fmt::Display;
 use std::ops::RangeInclusive;
@@ -61,7 +61,7 @@ pub(super) fn check(machine: &Machine) -> Verdict {
     within("the number of CPUs", machine.cpu_count(), 1..=64)?;
     if !machine.is_intel() {
         for (key, set) in [
-            ("cpu.uncore", cpu.uncore.is_some()),
+            ("cpu.dies", cpu.dies != 1),
             ("cpu.smt", cpu.smt),
             ("[[kind]]", !machine.kinds.is_empty()),
         ] {
@@ -74,8 +74,46 @@ pub(super) fn check(machine: &Machine) -> Verdict {
         None => {}
     }
     kinds(machine)?;
+    uncore(machine)?;
     wiring::check(machine)?;
     overrides(machine)
+}
+
+fn uncore(machine: &Machine) -> Verdict {
+    use Generation::*;
+    let cpu = &machine.cpu;
+    require!(
+        cpu.uncore
+            .is_none_or(|uncore| (uncore != Zen) == machine.is_intel()),
+        "cpu.uncore is for Intel, but for \"zen\", which is for AMD"
+    );
+    let is = |wanted: &[Generation]| cpu.uncore.is_some_and(|own| wanted.contains(&own));
+    for (key, is_set, is_allowed, needs) in [
+        (
+            "chas",
+            cpu.chas.is_some(),
+            is(&[Skx, Icx, Spr, Gnr]),
+            "of a Xeon",
+        ),
+        ("mcc", cpu.mcc, is(&[Spr]), "= \"spr\""),
+        ("hbm", cpu.hbm, is(&[Spr]), "= \"spr\""),
+        ("cxl", cpu.cxl, is(&[Spr, Gnr]), "= \"spr\" or \"gnr\""),
+        ("tables", cpu.tables != 1, is(&[Gnr]), "= \"gnr\""),
+    ] {
+        require!(!is_set || is_allowed, "cpu.{key} needs cpu.uncore {needs}");
+    }
+    within(
+        "cpu.chas",
+        cpu.cha_count(),
+        1..=if is(&[Skx]) { 28 } else { 40 },
+    )?;
+    within("cpu.tables", cpu.tables, 1..=2)?;
+    within("cpu.dies", cpu.dies, 1..=2)?;
+    require!(
+        machine.sockets.len() % cpu.dies == 0,
+        "the number of [[socket]] tables must be a multiple of cpu.dies"
+    );
+    Ok(())
 }
 
 fn kinds(machine: &Machine) -> Verdict {
@@ -170,8 +208,8 @@ fn overrides(machine: &Machine) -> Verdict {
     }
     for raw in &machine.overrides.discovery {
         require!(
-            machine.cpu.uncore == Some(Generation::Spr),
-            "override.discovery needs cpu.uncore = \"spr\""
+            machine.cpu.uncore.is_some_and(Generation::has_tables),
+            "override.discovery needs cpu.uncore = \"spr\" or \"gnr\""
         );
         within(
             "override.discovery: socket",
@@ -179,10 +217,10 @@ fn overrides(machine: &Machine) -> Verdict {
             0..=machine.sockets.len() - 1,
         )?;
         require!(
-            raw.offset < spr::TABLE_SIZE && raw.offset % 8 == 0,
+            raw.offset < table::SIZE && raw.offset % 8 == 0,
             "override.discovery: offset {:#x} must be a multiple of 8 below {:#x}",
             raw.offset,
-            spr::TABLE_SIZE
+            table::SIZE
         );
     }
     let mut places = HashSet::new();
@@ -226,6 +264,28 @@ mod tests {
             ("zen4", "counters", "countres", "unknown field `countres`"),
             ("zen4", "\"amd\"", "\"via\"", "unknown variant `via`"),
             ("zen4", "cores = 2", "cores = 0", "cpu.cores is 0"),
+            (
+                "zen4",
+                "[cpu]",
+                "[cpu]\nuncore = 'skx'",
+                "cpu.uncore is for Intel",
+            ),
+            (
+                "skx-2s",
+                "[cpu]",
+                "[cpu]\nhbm = true",
+                "cpu.hbm needs cpu.uncore",
+            ),
+            ("skx-2s", "[cpu]", "[cpu]\nchas = 29", "cpu.chas is 29"),
+            (
+                "srf-1s",
+                "[cpu]",
+                "[cpu]\ndies = 2",
+                "a multiple of cpu.dies",
+            ),
+            ("gnr-2s", "segment = 2", "segment = 16", "segment is 16"),
+            ("gnr-2s", "segment = 2", "segment = 1", "is taken"),
+            ("gnr-2s", "id = 12,", "id = 16,", "stack 12 must exist"),
             ("zen4", "name = \"", "name = \"\\n", "printable ASCII"),
             (
                 "zen4",

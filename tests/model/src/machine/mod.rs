@@ -4,6 +4,8 @@
 
 #[macro_use]
 mod check;
+mod acpi;
+mod aml;
 mod pmu;
 mod qemu;
 mod wiring;
@@ -61,6 +63,33 @@ pub(crate) struct CpuSpec {
     /// NUMA nodes in each socket.
     #[serde(default = "one")]
     pub clusters: usize,
+    /// How many `[[socket]]` tables in a row are the dies of one package.
+    #[serde(default = "one")]
+    pub dies: usize,
+    /// The cache boxes of each socket.
+    pub chas: Option<u16>,
+    /// The smaller die of Sapphire Rapids.
+    #[serde(default)]
+    pub mcc: bool,
+    /// It has the boxes of high-bandwidth memory.
+    #[serde(default)]
+    pub hbm: bool,
+    /// It has the boxes of CXL ports.
+    #[serde(default)]
+    pub cxl: bool,
+    /// The discovery tables between which each socket's boxes are split.
+    #[serde(default = "one")]
+    pub tables: usize,
+}
+
+impl CpuSpec {
+    pub fn cha_count(&self) -> u16 {
+        self.chas.unwrap_or(2)
+    }
+
+    pub fn is_cooper_lake(&self) -> bool {
+        self.uncore == Some(Generation::Skx) && self.stepping == 11
+    }
 }
 
 fn one() -> usize {
@@ -81,13 +110,35 @@ pub(crate) enum Generation {
     Skx,
     Icx,
     Spr,
+    Gnr,
+    /// AMD's data fabric and memory controllers.
+    Zen,
+}
+
+impl Generation {
+    pub fn has_tables(self) -> bool {
+        matches!(self, Self::Spr | Self::Gnr)
+    }
+
+    /// How many buses it takes, from a socket's `ubox_bus` on.
+    pub fn own_buses(self) -> u8 {
+        match self {
+            Self::Skx | Self::Zen => 0,
+            Self::Icx => 1,
+            Self::Spr | Self::Gnr => 2,
+        }
+    }
 }
 
 #[derive(Clone, Debug, Deserialize)]
 #[serde(deny_unknown_fields)]
 pub(crate) struct Socket {
     node_id: Option<u8>,
+    #[serde(default)]
+    pub segment: u8,
     pub ubox_bus: Option<u8>,
+    /// What channel 0 reads, in MB/s.
+    pub memory_traffic: Option<u16>,
     #[serde(default)]
     pub stacks: Vec<Stack>,
     #[serde(default)]
@@ -207,7 +258,7 @@ pub(crate) struct RawFunction {
 
 impl RawFunction {
     pub fn location(&self) -> Location {
-        Location::new(self.bus, self.device, self.function)
+        Location::new(self.bus.into(), self.device, self.function)
     }
 }
 
@@ -223,7 +274,7 @@ pub(crate) struct RawPci {
 
 impl RawPci {
     pub fn location(&self) -> Location {
-        Location::new(self.bus, self.device, self.function)
+        Location::new(self.bus.into(), self.device, self.function)
     }
 }
 
@@ -316,6 +367,11 @@ impl Machine {
     pub(crate) fn apic_id(&self, cpu: usize) -> u32 {
         let per_socket = self.cpus_per_socket();
         (self.socket_of(cpu) * per_socket.next_power_of_two() + cpu % per_socket) as u32
+    }
+
+    /// A bus of a socket, with its segment.
+    pub(crate) fn bus(&self, socket: usize, bus: u8) -> u16 {
+        u16::from_le_bytes([bus, self.sockets[socket].segment])
     }
 
     pub(crate) fn link(&self, end: Peer) -> Option<&Link> {

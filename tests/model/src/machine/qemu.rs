@@ -12,10 +12,10 @@ const FEATURES: &str = "+ssse3,+sse4.1,+sse4.2,+popcnt,+cx16,+movbe,+xsave,+xsav
 const MEMORY_MIB: usize = 2048;
 
 impl Machine {
-    /// Whether CPUID must reach as far as the leaves that tell kinds of core apart.
+    /// Whether CPUID must reach as far as the leaves that tell dies or kinds of core apart.
     fn has_late_leaves(&self) -> bool {
         let mut pmus = (0..self.cpu_count()).filter_map(|cpu| self.pmu_of(cpu));
-        pmus.any(|pmu| pmu.extended_leaf || pmu.core_type != 0)
+        self.cpu.dies > 1 || pmus.any(|pmu| pmu.extended_leaf || pmu.core_type != 0)
     }
 
     /// QEMU's arguments for this machine.
@@ -49,7 +49,9 @@ impl Machine {
         add(
             "-smp",
             format!(
-                "sockets={sockets},cores={},threads={}",
+                "sockets={},dies={},cores={},threads={}",
+                sockets / cpu.dies,
+                cpu.dies,
                 cpu.cores,
                 self.threads()
             ),
@@ -64,12 +66,16 @@ impl Machine {
         }
         for (socket, core) in (0..sockets * cpu.cores).map(|n| (n / cpu.cores, n % cpu.cores)) {
             let node = socket * cpu.clusters + core / (cpu.cores / cpu.clusters);
+            let place = match cpu.dies {
+                1 => socket.to_string(),
+                dies => format!("{},die-id={}", socket / dies, socket % dies),
+            };
             add(
                 "-numa",
-                format!("cpu,node-id={node},socket-id={socket},core-id={core}"),
+                format!("cpu,node-id={node},socket-id={place},core-id={core}"),
             );
         }
-        if cpu.uncore == Some(Generation::Spr) {
+        if cpu.uncore.is_some_and(Generation::has_tables) {
             // Its memory holds the discovery tables.
             add("-device", "pc-testdev".to_owned());
         }

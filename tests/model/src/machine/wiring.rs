@@ -4,31 +4,39 @@
 
 use super::check::{within, Verdict};
 use super::{Generation, Machine, Peer, Socket};
-use crate::uncore::spr;
-use std::collections::HashSet;
+use crate::uncore::{gnr, spr, table};
+use std::collections::{HashMap, HashSet};
 use std::ops::RangeInclusive;
 
 /// The buses behind the ports that the guest's own devices are plugged into.
 const QEMU_BUSES: RangeInclusive<usize> = 1..=4;
 
 pub(super) fn check(machine: &Machine) -> Verdict {
-    let (mut nodes, mut taken) = (HashSet::new(), HashSet::new());
+    let (mut nodes, mut taken) = (HashSet::new(), HashMap::new());
     for (n, socket) in machine.sockets.iter().enumerate() {
         let mut check = || {
             let node = machine.node_id(n);
             within("node_id", node, 0..=7)?;
             require!(nodes.insert(node), "another socket has node_id {node}");
+            let has_buses =
+                !socket.stacks.is_empty() || socket.ubox_bus.is_some() || socket.segment != 0;
             let Some(generation) = machine.cpu.uncore else {
                 require!(
-                    socket.stacks.is_empty()
-                        && socket.links.is_empty()
-                        && socket.ubox_bus.is_none(),
-                    "stacks, links and ubox_bus need cpu.uncore"
+                    !has_buses && socket.links.is_empty() && socket.memory_traffic.is_none(),
+                    "stacks, links, segment, ubox_bus and memory_traffic need cpu.uncore"
                 );
                 return Ok(());
             };
-            stacks(socket, generation, machine.overrides.functions.is_some())?;
-            buses(socket, generation, &mut taken)?;
+            if generation == Generation::Zen {
+                require!(
+                    !has_buses,
+                    "stacks, segment and ubox_bus are not for \"zen\""
+                );
+            } else {
+                within("segment", socket.segment, 0..=15)?;
+                stacks(machine, socket, generation)?;
+                buses(socket, generation, taken.entry(socket.segment).or_default())?;
+            }
             links(machine, n, generation)
         };
         check().map_err(|error| format!("socket {n}: {error}"))?;
@@ -36,25 +44,33 @@ pub(super) fn check(machine: &Machine) -> Verdict {
     Ok(())
 }
 
-/// Where the file `lists_functions`, it can do without those that a missing stack would have.
-fn stacks(socket: &Socket, generation: Generation, lists_functions: bool) -> Verdict {
+fn stacks(machine: &Machine, socket: &Socket, generation: Generation) -> Verdict {
+    // Such a file can do without the functions that a missing stack would have.
+    let lists_functions = machine.overrides.functions.is_some();
     let has = |id| socket.stack(id).is_some();
     match generation {
         Generation::Skx => require!(
             has(0) && (has(3) || lists_functions && socket.links.is_empty()),
             "stacks 0 and 3 must exist, since the UBOX and the links are on their buses"
         ),
-        Generation::Icx => {}
-        Generation::Spr => require!(
-            has(8) || lists_functions,
-            "stack 8 must exist, since the discovery table is on its bus"
-        ),
+        Generation::Icx | Generation::Zen => {}
+        Generation::Spr | Generation::Gnr => {
+            for id in table::STACKS.into_iter().take(machine.cpu.tables) {
+                require!(
+                    has(id) || lists_functions,
+                    "stack {id} must exist, since a discovery table is on its bus"
+                );
+            }
+        }
     }
     let mut ids = HashSet::new();
     for stack in &socket.stacks {
         let id = stack.id;
         match generation {
-            Generation::Spr => require!(spr::STACKS.contains(&id), "there is no stack {id}"),
+            Generation::Spr => {
+                require!(spr::block(machine, id).is_some(), "there is no stack {id}")
+            }
+            Generation::Gnr => require!(gnr::block(id).is_some(), "there is no stack {id}"),
             _ => within("a stack's id", id, 0..=5)?,
         }
         require!(ids.insert(id), "stack {id} is there twice");
@@ -78,7 +94,7 @@ fn stacks(socket: &Socket, generation: Generation, lists_functions: bool) -> Ver
                 "stack {id} has two devices on port {port}"
             );
             require!(
-                stack.bus != 0,
+                (socket.segment, stack.bus) != (0, 0),
                 "stack {id} is on QEMU's bus 0, so it can have no devices"
             );
         }
@@ -86,15 +102,14 @@ fn stacks(socket: &Socket, generation: Generation, lists_functions: bool) -> Ver
     Ok(())
 }
 
-/// `taken` holds the buses of the sockets before this one.
+/// `taken` holds the buses of the sockets before this one in its segment.
 fn buses(socket: &Socket, generation: Generation, taken: &mut HashSet<usize>) -> Verdict {
     let below = taken.iter().max().copied();
     let uncore = match (generation, socket.ubox_bus.map(usize::from)) {
         (Generation::Skx, None) => 0..0,
         (Generation::Skx, Some(_)) => return Err("ubox_bus is not for \"skx\"".to_owned()),
         (_, None) => return Err("ubox_bus is missing".to_owned()),
-        (Generation::Icx, Some(bus)) => bus..bus + 1,
-        (Generation::Spr, Some(bus)) => bus..bus + 2,
+        (_, Some(bus)) => bus..bus + usize::from(generation.own_buses()),
     };
     let stacks = socket.stacks.iter();
     let roots = stacks.flat_map(|stack| stack.device_buses().chain([stack.bus.into()]));
@@ -102,7 +117,10 @@ fn buses(socket: &Socket, generation: Generation, taken: &mut HashSet<usize>) ->
         require!(bus <= 0xff, "there is no room for a bus after 0xff");
         require!(taken.insert(bus), "bus {bus:#x} is taken");
         if generation != Generation::Skx {
-            require!(!QEMU_BUSES.contains(&bus), "bus {bus:#x} is QEMU's");
+            require!(
+                socket.segment != 0 || !QEMU_BUSES.contains(&bus),
+                "bus {bus:#x} is QEMU's"
+            );
             require!(
                 below < Some(bus) && bus < uncore.end,
                 "bus {bus:#x} is not between the previous socket's buses and ubox_bus"
@@ -116,11 +134,13 @@ fn links(machine: &Machine, socket: usize, generation: Generation) -> Verdict {
     let mut ids = HashSet::new();
     for link in &machine.sockets[socket].links {
         let id = link.id;
-        within(
-            "a link's id",
-            id,
-            0..=2 + u8::from(generation == Generation::Spr),
-        )?;
+        let last = match generation {
+            Generation::Skx if machine.cpu.is_cooper_lake() => 5,
+            Generation::Skx | Generation::Icx => 2,
+            Generation::Spr | Generation::Zen => 3,
+            Generation::Gnr => 5,
+        };
+        within("a link's id", id, 0..=last)?;
         require!(ids.insert(id), "link {id} is there twice");
         let Some(peer) = link.peer else {
             require!(link.traffic.is_none(), "link {id} has traffic but no peer");

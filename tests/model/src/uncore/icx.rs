@@ -1,41 +1,88 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A socket of Ice Lake-SP.
+//! A socket of Ice Lake-SP or Ice Lake-D.
 
-use super::layout::{Layout, Msr, UpiFunction};
-use crate::machine::Machine;
-use crate::pci::Location;
+use super::kind::Kind;
+use super::layout::{Base, Offsets};
+use super::skx;
+use super::traffic::Rate;
+use super::xeon::{Builder, M2M, UPI};
 
-const GLOBAL_CONTROL: u32 = 0x700;
-
-/// Each IIO block's stack, its control register and its first bandwidth counter.
-const BLOCKS: [(u8, u32, u32); 6] = [
-    (1, 0xa50, 0xaa0),
-    (2, 0xa70, 0xab0),
-    (3, 0xa90, 0xac0),
-    (4, 0xae0, 0xb30),
-    (5, 0xb00, 0xb40),
-    (0, 0xb20, 0xb50),
+/// Each IIO box's control register and its first bandwidth counter.
+const BLOCKS: [(u32, u32); 6] = [
+    (0xa50, 0xaa0),
+    (0xa70, 0xab0),
+    (0xa90, 0xac0),
+    (0xae0, 0xb30),
+    (0xb00, 0xb40),
+    (0xb20, 0xb50),
 ];
 
-pub(super) fn populate(layout: &mut Layout, machine: &Machine, n: usize) {
-    let bus = machine.sockets[n].ubox_bus.expect("it has been checked");
-    layout.msrs.insert((n, GLOBAL_CONTROL), Msr::GlobalControl);
-    layout.add_ubox(machine, n, Location::new(bus, 0, 0), 0x3450);
-    let upi = UpiFunction {
-        device_id: 0x3441,
-        control: 0x318,
-        counter: 0x320,
-    };
-    layout.add_links(machine, n, Location::new(bus, 2, 1), upi);
-    layout.add_stack_roots(n, &machine.sockets[n]);
+fn cha(number: u32) -> u32 {
+    match number {
+        ..18 => 0xe00 + 14 * number,
+        18..34 => 0xe0e + 14 * number,
+        _ => 0xb60 + 14 * (number - 34),
+    }
+}
 
-    for (id, base, bandwidth) in BLOCKS {
-        let traffic = layout.add_iio(machine, n, Some(id), [base, base + 8, base + 1]);
-        layout.add_free_running(n, base + 5, traffic.clock(), 48);
+pub(super) fn populate(socket: &mut Builder<'_>) {
+    let bus = socket.ubox_bus();
+    socket.add_ubox(socket.at(bus, 0, 0), 0x3450);
+    socket.add_stack_roots();
+    skx::add_controls(socket);
+    socket.add_cha_bits(socket.at(bus, 30, 3), 0x345b, 40);
+    socket.add_chas(
+        cha,
+        Offsets {
+            filters: &[5],
+            ..skx::CHA
+        },
+    );
+    // There is no persistent memory.
+    let none = Rate::of(0, 1);
+    socket.add_controllers(0x3451, |[reads, writes]| {
+        vec![
+            (0x2290, reads),
+            (0x2298, writes),
+            (0x22a0, none),
+            (0x22a8, none),
+        ]
+    });
+    for number in 0..4 {
+        let base = socket.function(socket.at(bus, 12 + number, 0), 0x344a);
+        socket.add(Kind::M2m, number.into(), base, M2M);
+    }
+    for link in &socket.socket().links {
+        let at = socket.at(bus, 2 + link.id, 1);
+        socket.add_link(link, at, 0x3441, UPI);
+        socket.add_link_state(link, at);
+        let mesh = socket.function(socket.at(bus, 5 + link.id, 1), 0x3446);
+        socket.add(
+            Kind::M3upi,
+            link.id.into(),
+            mesh,
+            Offsets::new(0xa0, 0xd8, 4, 0xa8),
+        );
+    }
+
+    // The stack that each box watches.
+    let stacks = match socket.machine.cpu.model {
+        0x6c => [3, 2, 0, 4, 5, 1],
+        _ => [1, 2, 3, 4, 5, 0],
+    };
+    for (number, (id, (base, bandwidth))) in (0..).zip(stacks.into_iter().zip(BLOCKS)) {
+        let traffic = socket.add_iio(number, Some(id), base, skx::IIO);
+        socket.add(Kind::Irp, number, Base::Msr(base - 6), skx::IRP);
+        socket.add(
+            Kind::M2pcie,
+            number,
+            Base::Msr(base - 0x10),
+            Offsets::new(0, 6, 1, 1),
+        );
+        socket.add_free_running(base + 5, traffic.clock(), 48);
         for port in 0..8 {
-            let rate = traffic.arriving(port, 32);
-            layout.add_free_running(n, bandwidth + u32::from(port), rate, 48);
+            socket.add_free_running(bandwidth + u32::from(port), traffic.arriving(port, 32), 48);
         }
     }
 }

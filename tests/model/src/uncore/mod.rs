@@ -2,26 +2,75 @@
 
 //! The uncore of a running machine: PCI functions, and MSRs that the CPUs of a socket share.
 
-mod icx;
-mod layout;
+// Each of these uses only those above it.
+mod kind;
+
+mod traffic;
+
+mod memory;
+
+mod fabric;
+
 mod pmon;
+
+mod layout;
+
+mod xeon;
+
+pub(crate) mod table;
+
 mod skx;
+
+mod icx;
+
 pub(crate) mod spr;
+
+pub(crate) mod gnr;
+
+pub(crate) mod zen;
+
 #[cfg(test)]
 mod tests;
-mod traffic;
+
+pub(crate) use xeon::MAPPED;
 
 use crate::machine::{Generation, Machine};
 use crate::pci::{Address, ConfigSpace};
 use crate::tally::Ledger;
 use crate::Fault;
-use layout::{Layout, Msr};
+use layout::{Layout, Target};
+use memory::MemoryTraffic;
 use pmon::{Pmon, Register};
-use rpmu_control::{Flow, Tally};
+use rpmu_control::{Flow, Running, Tally};
 use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use traffic::{LinkTraffic, StackTraffic, TrafficClock};
+
+fn lay_out(machine: &Machine) -> Layout {
+    let mut layout = Layout::default();
+    let Some(generation) = machine.cpu.uncore else {
+        return layout.finish(machine);
+    };
+    for n in 0..machine.sockets.len() {
+        let socket = &mut xeon::Builder {
+            layout: &mut layout,
+            machine,
+            generation,
+            n,
+            added: Vec::new(),
+        };
+        match generation {
+            Generation::Skx => skx::populate(socket),
+            Generation::Icx => icx::populate(socket),
+            Generation::Spr => spr::populate(socket),
+            Generation::Gnr => gnr::populate(socket),
+            Generation::Zen => zen::populate(&mut layout, machine, n),
+        }
+    }
+    layout.override_tables(machine);
+    layout.finish(machine)
+}
 
 pub(crate) struct Uncore {
     generation: Option<Generation>,
@@ -37,7 +86,7 @@ impl Uncore {
     pub fn new(machine: &Machine, ledger: Arc<Mutex<Ledger>>) -> Self {
         Self {
             generation: machine.cpu.uncore,
-            layout: Layout::new(machine),
+            layout: lay_out(machine),
             clock: TrafficClock::new(),
             frozen_sockets: HashSet::new(),
             between_halves: Duration::ZERO,
@@ -62,7 +111,7 @@ impl Uncore {
     }
 
     pub fn fix_msr(&mut self, socket: usize, address: u32, value: u64) {
-        let msr = Msr::Constant(value);
+        let msr = Target::Constant(value);
         self.layout.msrs.insert((socket, address), msr);
     }
 
@@ -71,50 +120,112 @@ impl Uncore {
         self.frozen_sockets.clear();
     }
 
-    /// A block that is up to date, and about to be accessed.
+    /// A box that is up to date, and about to be accessed.
     fn pmon(&mut self, index: usize) -> &mut Pmon {
         self.ledger.lock().unwrap().count(Tally::UncoreAccesses);
         let pmon = &mut self.layout.pmons[index];
-        pmon.settle(self.clock.now(), self.frozen_sockets.contains(&pmon.socket));
+        pmon.settle(
+            self.clock.now(),
+            self.frozen_sockets.contains(&pmon.name.socket),
+        );
         pmon
     }
 
     fn write_pmon(&mut self, index: usize, register: Register, value: impl Fn(u64) -> u64) {
         let pmon = self.pmon(index);
-        let socket = pmon.socket;
+        let socket = pmon.name.socket;
         if let Some(what) = pmon.write(register, value(pmon.read(register))) {
             let mut ledger = self.ledger.lock().unwrap();
             ledger.violation(format!("socket {socket}: {what}"));
         }
     }
 
-    /// `None` if the register is not the uncore's.
-    pub fn rdmsr(&mut self, socket: usize, address: u32) -> Option<u64> {
-        Some(match *self.layout.msrs.get(&(socket, address))? {
-            Msr::Constant(value) => value,
-            Msr::Pmon(index, register) => self.pmon(index).read(register),
-            Msr::FreeRunning { rate, width } => {
+    fn read(&mut self, target: Target) -> u64 {
+        match target {
+            Target::Constant(value) => value,
+            Target::Pmon(index, register) => self.pmon(index).read(register),
+            Target::FreeRunning { rate, width } => {
                 self.ledger.lock().unwrap().count(Tally::UncoreAccesses);
                 rate.total(self.clock.now()) % (1 << width)
             }
-            Msr::GlobalControl => u64::from(
-                self.generation == Some(Generation::Spr) && self.frozen_sockets.contains(&socket),
-            ),
+            // Skylake's and Ice Lake's bits can only be written.
+            Target::GlobalControl => 0,
+        }
+    }
+
+    fn has_tables(&self) -> bool {
+        self.generation.is_some_and(Generation::has_tables)
+    }
+
+    /// `None` if the register is not the uncore's.
+    pub fn rdmsr(&mut self, socket: usize, address: u32) -> Option<u64> {
+        Some(match *self.layout.msrs.get(&(socket, address))? {
+            Target::GlobalControl if self.has_tables() => {
+                self.frozen_sockets.contains(&socket).into()
+            }
+            target => self.read(target),
         })
+    }
+
+    /// `None` if no register is at this physical address.
+    pub fn load(&mut self, address: u64) -> Option<u64> {
+        Some(self.read(*self.layout.mapped.get(&address)?))
+    }
+
+    /// `None` if no register that can be written is at this physical address.
+    pub fn store(&mut self, address: u64, value: u64) -> Option<()> {
+        let Target::Pmon(index, register) = *self.layout.mapped.get(&address)? else {
+            return None;
+        };
+        self.write_pmon(index, register, |_| value);
+        Some(())
+    }
+
+    /// The box and the number of the `nth` counter that is enabled.
+    fn enabled(&self, nth: u64) -> Option<(usize, usize)> {
+        let boxes = self.layout.pmons.iter().enumerate();
+        let mut all = boxes.flat_map(|(index, pmon)| pmon.enabled().map(move |n| (index, n)));
+        all.nth(nth.try_into().ok()?)
+    }
+
+    pub fn describe(&self, nth: u64, what: Running) -> Option<u64> {
+        let (index, counter) = self.enabled(nth)?;
+        let pmon = &self.layout.pmons[index];
+        Some(match what {
+            Running::Box => index as u64,
+            Running::Counter => counter as u64,
+            Running::Select => pmon.read(Register::Select(counter)),
+            Running::Filter => {
+                pmon.read(Register::Filter(0)) | (pmon.read(Register::Filter(1)) << 32)
+            }
+        })
+    }
+
+    /// Writes to a register of the box of the `nth` counter that is enabled, as another tool might.
+    pub fn meddle(&mut self, nth: u64, what: Running, value: u64) -> Option<()> {
+        let (index, counter) = self.enabled(nth)?;
+        let register = match what {
+            Running::Box => Register::Control,
+            Running::Counter => Register::Counter(counter),
+            Running::Select => Register::Select(counter),
+            Running::Filter => Register::Filter(0),
+        };
+        self.write_pmon(index, register, |_| value);
+        Some(())
     }
 
     /// `None` if the register is not the uncore's.
     pub fn wrmsr(&mut self, socket: usize, address: u32, value: u64) -> Option<Result<(), Fault>> {
         match *self.layout.msrs.get(&(socket, address))? {
             // What an override has fixed may be a core register, which is still to be written.
-            Msr::Constant(_) => return None,
-            Msr::Pmon(index, register) => self.write_pmon(index, register, |_| value),
-            Msr::FreeRunning { .. } => {
+            Target::Constant(_) => return None,
+            Target::Pmon(index, register) => self.write_pmon(index, register, |_| value),
+            Target::FreeRunning { .. } => {
                 let what = format!("socket {socket}: wrmsr {address:#x} faults");
                 self.ledger.lock().unwrap().violation(what);
                 return Some(Err(Fault));
             }
-            Msr::GlobalControl => self.write_global_control(socket, value),
+            Target::GlobalControl => self.write_global_control(socket, value),
         }
         Some(Ok(()))
     }
@@ -123,20 +234,20 @@ impl Uncore {
         self.ledger.lock().unwrap().count(Tally::UncoreAccesses);
         let (now, was_frozen) = (self.clock.now(), self.frozen_sockets.remove(&socket));
         for pmon in &mut self.layout.pmons {
-            if pmon.socket == socket {
+            if pmon.name.socket == socket {
                 pmon.settle(now, was_frozen);
             }
         }
-        let frozen = match self.generation {
-            Some(Generation::Spr) => value & 1 != 0,
-            _ => value >> 63 != 0 || was_frozen && (value >> 61) & 1 == 0,
+        let frozen = match self.has_tables() {
+            true => value & 1 != 0,
+            false => value >> 63 != 0 || was_frozen && (value >> 61) & 1 == 0,
         };
         if frozen {
             self.frozen_sockets.insert(socket);
         }
     }
 
-    /// The half of a block's register that `address` is, unless its function has gone.
+    /// The half of a box's register that `address` is, unless its function has gone.
     fn half(&self, address: Address) -> Option<(usize, Register, u32)> {
         let half = self.layout.halves.get(&(address.location, address.offset));
         half.copied()
@@ -173,9 +284,23 @@ pub(crate) fn link_rate(machine: &Machine, socket: usize, link: u8, flow: Flow) 
 }
 
 /// Bytes per second through a port of the stack with a root bus.
-pub(crate) fn port_rate(machine: &Machine, bus: u8, port: u8, flow: Flow) -> Option<u64> {
+pub(crate) fn port_rate(machine: &Machine, bus: u16, port: u8, flow: Flow) -> Option<u64> {
     machine.sockets.iter().enumerate().find_map(|(n, socket)| {
-        let stack = socket.stacks.iter().find(|stack| stack.bus == bus)?;
+        let stack = socket
+            .stacks
+            .iter()
+            .find(|stack| machine.bus(n, stack.bus) == bus)?;
         StackTraffic::new(n, stack).bytes(port, flow)
     })
+}
+
+/// Bytes per second of a memory channel.
+pub(crate) fn memory_rate(
+    machine: &Machine,
+    socket: usize,
+    channel: u16,
+    flow: Flow,
+) -> Option<u64> {
+    machine.cpu.uncore.and(machine.sockets.get(socket))?;
+    MemoryTraffic::new(machine, socket).per_second(channel, flow)
 }

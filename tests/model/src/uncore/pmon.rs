@@ -1,19 +1,31 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A block of four programmable counters.
+//! A box of programmable counters.
 
-use super::traffic::{LinkTraffic, Rate, StackTraffic};
+use super::fabric::FabricTraffic;
+use super::kind::{Kind, Name};
+use super::memory::{self, MemoryTraffic};
+use super::traffic::{LinkTraffic, Rate, StackTraffic, MEGA};
 use crate::machine::Generation;
+use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
 
-pub(super) const COUNTERS: usize = 4;
+/// The number of the fixed counter, which counts a clock.
+pub(super) const FIXED: usize = 16;
 const COUNTER_MASK: u64 = (1 << 48) - 1;
 const ENABLE: u64 = 1 << 22;
+const UMC_ENABLE: u64 = 1 << 31;
 
 #[derive(Clone, Copy)]
 pub(super) enum Source {
     Link(LinkTraffic),
     Stack(StackTraffic),
+    Channel(MemoryTraffic, u16),
+    /// One of so many.
+    HomeAgent(MemoryTraffic, u16),
+    Fabric(FabricTraffic),
+    /// No event has a rule.
+    Other,
 }
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -21,73 +33,101 @@ pub(super) enum Register {
     Control,
     Select(usize),
     Counter(usize),
+    Filter(usize),
 }
 
 pub(super) struct Pmon {
-    pub socket: usize,
+    pub name: Name,
+    /// How many general ones.
+    pub count: usize,
     generation: Generation,
     source: Source,
-    frozen: bool,
-    selects: [u64; COUNTERS],
-    counters: [u64; COUNTERS],
+    pub frozen: bool,
+    selects: [u64; FIXED + 1],
+    counters: [u64; FIXED + 1],
+    filters: [u64; 2],
     /// When the counters were last brought up to date.
     settled: Duration,
 }
 
 impl Pmon {
-    pub fn new(generation: Generation, socket: usize, source: Source) -> Self {
+    pub fn new(generation: Generation, name: Name, source: Source, count: usize) -> Self {
         Self {
-            socket,
+            name,
+            count,
             generation,
             source,
             frozen: false,
-            selects: [0; COUNTERS],
-            counters: [0; COUNTERS],
+            selects: [0; FIXED + 1],
+            counters: [0; FIXED + 1],
+            filters: [0; 2],
             settled: Duration::ZERO,
         }
     }
 
     /// The control register's bits: freeze, reset the selects, reset the counters.
     fn control_bits(&self) -> [u64; 3] {
-        match self.generation {
-            Generation::Skx | Generation::Icx => [1 << 8, 1 << 0, 1 << 1],
-            Generation::Spr => [1 << 0, 1 << 8, 1 << 9],
+        match self.generation.has_tables() {
+            false => [1 << 8, 1 << 0, 1 << 1],
+            true => [1 << 0, 1 << 8, 1 << 9],
         }
     }
 
-    fn is_enabled(&self, select: u64) -> bool {
-        match self.generation {
-            Generation::Skx | Generation::Icx => select & ENABLE != 0,
-            Generation::Spr => select as u8 != 0,
+    /// 0 if any event code enables the counter.
+    fn enable_bit(&self, counter: usize) -> u64 {
+        match self.name.kind {
+            Kind::Umc => UMC_ENABLE,
+            _ if self.generation.has_tables() && counter != FIXED => 0,
+            _ => ENABLE,
         }
     }
 
-    fn can_count(&self, counter: usize, select: u64) -> bool {
-        let skylake = self.generation == Generation::Skx;
-        match (self.source, select as u8) {
-            (Source::Link(_), _) => true,
-            (_, 0x83) => counter < 2,
-            (_, 0x02 | 0x03) if !skylake => counter < 2,
-            (_, 0x88 | 0xc0 | 0xc5 | 0xd5) => counter >= 2,
-            (_, 0x95 | 0xd4) if skylake => counter >= 2,
-            _ => true,
+    fn is_enabled(&self, counter: usize) -> bool {
+        match self.enable_bit(counter) {
+            0 => self.selects[counter] as u8 != 0,
+            bit => self.selects[counter] & bit != 0,
         }
     }
 
-    fn rate(&self, select: u64) -> Rate {
-        match self.source {
-            Source::Link(link) => link.rate(select),
-            Source::Stack(stack) => stack.rate(select, self.generation),
-        }
+    pub fn enabled(&self) -> impl Iterator<Item = usize> + '_ {
+        (0..=FIXED).filter(|&counter| self.is_enabled(counter))
+    }
+
+    fn can_count(&self, counter: usize) -> bool {
+        let event = self.selects[counter] as u8;
+        counter == FIXED
+            || (self.name.kind.counters_for(self.generation, event) >> counter) & 1 != 0
+    }
+
+    fn rate(&self, counter: usize) -> Rate {
+        let select = self.selects[counter];
+        let by_rule = match self.source {
+            _ if counter == FIXED => Some(memory::CLOCK),
+            Source::Link(link) => Some(link.rate(select)),
+            Source::Stack(stack) => Some(stack.rate(select, self.generation)),
+            Source::Channel(memory, channel) if self.name.kind == Kind::Umc => {
+                // The mask leaves out the writes, or the reads.
+                let parts = [9, 8].map(|bit| (!select >> bit) & 1);
+                (select as u8 == 0x0a).then(|| memory.lines([channel].into_iter(), parts, 1))
+            }
+            Source::Channel(memory, channel) => memory.commands(self.generation, channel, select),
+            Source::HomeAgent(memory, agents) => memory.requests(agents, select),
+            Source::Fabric(fabric) => fabric.rate(select),
+            Source::Other => None,
+        };
+        by_rule.unwrap_or_else(|| {
+            let mut hasher = DefaultHasher::new();
+            (self.name, select).hash(&mut hasher);
+            Rate::of(MEGA + hasher.finish() % (99 * MEGA), 1)
+        })
     }
 
     /// Counts what has flowed until `now`.
     pub fn settle(&mut self, now: Duration, socket_frozen: bool) {
         let since = std::mem::replace(&mut self.settled, now);
-        for (n, select) in self.selects.into_iter().enumerate() {
-            let running = !self.frozen && !socket_frozen && self.is_enabled(select);
-            if running && self.can_count(n, select) {
-                let rate = self.rate(select);
+        for n in 0..=FIXED {
+            if !self.frozen && !socket_frozen && self.is_enabled(n) && self.can_count(n) {
+                let rate = self.rate(n);
                 let events = rate.total(now).wrapping_sub(rate.total(since));
                 self.counters[n] = self.counters[n].wrapping_add(events) & COUNTER_MASK;
             }
@@ -100,6 +140,7 @@ impl Pmon {
             Register::Control => 0,
             Register::Select(n) => self.selects[n],
             Register::Counter(n) => self.counters[n],
+            Register::Filter(n) => self.filters[n],
         }
     }
 
@@ -110,30 +151,36 @@ impl Pmon {
                 let [freeze, selects, counters] = self.control_bits();
                 self.frozen = value & freeze != 0;
                 if value & selects != 0 {
-                    self.selects = [0; COUNTERS];
+                    self.selects[..FIXED].fill(0);
                 }
                 if value & counters != 0 {
-                    self.counters = [0; COUNTERS];
+                    self.counters[..FIXED].fill(0);
                 }
                 let reserved = value & !(freeze | selects | counters);
                 (reserved != 0).then(|| format!("a box control has reserved bits {reserved:#x}"))
             }
             Register::Select(n) => {
                 self.selects[n] = value;
-                if self.generation == Generation::Spr && value & ENABLE != 0 {
+                if self.enable_bit(n) == 0 && value & ENABLE != 0 {
                     return Some("a select has bit 22, which is reserved".to_owned());
                 }
-                (self.is_enabled(value) && !self.can_count(n, value))
-                    .then(|| format!("IIO counter {n} cannot count event {:#x}", value as u8))
+                (self.is_enabled(n) && !self.can_count(n)).then(|| {
+                    let kind = format!("{:?}", self.name.kind).to_uppercase();
+                    format!("{kind} counter {n} cannot count event {:#x}", value as u8)
+                })
             }
             Register::Counter(n) => {
                 self.counters[n] = value & COUNTER_MASK;
                 None
             }
+            Register::Filter(n) => {
+                self.filters[n] = value;
+                (value >> 32 != 0).then(|| "a filter has more than 32 bits".to_owned())
+            }
         }
     }
 
     pub fn lose_power(&mut self) {
-        *self = Self::new(self.generation, self.socket, self.source);
+        *self = Self::new(self.generation, self.name, self.source, self.count);
     }
 }

@@ -8,7 +8,7 @@ use crate::machine::{Generation, Link, Machine, Stack};
 use rpmu_control::Flow;
 use std::time::{Duration, Instant};
 
-const MEGA: u64 = 1_000_000;
+pub(super) const MEGA: u64 = 1_000_000;
 const UPI_MTS: u16 = 10_400;
 const TRANSFERS_PER_TICK: u64 = 8;
 const IIO_HERTZ: u64 = 500 * MEGA;
@@ -50,7 +50,7 @@ pub(super) struct Rate {
 }
 
 impl Rate {
-    const fn of(events: u64, seconds: u64) -> Self {
+    pub const fn of(events: u64, seconds: u64) -> Self {
         Self { events, seconds }
     }
 
@@ -114,6 +114,11 @@ impl LinkTraffic {
             received,
             l1,
         }
+    }
+
+    /// Bytes per second of data, out and in.
+    pub fn data(self) -> [u64; 2] {
+        [self.sent.data, self.received.data]
     }
 
     pub fn per_second(self, flow: Flow) -> Option<u64> {
