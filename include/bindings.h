@@ -4,6 +4,7 @@
 #include <linux/cpu.h>
 #include <linux/delay.h>
 #include <linux/irq_work.h>
+#include <linux/module.h>
 #include <linux/pci.h>
 #include <linux/perf_event.h>
 #include <linux/sched/clock.h>

@@ -34,6 +34,8 @@ void rpmu_inc_perf_irq_stat(void);
 struct pt_regs *rpmu_current_pt_regs(void);
 void *rpmu_current_stack(void);
 bool rpmu_module_is_coming(struct module *module);
+const char *rpmu_coming_module_name(unsigned long state, struct module *module);
+int rpmu_notifier_from_errno(int error);
 void rpmu_spin_lock_nest_lock(spinlock_t *lock, struct mutex *outer);
 int rpmu_perf_allow_cpu(void);
 
@@ -63,5 +65,7 @@ int rpmu_cpu_to_node(unsigned int cpu);
 int rpmu_pci_domain_nr(struct pci_dev *dev);
 int rpmu_pci_node(struct pci_dev *dev);
 void __iomem *rpmu_pci_map_memory(struct pci_dev *dev, unsigned int bar, size_t *size);
+bool rpmu_pci_is_unbound_in_root(struct pci_dev *dev);
+bool rpmu_is_unclaimed_memory(u64 address, u64 size);
 
 #endif

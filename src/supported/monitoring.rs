@@ -4,8 +4,11 @@
 //!
 //! **Memory safety rests on this file.** List a register only if no value written to it can turn
 //! against that. This rules out, among others, those that point the PMU at a buffer.
+//!
+//! Boxes in physical memory cannot be listed, since firmware places them. `sys::mmio` takes the
+//! processor's word for where they are, unless that is RAM or a driver's memory.
 
-use super::pci::{upi, INTEL};
+use super::pci::INTEL;
 use core::ops::Range;
 use kernel::bindings::*;
 
@@ -28,15 +31,14 @@ const MSRS: &[(u32, u32)] = &[
     (MSR_PEBS_FRONTEND, 1),
     (MSR_IA32_PERF_CAPABILITIES, 1),
     (MSR_TSX_FORCE_ABORT, 1),
-    // The uncore of Skylake and Ice Lake: the root buses, global control, and IIO
+    // The uncore of Skylake and Ice Lake: the root buses; global control, the UBOX and the PCU; the
+    // stacks and Ice Lake's last CHAs; the other CHAs
     (0x300, 1),
-    (0x700, 1),
-    (0xa40, 0x120),
-    // The uncore of Sapphire Rapids: global control, and IIO
-    (0x2ff0, 1),
-    (0x3000, 0x100),
-    (0x3400, 0x100),
-    (0x3800, 0x100),
+    (0x700, 0x1b),
+    (0xa40, 0x174),
+    (0xe00, 0x1ea),
+    // The uncore from Sapphire Rapids on
+    (0x2000, 0x2000),
 ];
 
 /// Perfmon 6 has a block of registers for each counter. These are the first block, how many there
@@ -46,14 +48,22 @@ const BLOCKS: &[(u32, u32, u32)] = &[
     (MSR_IA32_PMC_V6_FX0_CTR, 7, 1),
 ];
 
-/// Whether the MSR at `address` is a monitoring register.
-pub(crate) const fn is_msr(address: u32) -> bool {
+/// The first MSR and the length of the range of monitoring registers that has `address`.
+pub(crate) const fn msr_range(address: u32) -> Option<(u32, u32)> {
     let mut ranges = MSRS;
     while let [(first, count), rest @ ..] = ranges {
         if address.wrapping_sub(*first) < *count {
-            return true;
+            return Some((*first, *count));
         }
         ranges = rest;
+    }
+    None
+}
+
+/// Whether the MSR at `address` is a monitoring register.
+pub(crate) const fn is_msr(address: u32) -> bool {
+    if msr_range(address).is_some() {
+        return true;
     }
     let mut blocks = BLOCKS;
     while let [(first, count, allowed), rest @ ..] = blocks {
@@ -66,10 +76,32 @@ pub(crate) const fn is_msr(address: u32) -> bool {
     false
 }
 
-/// The offsets at which a PCI function has nothing but monitoring registers.
-pub(crate) fn config_registers(vendor: u16, device: u16) -> Option<Range<u16>> {
-    let is_link = [upi::SKX, upi::ICX, upi::SPR]
-        .iter()
-        .any(|links| links.device_id == device);
-    (vendor == INTEL && is_link).then_some(0x318..0x380)
+/// What is known of a PCI function.
+pub(crate) struct Function {
+    pub(crate) vendor: u16,
+    pub(crate) device: u16,
+    /// Its class and subclass.
+    pub(crate) class: u16,
+    /// It is on a root bus, and has no driver.
+    pub(crate) is_unbound_in_root: bool,
+}
+
+impl Function {
+    /// The offsets at which it may have a box.
+    ///
+    /// The device IDs of most boxes are not public. So any function of the processor's own will do that
+    /// no driver has, and which therefore does no DMA. Its header is left out.
+    pub(crate) fn config_registers(&self) -> Option<Range<u16>> {
+        const SYSTEM_PERIPHERAL: u16 = 0x0880;
+        const PERFORMANCE_COUNTERS: u16 = 0x1101;
+        const GRANITE_RAPIDS_PORT: Range<u16> = 0x0db0..0x0dba;
+
+        match (self.vendor, self.class) {
+            (INTEL, _) if GRANITE_RAPIDS_PORT.contains(&self.device) => Some(0x620..0x670),
+            (INTEL, SYSTEM_PERIPHERAL | PERFORMANCE_COUNTERS) if self.is_unbound_in_root => {
+                Some(0xa0..0x1000)
+            }
+            _ => None,
+        }
+    }
 }

@@ -50,7 +50,7 @@ pub(crate) mod upi {
 
     /// The far end's node ID and link.
     pub(crate) const KTILP0: u16 = 0x94;
-    /// Whether the link is up.
+    /// Whether the link has trained.
     pub(crate) const KTIPCSTS: u16 = 0x120;
 }
 
@@ -58,11 +58,11 @@ pub(crate) mod upi {
 pub(crate) mod mesh2iio {
     pub(crate) const ID: u16 = 0x09a2;
 
-    /// The stack's ID.
+    /// The stack's ID, and its socket's.
     pub(crate) const SAD_CONTROL_CFG: u16 = 0x3f4;
 }
 
-/// On Sapphire Rapids, a function that lists its socket's root buses.
+/// From Sapphire Rapids on, a function that lists its socket's root buses.
 pub(crate) mod msm {
     pub(crate) const ID: u16 = 0x09a6;
 

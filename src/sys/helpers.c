@@ -1,9 +1,11 @@
 // SPDX-License-Identifier: GPL-2.0
 
 #include <linux/cpu.h>
+#include <linux/ioport.h>
 #include <linux/irq_work.h>
 #include <linux/mm_types.h>
 #include <linux/module.h>
+#include <linux/notifier.h>
 #include <linux/pci.h>
 #include <linux/percpu.h>
 #include <linux/perf_event.h>
@@ -109,6 +111,16 @@ void *rpmu_current_stack(void)
 bool rpmu_module_is_coming(struct module *module)
 {
 	return module && module_is_coming(module);
+}
+
+const char *rpmu_coming_module_name(unsigned long state, struct module *module)
+{
+	return state == MODULE_STATE_COMING ? module->name : NULL;
+}
+
+int rpmu_notifier_from_errno(int error)
+{
+	return notifier_from_errno(error);
 }
 
 void rpmu_spin_lock_nest_lock(spinlock_t *lock, struct mutex *outer)
@@ -238,4 +250,20 @@ void __iomem *rpmu_pci_map_memory(struct pci_dev *dev, unsigned int bar, size_t 
 		return NULL;
 	*size = min_t(resource_size_t, *size, pci_resource_len(dev, bar));
 	return pci_iomap(dev, bar, *size);
+}
+
+bool rpmu_pci_is_unbound_in_root(struct pci_dev *dev)
+{
+	return pci_is_root_bus(dev->bus) && !READ_ONCE(dev->driver);
+}
+
+/* The range is not kept, since it may lie in a BAR that a driver asks for later. */
+bool rpmu_is_unclaimed_memory(u64 address, u64 size)
+{
+	if (address < SZ_1M || address > iomem_resource.end - size ||
+	    region_intersects(address, size, IORESOURCE_SYSTEM_RAM, IORES_DESC_NONE) != REGION_DISJOINT ||
+	    !request_mem_region(address, size, KBUILD_MODNAME))
+		return false;
+	release_mem_region(address, size);
+	return true;
 }

@@ -3,7 +3,7 @@
 //! Model-specific registers.
 
 use super::{bindings, percpu::ThisCpu};
-use crate::supported::monitoring::is_msr;
+use crate::supported::monitoring::{is_msr, msr_range};
 use kernel::{error::to_result, prelude::*};
 
 /// The address of a monitoring register.
@@ -59,6 +59,31 @@ impl Msr {
     pub(crate) fn try_write(self, _cpu: &ThisCpu, value: u64) -> Result {
         // SAFETY: By the invariant the register is harmless, and a fault is caught.
         to_result(unsafe { bindings::rpmu_wrmsrq_safe(self.0, value) })
+    }
+}
+
+/// Monitoring registers with no other between them, for addresses that are known only at run time.
+///
+/// # Invariants
+///
+/// [`is_msr`] holds for the `count` addresses from `first` on.
+#[derive(Clone, Copy)]
+pub(crate) struct MsrRange {
+    first: u32,
+    count: u32,
+}
+
+impl MsrRange {
+    /// The range that has `address`, if any has.
+    pub(crate) fn around(address: u32) -> Option<Self> {
+        // INVARIANT: `is_msr` accepts all of any range that this gives.
+        msr_range(address).map(|(first, count)| Self { first, count })
+    }
+
+    /// The register at `address`, if that is in the range.
+    pub(crate) fn get(self, address: u32) -> Option<Msr> {
+        // INVARIANT: By that of the range.
+        (address.wrapping_sub(self.first) < self.count).then_some(Msr(address))
     }
 }
 

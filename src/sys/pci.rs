@@ -3,7 +3,9 @@
 //! PCI functions that are looked up instead of bound to.
 
 use super::{
-    bindings::{rpmu_pci_domain_nr, rpmu_pci_map_memory, rpmu_pci_node},
+    bindings::{
+        rpmu_pci_domain_nr, rpmu_pci_is_unbound_in_root, rpmu_pci_map_memory, rpmu_pci_node,
+    },
     topology::NumaNode,
 };
 use crate::supported::monitoring;
@@ -14,7 +16,7 @@ use core::{
 use kernel::{bindings, ffi::c_void};
 
 /// Where a function is.
-#[derive(Clone, Copy, PartialEq, Eq)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct Location {
     /// What Linux calls its domain.
     pub(crate) segment: u32,
@@ -149,7 +151,7 @@ impl Drop for Function {
 ///
 /// # Invariants
 ///
-/// `registers` are the function's [`monitoring::config_registers`], so no value written to them can
+/// `registers` are the function's [`monitoring::Function::config_registers`], so no value written to them can
 /// turn against memory safety.
 pub(crate) struct Monitor {
     function: Function,
@@ -161,18 +163,30 @@ impl Monitor {
     pub(crate) fn new(function: Function) -> Option<Self> {
         let raw = function.0.as_ptr();
         // SAFETY: By its invariant the function is alive, and its IDs do not change.
-        let (vendor, device) = unsafe { ((*raw).vendor, (*raw).device) };
+        let identity = unsafe {
+            monitoring::Function {
+                vendor: (*raw).vendor,
+                device: (*raw).device,
+                class: ((*raw).class >> 8) as u16,
+                is_unbound_in_root: rpmu_pci_is_unbound_in_root(raw.cast()),
+            }
+        };
         // INVARIANT: Looked up here.
-        let registers = monitoring::config_registers(vendor, device)?;
+        let registers = identity.config_registers()?;
         Some(Self {
             function,
             registers,
         })
     }
 
+    /// Whether [`Self::write`] reaches a dword.
+    pub(crate) fn has(&self, offset: u16) -> bool {
+        self.registers.contains(&offset) && offset % 4 == 0
+    }
+
     /// Writes a dword of configuration space, if that is a monitoring register.
     pub(crate) fn write(&self, offset: u16, value: u32) {
-        if self.registers.contains(&offset) {
+        if self.has(offset) {
             // SAFETY: The function is alive, and by the invariant the register is harmless.
             unsafe {
                 bindings::pci_write_config_dword(self.function.0.as_ptr(), offset.into(), value)

@@ -9,6 +9,7 @@ use kernel::{
     page::PAGE_SIZE,
     prelude::*,
     str::{kstrtobool, CString, Formatter},
+    sync::Arc,
     types::Opaque,
 };
 
@@ -185,11 +186,13 @@ impl Group {
 ///
 /// # Invariants
 ///
-/// `pointers` points to each of `raw` and ends in null; `raw` describes `_groups`.
+/// `pointers` points to the groups of `_shared` and to each of `raw`, and ends in null; `raw`
+/// describes `_groups`.
 pub(crate) struct Groups {
     pointers: KVec<*const bindings::attribute_group>,
     raw: KVec<bindings::attribute_group>,
     _groups: KVec<Group>,
+    _shared: Option<Arc<Groups>>,
 }
 
 // SAFETY: The pointers are to memory that this owns, that nothing changes, and whose texts
@@ -200,7 +203,12 @@ unsafe impl Sync for Groups {}
 
 impl Groups {
     /// Takes the groups over.
-    pub(crate) fn new(mut groups: KVec<Group>) -> Result<Self> {
+    pub(crate) fn new(groups: KVec<Group>) -> Result<Self> {
+        Self::after(None, groups)
+    }
+
+    /// The same, after some groups that other devices have too.
+    pub(crate) fn after(shared: Option<Arc<Self>>, mut groups: KVec<Group>) -> Result<Self> {
         let mut raw = KVec::new();
         for group in &mut groups {
             let mut entry = bindings::attribute_group {
@@ -214,7 +222,8 @@ impl Groups {
             raw.push(entry, GFP_KERNEL)?;
         }
         let mut pointers = KVec::new();
-        for pointer in raw.iter().map(ptr::from_ref) {
+        let others = shared.iter().flat_map(|shared| &shared.raw);
+        for pointer in Iterator::chain(others, &raw).map(ptr::from_ref) {
             pointers.push(pointer, GFP_KERNEL)?;
         }
         pointers.push(ptr::null(), GFP_KERNEL)?;
@@ -223,6 +232,7 @@ impl Groups {
             pointers,
             raw,
             _groups: groups,
+            _shared: shared,
         })
     }
 

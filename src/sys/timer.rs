@@ -12,6 +12,12 @@ use kernel::{bindings, prelude::*, time::Delta, types::Opaque};
 const CLOCK: bindings::clockid_t = bindings::CLOCK_MONOTONIC as bindings::clockid_t;
 const MODE: bindings::hrtimer_mode = bindings::hrtimer_mode_HRTIMER_MODE_REL_PINNED_HARD;
 
+/// A number that changes at each tick of the kernel's clock, which is every 1 to 10 ms.
+pub(crate) fn jiffies() -> u64 {
+    // SAFETY: The variable is always there, and is written whole.
+    unsafe { (&raw const bindings::jiffies_64).read_volatile() }
+}
+
 /// What a [`Timer`] calls. It cannot borrow, since a timer that is leaked goes on running.
 pub(crate) trait Periodic: Send + Sync + 'static {
     /// The time from one tick to the next.

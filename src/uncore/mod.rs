@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The UPI links and IIO stacks of Intel's Xeons.
+//! The uncore of Intel's Xeons.
 //!
-//! A survey reads the machine's [`Wiring`], in the way that its [`Generation`] says. Each link and
-//! stack in that gets a PMU, which has a box on each die.
+//! A survey reads the machine's [`Wiring`], in the way that its [`Generation`] says. Each box in that
+//! gets a PMU, which serves it on every die.
 
 // Each of these uses only those above it.
 mod hw;
@@ -27,17 +27,28 @@ use crate::sys::{
     smp, syscore,
     timer::Periodic,
     topology::die_of,
+    veto,
     x86::{self, Identity},
 };
 use chips::Generation;
-use count::{
-    boxes::PolledBox,
-    dies::Dies,
-    pmu::{Kind, Uncore},
-};
-use hw::{free_running::Stack, platform::Machine, upi::Link};
-use kernel::{cpu::CpuId, prelude::*, sync::Arc};
-use topology::Wiring;
+use count::{boxes::PolledBox, dies::Dies, pmu::Uncore};
+use hw::platform::Machine;
+use kernel::{cpu::CpuId, prelude::*, str::CString, sync::Arc};
+use sysfs::Name;
+use topology::{Found, Wiring};
+
+/// `intel_uncore` would reset each box, and dump its stack, before it found the box's name taken.
+struct NoRival;
+
+impl veto::Policy for NoRival {
+    fn admit(name: &[u8]) -> Result {
+        if name != b"intel_uncore" {
+            return Ok(());
+        }
+        pr_notice!("intel_uncore may not load while rpmu has the uncore PMUs; rmmod rpmu first\n");
+        Err(EBUSY)
+    }
+}
 
 /// The uncore PMUs, for as long as this lives.
 #[pin_data]
@@ -46,53 +57,56 @@ pub(crate) struct Driver {
     hotplug: cpuhp::Registration<Pmus>,
     #[pin]
     sleep: syscore::Registration<Pmus>,
+    // Last, so that it lasts as long as the PMUs.
+    _veto: Pin<KBox<veto::Registration<NoRival>>>,
 }
 
 impl Driver {
     /// Fails with `ENODEV` if there is no uncore to drive.
     pub(crate) fn new(perf: &perf::Subsystem) -> Result<Pin<KBox<Self>>> {
         let generation = chips::find(&Identity::read(x86::cpuid)).ok_or(ENODEV)?;
+        let veto = KBox::pin_init(veto::Registration::new(), GFP_KERNEL)?;
         if perf.has_pmu(sysfs::is_our_name) {
             pr_notice!("no uncore PMUs: intel_uncore has them; rmmod it and load rpmu again\n");
             return Err(ENODEV);
         }
         let wiring = generation.layout.survey(&Machine)?;
+        report_rejects(generation, &wiring);
         let pmus = Arc::new(Pmus::new(perf, generation, &wiring)?, GFP_KERNEL)?;
+        let count = pmus.all.len();
         let driver = try_pin_init!(Self {
             hotplug <- cpuhp::Registration::new(c"perf/rpmu/uncore:online", pmus.clone()),
             sleep <- syscore::Registration::new(pmus),
+            _veto: veto,
         });
         let driver = KBox::pin_init(driver, GFP_KERNEL)?;
         pr_info!(
-            "{} uncore: {} UPI link ends, and {} IIO stacks with a known bus\n",
+            "{} uncore: {count} PMUs, {} UPI link ends, and {} IIO stacks with a known bus\n",
             generation.name,
-            wiring.links.len(),
+            wiring
+                .boxes
+                .iter()
+                .filter(|found| found.id.kind == topology::TypeId::LINK)
+                .count(),
             wiring.roots.len()
         );
         Ok(driver)
     }
 }
 
-/// A PMU for each link or stack that some die has. Free-running counters are not listed anywhere,
-/// so there is a PMU of those for each number up to the highest stack's.
-fn kinds(wiring: &Wiring) -> impl Iterator<Item = Kind> + '_ {
-    let last = wiring.links.iter().map(|end| end.link.0).max();
-    let links = (0..=last.unwrap_or(0))
-        .map(Link)
-        .filter(|&link| wiring.links.iter().any(|end| end.link == link));
-    let last = wiring.stacks.iter().map(|found| found.stack.0).max();
-    let stacks = last
-        .into_iter()
-        .flat_map(|last| 0..=last)
-        .map(Stack)
-        .flat_map(|stack| {
-            let exists = wiring.stacks.iter().any(|found| found.stack == stack);
-            [
-                exists.then_some(Kind::Iio(stack)),
-                Some(Kind::FreeRunning(stack)),
-            ]
-        });
-    Iterator::chain(links.map(Kind::Upi), stacks.flatten())
+fn report_rejects(generation: &Generation, wiring: &Wiring) {
+    match (wiring.rejects.count, wiring.rejects.first) {
+        (0, _) => {}
+        (count, Some(id)) => pr_notice!(
+            "left out {count} of the discovery tables' entries, which make no sense or name what is \
+             hidden; the first is that of {}\n",
+            Name::new(id, generation.layout.box_type(id.kind), false)
+        ),
+        (count, None) => pr_notice!(
+            "left out {count} of the discovery tables' entries; the first is a table's header, and \
+             so all of that table's boxes\n"
+        ),
+    }
 }
 
 struct Pmus {
@@ -110,18 +124,31 @@ impl Pmus {
         wiring: &Wiring,
     ) -> Result<Self> {
         let (mut all, dies) = (KVec::new(), Dies::new()?);
-        for kind in kinds(wiring) {
-            let uncore = Uncore::new(kind, generation, dies.clone())?;
-            uncore.adopt(wiring)?;
-            let pmu = perf::Unregistered::new(uncore)?;
-            let (name, groups) = (sysfs::name(kind)?, sysfs::describe(&pmu.share())?);
-            all.push(
-                perf::Registration::new(pmu, perf, name, Role::Uncore, groups)?,
-                GFP_KERNEL,
-            )?;
+        for of_type in wiring.boxes.chunk_by(|a, b| a.id.kind == b.id.kind) {
+            let box_type = generation.layout.box_type(of_type[0].id.kind);
+            let files = sysfs::describe_type(box_type)?;
+            let ids = || {
+                of_type
+                    .chunk_by(|a: &Found, b| a.id == b.id)
+                    .map(|same| same[0].id)
+            };
+            for id in ids() {
+                let uncore = Uncore::new(id, generation, dies.clone())?;
+                uncore.adopt(wiring)?;
+                let (pmu, name) = (
+                    perf::Unregistered::new(uncore)?,
+                    Name::new(id, box_type, ids().nth(1).is_none()),
+                );
+                let groups = sysfs::describe(&pmu.share(), name, files.clone())?;
+                let name = CString::try_from_fmt(fmt!("{name}"))?;
+                all.push(
+                    perf::Registration::new(pmu, perf, name, Role::Uncore, groups)?,
+                    GFP_KERNEL,
+                )?;
+            }
         }
         if all.is_empty() {
-            pr_notice!("no uncore PMUs: no UPI link is up, and no discovery table lists a stack\n");
+            pr_notice!("no uncore PMUs: PCI shows no box, and no discovery table lists one\n");
             return Err(ENODEV);
         }
         Ok(Self {

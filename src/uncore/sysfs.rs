@@ -1,15 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A PMU's name and its directory in sysfs. Both are as `intel_uncore` has them, but for the
-//! file `provider`, by which a tool tells the two drivers apart.
+//! A PMU's name and its directory in sysfs. Both are as `intel_uncore` has them, but for the files
+//! `untrained` and `provider`, and for an `alias` by which perf finds its events.
 
 use super::{
-    count::pmu::{Connection, Kind, Uncore},
-    hw::free_running::{self, FreeRunning},
-    topology::Boxes,
+    count::pmu::{Connection, Uncore},
+    hw::box_type::{BoxType, Place},
+    topology::{BoxId, TypeId},
 };
 use crate::format::Field;
-use crate::supported::pci::discovery;
 use crate::sys::{
     compat,
     perf::Pmu,
@@ -18,24 +17,69 @@ use crate::sys::{
     topology::{self, Die},
 };
 use kernel::{
-    fmt::Write,
+    fmt::{self, Write},
     prelude::*,
-    str::{CString, Formatter},
+    str::Formatter,
     sync::Arc,
 };
 
 /// Whether a name is one that a PMU here could have.
 pub(super) fn is_our_name(name: &[u8]) -> bool {
-    name.starts_with(b"uncore_upi") || name.starts_with(b"uncore_iio")
+    name.starts_with(b"uncore_")
 }
 
-pub(super) fn name(kind: Kind) -> Result<CString> {
-    let (word, number) = match kind {
-        Kind::Upi(link) => ("upi", link.0),
-        Kind::Iio(stack) => ("iio", stack.0),
-        Kind::FreeRunning(stack) => ("iio_free_running", stack.0),
-    };
-    CString::try_from_fmt(fmt!("uncore_{word}_{number}"))
+/// One of a PMU's names.
+#[derive(Clone, Copy)]
+pub(super) struct Name {
+    /// Without one, it goes by the number of its type.
+    word: Option<&'static str>,
+    id: BoxId,
+    is_numbered: bool,
+}
+
+impl Name {
+    /// The only box of a type that could have any number goes without its own.
+    pub(super) fn new(id: BoxId, box_type: &BoxType, is_alone: bool) -> Self {
+        let is_always_numbered = matches!(id.kind, TypeId::LINK | TypeId::STACK)
+            || matches!(
+                box_type.place,
+                Place::Functions { .. } | Place::FreeOfStacks(_)
+            );
+        Self {
+            word: box_type.name,
+            id,
+            is_numbered: is_always_numbered || !is_alone,
+        }
+    }
+
+    fn alias(self, pmu: &Uncore) -> Option<Self> {
+        let listed = pmu
+            .box_type
+            .listed_as
+            .filter(|&(_, first)| self.id.number >= first);
+        let has_one = pmu.generation.layout.has_tables()
+            && self.word.is_some()
+            && matches!(self.id.kind, TypeId::Programmable(_));
+        has_one.then_some(Self {
+            word: listed.map(|(word, _)| word),
+            ..self
+        })
+    }
+}
+
+impl fmt::Display for Name {
+    fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match (self.word, self.id.kind) {
+            (Some(word), _) => write!(out, "uncore_{word}")?,
+            (None, TypeId::Programmable(kind) | TypeId::FreeRunning(kind)) => {
+                write!(out, "uncore_type_{kind}")?
+            }
+        }
+        match self.is_numbered {
+            true => write!(out, "_{}", self.id.number),
+            false => Ok(()),
+        }
+    }
 }
 
 struct Cpumask(Arc<Pmu<Uncore>>);
@@ -60,60 +104,80 @@ impl Text for DieFile {
 
     fn show(&self, out: &mut Formatter<'_>) -> Result {
         let Self(pmu, die) = self;
-        let is_up = pmu.box_on(*die).is_some_and(|polled| polled.is_up());
-        match pmu
-            .connection(*die)
-            .filter(|_| is_up)
-            .ok_or_else(compat::enolink)?
-        {
-            Connection::Link(peer) => write!(out, "upi_{},die_{}", peer.link.0, peer.die.0)?,
-            Connection::Pci(root) => write!(out, "{:04x}:{:02x}", root.segment, root.bus)?,
+        match pmu.connection(*die) {
+            Some(Connection::Link(peer)) if pmu.is_trained(*die) == Some(true) => {
+                write!(out, "upi_{},die_{}", peer.link.0, peer.die.0)?
+            }
+            Some(Connection::Pci(root)) => write!(out, "{:04x}:{:02x}", root.segment, root.bus)?,
+            _ => return Err(compat::enolink()),
         }
         Ok(())
     }
 }
 
-fn free_running_events(spec: &FreeRunning) -> Result<Group> {
+/// The dies on which a link says that it has not trained.
+struct Untrained(Arc<Pmu<Uncore>>);
+
+impl Text for Untrained {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        let dies = self
+            .0
+            .dies
+            .all()
+            .filter(|&die| self.0.is_trained(die) == Some(false));
+        sysfs::write_list(out, dies.map(|die| die.0))
+    }
+}
+
+fn events(box_type: &BoxType) -> Result<Group> {
     let mut events = Group::new(Some(c"events"))?;
-    let (event, clock) = (free_running::EVENT, free_running::CLOCK);
-    events.add(fmt!("ioclk"), fmt!("event={event:#x},umask={clock:#x}"))?;
-    for ports in spec.events {
-        for port in 0..ports.count {
-            let (name, umask) = (ports.name, ports.first_umask + port * ports.umask_step);
-            events.add(
-                fmt!("{name}{port}"),
-                fmt!("event={event:#x},umask={umask:#x}"),
-            )?;
-            if ports.is_bandwidth {
-                events.add(fmt!("{name}{port}.scale"), fmt!("{}", spec.scale))?;
-                events.add(fmt!("{name}{port}.unit"), fmt!("MiB"))?;
+    for named in box_type.events {
+        let mut add = |name: fmt::Arguments<'_>, umask: u8| -> Result {
+            events.add(name, fmt!("event={:#04x},umask={umask:#04x}", named.event))?;
+            if let Some(scale) = named.scale {
+                events.add(fmt!("{name}.scale"), fmt!("{scale}"))?;
+                events.add(fmt!("{name}.unit"), fmt!("MiB"))?;
             }
+            Ok(())
+        };
+        match named.ports {
+            None => add(fmt!("{}", named.name), named.umask)?,
+            Some((count, step)) => (0..count).try_for_each(|port| {
+                add(fmt!("{}{port}", named.name), named.umask + port * step)
+            })?,
         }
     }
     Ok(events)
 }
 
-pub(super) fn describe(pmu: &Arc<Pmu<Uncore>>) -> Result<Groups> {
-    let format = Field::group(pmu.format())?;
+/// The files that all PMUs of a type have in common.
+pub(super) fn describe_type(box_type: &BoxType) -> Result<Arc<Groups>> {
+    let mut own = Group::new(None)?;
+    own.add(fmt!("provider"), fmt!("rpmu"))?;
+    let mut groups = kernel::kvec![own, Field::group(box_type.format.iter().copied())?]?;
+    if !box_type.events.is_empty() {
+        groups.push(events(box_type)?, GFP_KERNEL)?;
+    }
+    Ok(Arc::new(Groups::new(groups)?, GFP_KERNEL)?)
+}
+
+pub(super) fn describe(pmu: &Arc<Pmu<Uncore>>, name: Name, of_type: Arc<Groups>) -> Result<Groups> {
     let mut own = Group::new(None)?;
     own.add_live(fmt!("cpumask"), Cpumask(pmu.clone()))?;
-    own.add(fmt!("provider"), fmt!("rpmu"))?;
-
-    let (box_type, number) = match pmu.kind {
-        Kind::Upi(link) => (discovery::UPI, link.0),
-        Kind::Iio(stack) => (discovery::IIO, stack.0),
-        Kind::FreeRunning(_) => {
-            let events = free_running_events(&pmu.generation.free_running)?;
-            return Groups::new(kernel::kvec![own, format, events]?);
+    if let Some(alias) = name.alias(pmu) {
+        own.add(fmt!("alias"), fmt!("{alias}"))?;
+    }
+    if pmu.id.kind == TypeId::LINK {
+        own.add_live(fmt!("untrained"), Untrained(pmu.clone()))?;
+    }
+    let mut groups = kernel::kvec![own]?;
+    if matches!(pmu.id.kind, TypeId::LINK | TypeId::STACK) {
+        // Last, and apart from the rest, since they are refreshed when a die comes online.
+        let mut dies = Group::new(None)?;
+        for die in pmu.dies.all() {
+            dies.add_live(fmt!("die{}", die.0), DieFile(pmu.clone(), die))?;
         }
-    };
-    if matches!(pmu.generation.layout.boxes, Boxes::Discovered) {
-        own.add(fmt!("alias"), fmt!("uncore_type_{box_type}_{number}"))?;
+        groups.push(dies, GFP_KERNEL)?;
     }
-    // Last, and apart from the rest, since they are refreshed when a die comes online.
-    let mut dies = Group::new(None)?;
-    for die in pmu.dies.all() {
-        dies.add_live(fmt!("die{}", die.0), DieFile(pmu.clone(), die))?;
-    }
-    Groups::new(kernel::kvec![own, format, dies]?)
+    Groups::after(Some(of_type), groups)
 }

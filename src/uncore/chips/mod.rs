@@ -11,7 +11,9 @@ mod icx;
 
 mod spr;
 
-pub(super) use generation::{BoxType, Generation, EVENT, UMASK};
+mod gnr;
+
+pub(super) use generation::Generation;
 
 use crate::sys::x86::{Identity, VendorId};
 

@@ -4,22 +4,38 @@
 //!
 //! A CPU holds the box from the first event that it adds until it deletes the last. Only that CPU
 //! touches the box, with interrupts off, so there is no lock.
+//!
+//! Nothing keeps other tools off the registers. So a read also looks whether the counter is still set
+//! up and running, unless one has in the same jiffy.
 
+use super::{
+    dies::Dies,
+    total::{Reading, Setting, Total, UNREAD},
+};
 use crate::assign::{Assignment, Constraint};
 use crate::counter::{Counter, CounterMask};
 use crate::sys::{
-    local::{Local, LocalByte},
+    local::Local,
+    pci::Function,
     percpu::ThisCpu,
-    timer::{Periodic, Timer},
+    timer::{jiffies, Periodic, Timer},
+    topology::Die,
 };
-use crate::uncore::hw::{
-    free_running::{self, FreeRunning, Stack},
-    pmon::{self, Pmon},
+use crate::uncore::{
+    hw::{
+        box_type::BoxType,
+        pmon::{Pmon, Protocol},
+        space::Space,
+    },
+    topology::Found,
 };
 use kernel::{
     cpu::CpuId,
     prelude::*,
-    sync::atomic::{Acquire, Atomic, Relaxed, Release},
+    sync::{
+        atomic::{Acquire, Atomic, Relaxed, Release},
+        Arc,
+    },
     time::Delta,
 };
 
@@ -30,94 +46,97 @@ const TOP_FREE_RUNNING_RATE: u64 = 4_000_000;
 const POLLS_PER_WRAP: u64 = 4;
 const LONGEST_POLL_MS: u64 = 60_000;
 
+/// A counter that has stood still does not by chance gain this much between two accesses.
+const BURST: u64 = 8;
+
 const NOBODY: u32 = u32::MAX;
+/// In [`Total::checked`].
+const NEVER: u64 = 0;
 
-pub(in crate::uncore) enum Hardware {
-    Programmable(Pmon),
-    FreeRunning(&'static FreeRunning, Stack),
-}
-
-/// How much a total has counted since the box was made.
-#[derive(Clone, Copy)]
-pub(in crate::uncore) struct Reading {
-    pub(in crate::uncore) events: u64,
-    /// How often its counter was found not to be counting.
-    pub(in crate::uncore) gaps: u64,
-}
-
-/// What an event reads. It stays the event's own when the event moves to another counter.
-#[derive(Default)]
-struct Total {
-    /// Events that count the same share a total. `perf iostat` opens each of its groups once for
-    /// every socket, and would otherwise have them take turns.
-    users: Local<u64>,
-    config: Local<u64>,
-    counter: LocalByte<Counter>,
-    /// What the counter read when `events` was brought up to date, unless it did not answer.
-    last: Local<u64>,
-    events: Local<u64>,
-    gaps: Local<u64>,
-}
-
-const UNREAD: u64 = u64::MAX;
-
-impl Total {
-    fn is_used(&self) -> bool {
-        self.users.get() != 0
-    }
-
-    fn counter(&self) -> usize {
-        self.counter.get().index()
-    }
-
-    fn reading(&self) -> Reading {
-        Reading {
-            events: self.events.get(),
-            gaps: self.gaps.get(),
-        }
-    }
-}
-
-/// A PMON box, or the free-running counters of a stack.
+/// A PMON box, or a box of free-running counters.
 pub(in crate::uncore) struct PolledBox {
-    hardware: Hardware,
+    space: Space,
+    found: Found,
+    box_type: &'static BoxType,
+    protocol: &'static Protocol,
+    dies: Arc<Dies>,
+    die: Die,
     /// The bits that a counter has.
     mask: u64,
     holder: Atomic<u32>,
     /// Inside an operation, which a BPF program can interrupt to read an event.
     busy: Local<bool>,
+    /// By this driver.
+    is_frozen: Local<bool>,
+    /// The die's [`Dies::freezes`], as far as the totals have gaps for them.
+    die_freezes: Local<u64>,
     totals: KVec<Total>,
 }
 
 impl PolledBox {
-    pub(in crate::uncore) fn new(hardware: Hardware) -> Result<Pin<KBox<Timer<Self>>>> {
-        let (count, width) = match hardware {
-            Hardware::Programmable(_) => (pmon::COUNTERS, pmon::WIDTH),
-            Hardware::FreeRunning(counters, _) => (free_running::COUNTERS, counters.width),
+    /// `None` if its registers are out of reach. None of them is touched.
+    pub(in crate::uncore) fn new(
+        found: &Found,
+        box_type: &'static BoxType,
+        protocol: &'static Protocol,
+        dies: &Arc<Dies>,
+    ) -> Result<Option<Pin<KBox<Timer<Self>>>>> {
+        let programmable = found
+            .shape
+            .map(|shape| (shape.all_counters().len() as u8, shape.width));
+        let size = programmable.or(box_type.free_running().map(|free| (free.count, free.width)));
+        let (Some((count, width)), Some(die), Some(space)) =
+            (size, found.die, Space::open(found.address))
+        else {
+            return Ok(None);
         };
-        let mut totals = KVec::with_capacity(count, GFP_KERNEL)?;
+        let mut totals = KVec::with_capacity(count.into(), GFP_KERNEL)?;
         for _ in 0..count {
             totals.push_within_capacity(Total::default())?;
         }
         let this = Self {
-            hardware,
+            space,
+            found: *found,
+            box_type,
+            protocol,
+            dies: dies.clone(),
+            die,
             mask: (1 << width) - 1,
             holder: Atomic::new(NOBODY),
             busy: Local::new(false),
+            is_frozen: Local::new(false),
+            die_freezes: Local::new(0),
             totals,
         };
-        KBox::pin_init(Timer::new(this), GFP_KERNEL)
+        KBox::pin_init(Timer::new(this), GFP_KERNEL).map(Some)
     }
 
-    fn pmon(&self) -> Option<&Pmon> {
-        match &self.hardware {
-            Hardware::Programmable(pmon) => Some(pmon),
-            Hardware::FreeRunning(..) => None,
-        }
+    /// `None` for free-running counters.
+    fn pmon(&self) -> Option<Pmon<'_>> {
+        Some(Pmon {
+            space: &self.space,
+            shape: self.found.shape.as_ref()?,
+            protocol: self.protocol,
+            global: self.found.global,
+        })
     }
 
-    pub(in crate::uncore) fn is_up(&self) -> bool {
-        self.pmon().is_none_or(Pmon::is_up)
+    pub(in crate::uncore) fn function(&self) -> Option<&Function> {
+        self.space.function()
+    }
+
+    /// The counters that can count an event. `None` for free-running counters.
+    pub(in crate::uncore) fn constraint(&self, config: u64) -> Option<Constraint> {
+        Some(
+            self.box_type
+                .constraint(self.found.shape.as_ref()?.all_counters(), config),
+        )
+    }
+
+    /// The offset of the free-running counter that an event reads.
+    pub(in crate::uncore) fn free_running_register(&self, config: u64) -> Option<u16> {
+        let counters = self.box_type.free_running()?;
+        (counters.register)(self.found.id.number, config.to_le_bytes()[1])
     }
 
     fn is_held(&self, _cpu: &ThisCpu) -> bool {
@@ -142,21 +161,102 @@ impl PolledBox {
 
     #[inline(always)]
     fn sample(&self, cpu: &ThisCpu, total: &Total) -> Option<u64> {
-        match self.hardware {
-            Hardware::Programmable(ref pmon) => pmon.read(cpu, total.counter(), total.last.get()),
-            Hardware::FreeRunning(counters, stack) => {
-                pmon::read_msr(cpu, counters.counter(stack, total.config.get())?)
-            }
-        }
+        self.space
+            .read_counter(cpu, total.register.get() as u16, total.last.get())
     }
 
     /// Has a total count from now on.
     #[inline(never)]
     fn program(&self, cpu: &ThisCpu, total: &Total) {
         if let Some(pmon) = self.pmon() {
-            pmon.select(cpu, total.counter(), Some(total.config.get()));
+            let (counter, setting) = (total.counter.get(), total.setting());
+            if setting.filter_bits != 0 {
+                pmon.write_filter(
+                    cpu,
+                    self.used().fold(0, |all, one| all | one.setting().filter),
+                );
+            }
+            pmon.write_select(cpu, counter, pmon.select_for(counter, setting.config));
+            total
+                .select
+                .set(pmon.read_select(cpu, counter).unwrap_or(UNREAD));
+            total.register.set(pmon.shape.registers(counter).1.into());
         }
+        total.checked.set(NEVER);
         total.last.set(self.sample(cpu, total).unwrap_or(UNREAD));
+        if total.last.get() != UNREAD {
+            total.has_answered.set(true);
+        }
+    }
+
+    /// Ends another tool's freeze of the whole die, which all of its boxes then learn of.
+    fn end_die_freeze(&self, cpu: &ThisCpu, pmon: Pmon<'_>) {
+        if pmon.is_all_frozen(cpu) == Some(true) {
+            pmon.unfreeze_all(cpu);
+            self.dies
+                .freezes(self.die)
+                .inspect(|freezes| freezes.add(1));
+        }
+    }
+
+    /// Where no register shows such a freeze, a counter that stands still until it is ended does.
+    fn end_hidden_freeze(&self, cpu: &ThisCpu, pmon: Pmon<'_>, total: &Total) {
+        pmon.unfreeze_all(cpu);
+        if self
+            .sample(cpu, total)
+            .is_some_and(|now| now >= total.last.get().saturating_add(BURST))
+        {
+            self.dies
+                .freezes(self.die)
+                .inspect(|freezes| freezes.add(1));
+        }
+    }
+
+    /// Whether the die has been frozen since this was last asked.
+    fn take_die_freezes(&self) -> bool {
+        let freezes = self.dies.freezes(self.die).map_or(0, Local::get);
+        let is_news = freezes != self.die_freezes.get();
+        self.die_freezes.set(freezes);
+        is_news
+    }
+
+    /// Ends any freeze by another tool, and gives each total a gap for it.
+    fn end_freezes(&self, cpu: &ThisCpu, pmon: Pmon<'_>) {
+        self.end_die_freeze(cpu, pmon);
+        let is_frozen = pmon.is_frozen(cpu);
+        if is_frozen {
+            pmon.set_frozen(cpu, false);
+        }
+        if self.take_die_freezes() || is_frozen {
+            self.used()
+                .filter(|total| total.has_answered.get())
+                .for_each(|total| total.gaps.add(1));
+        }
+    }
+
+    /// Whether a counter that has gone from `last` to where it is has counted its own event.
+    #[inline(never)]
+    fn is_intact(&self, cpu: &ThisCpu, total: &Total, last: u64) -> bool {
+        total.checked.set(jiffies());
+        let Some(pmon) = self.pmon() else {
+            return true;
+        };
+        let (now, setting) = (total.last.get(), total.setting());
+        if !self.is_frozen.get() {
+            if now == last && self.protocol.all_frozen.is_none() {
+                self.end_hidden_freeze(cpu, pmon, total);
+            }
+            self.end_freezes(cpu, pmon);
+        }
+        // One that has gone down by less than half of its range has been reset, and has not wrapped.
+        let is_reset = now < last && now.wrapping_sub(last) & self.mask > self.mask / 2;
+        let has_filter = || {
+            pmon.read_filter(cpu)
+                .is_some_and(|filter| filter & setting.filter_bits == setting.filter)
+        };
+        !is_reset
+            && pmon.read_select(cpu, total.counter.get()) == Some(total.select.get())
+            && (setting.filter_bits == 0 || has_filter())
     }
 
     /// What a counter has counted since it was last read, unless someone else has meddled.
@@ -164,28 +264,23 @@ impl PolledBox {
     fn advance(&self, cpu: &ThisCpu, total: &Total) -> Option<u64> {
         let last = Some(total.last.get()).filter(|&last| last != UNREAD)?;
         let now = self.sample(cpu, total)?;
-        let events = now.wrapping_sub(last) & self.mask;
         total.last.set(now);
-        // A reset leaves a counter at 0, and so only one that has not gone up needs looking into.
-        (now > last || self.is_intact(cpu, total, events)).then_some(events)
+        let is_trusted = now >= last && total.checked.get() == jiffies();
+        (is_trusted || self.is_intact(cpu, total, last))
+            .then_some(now.wrapping_sub(last) & self.mask)
     }
 
-    /// Whether a counter that has not gone up is idle or has wrapped, rather than been reset.
     #[inline(never)]
-    fn is_intact(&self, cpu: &ThisCpu, total: &Total, events: u64) -> bool {
-        self.pmon().is_none_or(|pmon| {
-            events <= self.mask / 2 && pmon.is_selected(cpu, total.counter(), total.config.get())
-        })
+    fn mend(&self, cpu: &ThisCpu, total: &Total) {
+        self.program(cpu, total);
+        total.gaps.add(total.has_answered.get().into());
     }
 
     #[inline(always)]
     fn refresh(&self, cpu: &ThisCpu, total: &Total) {
         match self.advance(cpu, total) {
             Some(events) => total.events.add_alone(events),
-            None => {
-                total.gaps.add(1);
-                self.program(cpu, total);
-            }
+            None => self.mend(cpu, total),
         }
     }
 
@@ -202,19 +297,14 @@ impl PolledBox {
         self.totals.get(total).map(Total::reading)
     }
 
-    /// A counter for an event, if need be by moving others. `constraint` is that of a `config`.
-    fn assign(
-        &self,
-        cpu: &ThisCpu,
-        pmon: &Pmon,
-        config: u64,
-        constraint: impl Fn(u64) -> Constraint,
-    ) -> Option<Counter> {
+    /// A counter for an event, if need be by moving others.
+    fn assign(&self, cpu: &ThisCpu, pmon: Pmon<'_>, config: u64) -> Option<Counter> {
+        let constraint = |config| self.box_type.constraint(pmon.shape.all_counters(), config);
         let used: CounterMask = self.used().map(|total| total.counter.get()).collect();
         if let Some(counter) = constraint(config).free_counter(used) {
             return Some(counter);
         }
-        let others = self.used().map(|total| total.config.get());
+        let others = self.used().map(|total| total.setting().config);
         let assignment =
             Assignment::find(Iterator::chain([config].into_iter(), others).map(constraint))?;
         let room = assignment.counters().next()?;
@@ -225,7 +315,7 @@ impl PolledBox {
         // The box is frozen, so the events that move miss nothing.
         for (total, _) in moves() {
             self.refresh(cpu, total);
-            pmon.select(cpu, total.counter(), None);
+            pmon.write_select(cpu, total.counter.get(), 0);
         }
         for (total, to) in moves() {
             total.counter.set(to);
@@ -234,35 +324,56 @@ impl PolledBox {
         Some(room)
     }
 
-    fn open_total(
-        &self,
-        cpu: &ThisCpu,
-        config: u64,
-        constraint: impl Fn(u64) -> Constraint,
-    ) -> Option<usize> {
+    fn open_total(&self, cpu: &ThisCpu, setting: Setting) -> Option<usize> {
         let totals = || self.totals.iter().enumerate();
-        let same = |(_, total): &(_, &Total)| total.is_used() && total.config.get() == config;
-        if let Some((index, total)) = totals().find(same) {
+        if let Some((index, total)) =
+            totals().find(|(_, total)| total.is_used() && total.setting() == setting)
+        {
             self.refresh(cpu, total);
-            total.users.add(1);
+            total.users.set(total.users.get().saturating_add(1));
             return Some(index);
         }
-        let (index, total) = totals().find(|(_, total)| !total.is_used())?;
-        if let Some(pmon) = self.pmon() {
-            total
-                .counter
-                .set(self.assign(cpu, pmon, config, constraint)?);
+        if !self
+            .used()
+            .all(|other| other.setting().agrees_with(setting))
+        {
+            return None;
         }
-        total.config.set(config);
-        total.users.set(1);
+        let (index, total) = totals().find(|(_, total)| !total.is_used())?;
+        match self.pmon() {
+            Some(pmon) => total.counter.set(self.assign(cpu, pmon, setting.config)?),
+            None => total
+                .register
+                .set(self.free_running_register(setting.config)?.into()),
+        }
+        total.open(setting);
         self.program(cpu, total);
         Some(index)
     }
 
     /// Freezes all of the box's counters, so that a group's cover the same time.
     pub(in crate::uncore) fn set_frozen(&self, cpu: &ThisCpu, frozen: bool) {
-        if let Some(pmon) = self.pmon().filter(|_| self.is_held(cpu)) {
-            pmon.set_frozen(cpu, frozen);
+        let Some(pmon) = self.pmon().filter(|_| self.is_held(cpu)) else {
+            return;
+        };
+        if frozen {
+            // Afterwards another tool's freeze would pass for this one. And events may be about to
+            // be read for the last time.
+            self.end_freezes(cpu, pmon);
+            self.used().for_each(|total| total.checked.set(NEVER));
+            self.is_frozen.set(true);
+        }
+        pmon.set_frozen(cpu, frozen);
+        self.is_frozen.set(frozen);
+    }
+
+    /// Leaves the box clear and frozen.
+    fn reset(&self, cpu: &ThisCpu) {
+        if let Some(pmon) = self.pmon() {
+            self.end_die_freeze(cpu, pmon);
+            self.take_die_freezes();
+            self.is_frozen.set(true);
+            pmon.reset(cpu);
         }
     }
 
@@ -270,7 +381,7 @@ impl PolledBox {
     pub(in crate::uncore) fn restore(&self, cpu: &ThisCpu) {
         if self.is_held(cpu) {
             self.exclusive(|| {
-                self.pmon().inspect(|pmon| pmon.reset(cpu));
+                self.reset(cpu);
                 self.used().for_each(|total| self.program(cpu, total));
                 self.set_frozen(cpu, false);
             });
@@ -280,21 +391,21 @@ impl PolledBox {
 
 /// Gives an event a total that is up to date. perf has the PMU disabled.
 ///
-/// Fails if there is no counter, or if the die's events are still on their way from another CPU.
+/// Fails if there is no counter, if the filter is set otherwise, or if the die's events are still on
+/// their way from another CPU.
 pub(in crate::uncore) fn attach(
     this: &Timer<PolledBox>,
     cpu: &ThisCpu,
-    config: u64,
-    constraint: impl Fn(u64) -> Constraint,
+    setting: Setting,
 ) -> Option<usize> {
     if !this.is_held(cpu) {
         this.holder
             .cmpxchg(NOBODY, CpuId::current().as_u32(), Acquire)
             .ok()?;
-        this.pmon().inspect(|pmon| pmon.reset(cpu));
+        this.reset(cpu);
         this.start(cpu);
     }
-    this.exclusive(|| this.open_total(cpu, config, constraint))?
+    this.exclusive(|| this.open_total(cpu, setting))?
 }
 
 /// Undoes [`attach`].
@@ -304,7 +415,7 @@ pub(in crate::uncore) fn detach(this: &Timer<PolledBox>, cpu: &ThisCpu, total: u
     };
     total.users.set(total.users.get().saturating_sub(1));
     if let Some(pmon) = this.pmon().filter(|_| !total.is_used()) {
-        pmon.select(cpu, total.counter(), None);
+        pmon.write_select(cpu, total.counter.get(), 0);
     }
     if this.used().next().is_none() {
         this.set_frozen(cpu, false);

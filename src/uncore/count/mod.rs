@@ -5,6 +5,8 @@
 // Each of these uses only those above it.
 pub(super) mod dies;
 
+mod total;
+
 pub(super) mod boxes;
 
 pub(super) mod pmu;

@@ -3,29 +3,27 @@
 //! What perf calls.
 
 use super::{
-    boxes::{self, Hardware, PolledBox, Reading},
+    boxes::{self, PolledBox},
     dies::Dies,
+    total::{Reading, Setting},
 };
-use crate::assign::{Assignment, Constraint};
-use crate::counter::CounterMask;
+use crate::assign::Assignment;
 use crate::format::Field;
 use crate::sys::{
     local::Local,
-    pci::{Function, Monitor},
     percpu::ThisCpu,
-    perf::{self, Added, Request, Selection},
+    perf::{self, Added, Attr, Request, Selection},
     smp,
     timer::Timer,
     topology::{self, Die},
 };
 use crate::uncore::{
-    chips::{BoxType, Generation, EVENT, UMASK},
+    chips::Generation,
     hw::{
-        free_running::{self, Stack},
-        pmon::{self, Pmon, Space},
-        upi::Link,
+        box_type::{BoxType, SPECIAL_EVENT},
+        upi,
     },
-    topology::{Peer, RootBus, Wiring},
+    topology::{BoxId, Peer, RootBus, TypeId, Wiring},
 };
 use kernel::{
     cpu::CpuId,
@@ -33,20 +31,7 @@ use kernel::{
     sync::{Arc, SetOnce},
 };
 
-const ANY_COUNTER: Constraint = Constraint::one_of(CounterMask::new((1 << pmon::COUNTERS) - 1, 0));
-const FREE_RUNNING: BoxType = BoxType {
-    format: &[EVENT, UMASK],
-    constraints: &[],
-};
-
 type Event = perf::Event<EventData>;
-
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::uncore) enum Kind {
-    Upi(Link),
-    Iio(Stack),
-    FreeRunning(Stack),
-}
 
 /// What a box is connected to.
 #[derive(Clone, Copy)]
@@ -62,9 +47,10 @@ struct OnDie {
     connection: SetOnce<Connection>,
 }
 
-/// One link or stack, on every die that has it.
+/// One box, on every die that has it.
 pub(in crate::uncore) struct Uncore {
-    pub(in crate::uncore) kind: Kind,
+    pub(in crate::uncore) id: BoxId,
+    pub(in crate::uncore) box_type: &'static BoxType,
     pub(in crate::uncore) generation: &'static Generation,
     pub(in crate::uncore) dies: Arc<Dies>,
     parts: KVec<OnDie>,
@@ -72,38 +58,21 @@ pub(in crate::uncore) struct Uncore {
 
 impl Uncore {
     pub(in crate::uncore) fn new(
-        kind: Kind,
+        id: BoxId,
         generation: &'static Generation,
         dies: Arc<Dies>,
     ) -> Result<Self> {
-        let mut parts = KVec::new();
+        let mut parts = KVec::with_capacity(dies.all().count(), GFP_KERNEL)?;
         for _ in dies.all() {
-            parts.push(OnDie::default(), GFP_KERNEL)?;
+            parts.push_within_capacity(OnDie::default())?;
         }
         Ok(Self {
-            kind,
+            id,
+            box_type: generation.layout.box_type(id.kind),
             generation,
             dies,
             parts,
         })
-    }
-
-    fn hardware(&self, wiring: &Wiring, die: Die) -> Option<Hardware> {
-        let Generation {
-            layout,
-            protocol,
-            free_running,
-            ..
-        } = self.generation;
-        let space = match self.kind {
-            Kind::Upi(link) => {
-                let function = Function::at(wiring.link(die, link)?.location)?;
-                Space::Config(Monitor::new(function)?, &layout.upi)
-            }
-            Kind::Iio(stack) => Space::Msrs(wiring.stack_box(die, stack)?),
-            Kind::FreeRunning(stack) => return Some(Hardware::FreeRunning(free_running, stack)),
-        };
-        Some(Hardware::Programmable(Pmon { protocol, space }))
     }
 
     /// Takes on what is new in `wiring`. Returns whether there is a new connection.
@@ -111,18 +80,20 @@ impl Uncore {
         let mut news = false;
         for (die, part) in self.dies.all().zip(&self.parts) {
             if part.polled.as_ref().is_none() {
-                let Some(hardware) = self.hardware(wiring, die) else {
+                let Some(found) = wiring.find_box(self.id, die) else {
                     continue;
                 };
-                part.polled.populate(PolledBox::new(hardware)?);
+                let Some(polled) =
+                    PolledBox::new(found, self.box_type, &self.generation.protocol, &self.dies)?
+                else {
+                    continue;
+                };
+                part.polled.populate(polled);
             }
-            let connection = match self.kind {
-                Kind::Upi(link) => wiring
-                    .link(die, link)
-                    .and_then(|end| end.peer)
-                    .map(Connection::Link),
-                Kind::Iio(stack) => wiring.root(die, stack).map(Connection::Pci),
-                Kind::FreeRunning(_) => None,
+            let connection = match self.id.kind {
+                TypeId::LINK => wiring.peer(self.id.number, die).map(Connection::Link),
+                TypeId::STACK => wiring.root(self.id.number, die).map(Connection::Pci),
+                _ => None,
             };
             news |= connection.is_some_and(|connection| part.connection.populate(connection));
         }
@@ -137,45 +108,51 @@ impl Uncore {
         self.parts.get(die.0 as usize)?.connection.copy()
     }
 
+    /// Whether a die has the box. A link's function can go away, and then reads as all ones.
+    fn has_box_on(&self, die: Die) -> bool {
+        self.box_on(die).is_some_and(|polled| {
+            let link = polled.function().filter(|_| self.id.kind == TypeId::LINK);
+            link.is_none_or(|function| function.read(0).is_some_and(|ids| ids != u32::MAX))
+        })
+    }
+
+    /// Whether a die's link has trained. `None` if that cannot be told.
+    pub(in crate::uncore) fn is_trained(&self, die: Die) -> Option<bool> {
+        let is_told = self
+            .generation
+            .layout
+            .upi
+            .is_some_and(|upi| upi.tells_far_end);
+        let link = self
+            .box_on(die)?
+            .function()
+            .filter(|_| is_told && self.id.kind == TypeId::LINK)?;
+        upi::is_trained(|offset| link.read(offset))
+    }
+
     /// The CPU that counts for a die, if there is anything to count.
     pub(in crate::uncore) fn reader(&self, die: Die) -> Option<CpuId> {
-        self.dies
-            .reader(die)
-            .filter(|_| self.box_on(die).is_some_and(|polled| polled.is_up()))
+        self.dies.reader(die).filter(|_| self.has_box_on(die))
     }
 
-    fn box_type(&self) -> &'static BoxType {
-        match self.kind {
-            Kind::Upi(_) => &self.generation.upi,
-            Kind::Iio(_) => &self.generation.iio,
-            Kind::FreeRunning(_) => &FREE_RUNNING,
-        }
-    }
-
-    pub(in crate::uncore) fn format(&self) -> impl Iterator<Item = Field> {
-        self.box_type().format.iter().copied()
-    }
-
-    fn can_count(&self, config: u64) -> bool {
-        let is_free_running = config as u8 == free_running::EVENT;
-        Field::covers(self.format(), config)
-            && match self.kind {
-                Kind::FreeRunning(stack) => {
-                    is_free_running
-                        && self
-                            .generation
-                            .free_running
-                            .counter(stack, config)
-                            .is_some()
-                }
-                _ => !is_free_running,
-            }
-    }
-
-    fn constraint(&self, config: u64) -> Constraint {
-        let mut constraints = self.box_type().constraints.iter();
-        let own = constraints.find(|(events, _)| events.contains(&(config as u8)));
-        own.map_or(ANY_COUNTER, |&(_, constraint)| constraint)
+    /// What an event asks of the box, unless it has bits that the box lacks. Those of `config1` are
+    /// let pass where there is a filter, since perf's own lists set some.
+    fn setting(&self, config: u64, attr: &Attr) -> Option<Setting> {
+        let BoxType {
+            format,
+            ignored,
+            filter,
+            ..
+        } = *self.box_type;
+        let filter_bits = filter.map_or(0, |bits| bits(config));
+        let is_known = Field::covers(format.iter().copied(), config)
+            && (filter.is_some() || attr.config1() == 0)
+            && !attr.has_later_config();
+        is_known.then_some(Setting {
+            config: config & !ignored,
+            filter_bits,
+            filter: attr.config1() & filter_bits,
+        })
     }
 
     /// The box on this CPU's die.
@@ -221,7 +198,7 @@ impl Uncore {
 
 pub(in crate::uncore) struct EventData {
     die: Die,
-    config: u64,
+    setting: Setting,
     /// Which of its box's totals the event reads.
     total: Local<u64>,
     /// That total's, when the event was last brought up to date.
@@ -234,6 +211,22 @@ fn begin(event: &Event, reading: Reading) {
     event.set_running(true);
 }
 
+/// Whether a box can count an event together with the others of its group.
+fn can_count(
+    polled: &PolledBox,
+    setting: Setting,
+    others: impl Iterator<Item = Setting> + Clone,
+) -> bool {
+    let is_special = setting.config as u8 == SPECIAL_EVENT;
+    if polled.constraint(setting.config).is_none() {
+        return is_special && polled.free_running_register(setting.config).is_some();
+    }
+    let group = Iterator::chain(others.clone(), [setting]);
+    (!is_special || setting.config == SPECIAL_EVENT.into())
+        && others.into_iter().all(|other| other.agrees_with(setting))
+        && Assignment::find(group.filter_map(|member| polled.constraint(member.config))).is_some()
+}
+
 #[vtable]
 impl perf::Driver for Uncore {
     type Data = EventData;
@@ -243,13 +236,10 @@ impl perf::Driver for Uncore {
         let Selection::Raw(config) = attr.selection()? else {
             return Err(ENOENT);
         };
-        if attr.is_sampling()
-            || attr.config1() != 0
-            || attr.has_later_config()
-            || !self.can_count(config)
-        {
-            return Err(EINVAL);
-        }
+        let setting = self
+            .setting(config, attr)
+            .filter(|_| !attr.is_sampling())
+            .ok_or(EINVAL)?;
         // A CPU that has never been online seems to be on die 0.
         let cpu = request.cpu().ok_or(EINVAL)?;
         let die = smp::is_online(cpu)
@@ -257,14 +247,17 @@ impl perf::Driver for Uncore {
             .ok_or(ENODEV)?;
         let reader = self.reader(die).ok_or(EINVAL)?;
 
-        if !matches!(self.kind, Kind::FreeRunning(_)) {
-            let group = Iterator::chain(request.group().map(|event| event.data().config), [config]);
-            Assignment::find(group.map(|config| self.constraint(config))).ok_or(EINVAL)?;
+        let others = request.group().map(|event| event.data().setting);
+        if !self
+            .box_on(die)
+            .is_some_and(|polled| can_count(polled, setting, others))
+        {
+            return Err(EINVAL);
         }
         request.move_to(reader);
         Ok(EventData {
             die,
-            config,
+            setting,
             total: Local::new(0),
             gaps: Local::new(0),
         })
@@ -279,8 +272,7 @@ impl perf::Driver for Uncore {
     ) -> Result {
         let data = event.data();
         let polled = self.box_on(data.die).ok_or(ENODEV)?;
-        let total = boxes::attach(polled, cpu, data.config, |config| self.constraint(config))
-            .ok_or(EAGAIN)?;
+        let total = boxes::attach(polled, cpu, data.setting).ok_or(EAGAIN)?;
         data.total.set(total as u64);
         if let Some(reading) = polled.peek(total).filter(|_| start) {
             begin(event, reading);

@@ -3,10 +3,12 @@
 //! The uncore's registers.
 
 // Each of these uses only those above it.
+pub(super) mod space;
+
 pub(super) mod platform;
 
 pub(super) mod upi;
 
 pub(super) mod pmon;
 
-pub(super) mod free_running;
+pub(super) mod box_type;

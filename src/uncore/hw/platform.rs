@@ -2,10 +2,12 @@
 
 //! How the registers that describe the uncore are reached.
 
+use super::space::Address;
 use crate::supported::pci::INTEL;
 use crate::sys::{
-    msr::Msr,
-    pci::{Function, Location},
+    mmio,
+    msr::{Msr, MsrRange},
+    pci::{Function, Location, Monitor},
     smp,
     topology::{self, Die, Package},
 };
@@ -24,6 +26,12 @@ pub(in crate::uncore) trait Platform {
         self.raw_config(location, offset)
             .filter(|&value| value != u32::MAX)
     }
+
+    /// The device ID of the function at `location`, if there is one of Intel's.
+    fn device_id(&self, location: Location) -> Option<u16>;
+
+    /// Whether a box may have registers from `address` to `length` beyond it.
+    fn may_have_box(&self, address: Address, length: u16) -> bool;
 
     /// The offsets of a function's extended capabilities with an ID.
     fn capabilities(&self, location: Location, id: u16) -> impl Iterator<Item = u16>;
@@ -44,6 +52,9 @@ pub(in crate::uncore) trait Platform {
     /// The die in a slot of the UBOX's node map.
     fn die_in_slot(&self, slot: u8) -> Option<Die>;
 
+    /// The die of a physical package, unless packages have several.
+    fn only_die_of(&self, package: u8) -> Option<Die>;
+
     /// The one die that has online CPUs in a function's NUMA node.
     fn die_near(&self, location: Location) -> Option<Die>;
 }
@@ -58,6 +69,22 @@ impl Platform for Machine {
 
     fn raw_config(&self, location: Location, offset: u16) -> Option<u32> {
         Function::at(location)?.read(offset)
+    }
+
+    fn device_id(&self, location: Location) -> Option<u16> {
+        let ids = self.config(location, 0)?;
+        (ids as u16 == INTEL).then_some((ids >> 16) as u16)
+    }
+
+    fn may_have_box(&self, address: Address, length: u16) -> bool {
+        match address {
+            Address::Msr(first) | Address::Among(first) => MsrRange::around(first)
+                .is_some_and(|msrs| msrs.get(first.saturating_add(length.into())).is_some()),
+            Address::Config(at, first) => Function::at(at)
+                .and_then(Monitor::new)
+                .is_some_and(|function| function.has(first) && function.has(first + length)),
+            Address::Memory(first) => mmio::is_mappable(first),
+        }
     }
 
     fn capabilities(&self, location: Location, id: u16) -> impl Iterator<Item = u16> {
@@ -89,10 +116,13 @@ impl Platform for Machine {
 
     fn die_in_slot(&self, slot: u8) -> Option<Die> {
         // Each die of such a package has a slot of its own.
-        if topology::has_multi_die_packages() {
-            return Some(Die(slot.into()));
-        }
-        topology::logical_package(Package(slot)).map(Die)
+        let own = topology::has_multi_die_packages().then_some(Die(slot.into()));
+        own.or_else(|| self.only_die_of(slot))
+    }
+
+    fn only_die_of(&self, package: u8) -> Option<Die> {
+        let die = topology::logical_package(Package(package)).map(Die);
+        die.filter(|_| !topology::has_multi_die_packages())
     }
 
     fn die_near(&self, location: Location) -> Option<Die> {

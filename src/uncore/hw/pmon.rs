@@ -1,201 +1,197 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The registers of a PMON box: four programmable counters, in MSRs or in PCI space.
+//! The registers of a PMON box: programmable counters, and perhaps a fixed one and a filter.
 
-use super::upi::Upi;
-use crate::sys::{msr::Msr, pci::Monitor, percpu::ThisCpu};
+use super::space::Space;
+use crate::counter::{Counter, CounterMask, Number};
+use crate::sys::{msr::Msr, percpu::ThisCpu};
 
-pub(in crate::uncore) const COUNTERS: usize = 4;
-pub(in crate::uncore) const WIDTH: u32 = 48;
+/// The most that any box has.
+pub(in crate::uncore) const MAX_COUNTERS: u8 = 8;
+/// The bits of a counter, unless a discovery table says that it has fewer.
+pub(in crate::uncore) const WIDTH: u8 = 48;
 
-/// How a box is controlled.
+/// In the select of a fixed counter, and of any counter before Sapphire Rapids.
+pub(in crate::uncore) const ENABLE: u64 = 1 << 22;
+
+/// How a generation's boxes are controlled.
 #[derive(Clone, Copy)]
 pub(in crate::uncore) struct Protocol {
     /// In the box's control register.
-    pub(in crate::uncore) freeze: u32,
+    pub(in crate::uncore) freeze: u64,
     /// Likewise: clears the selects and the counters.
-    pub(in crate::uncore) reset: u32,
+    pub(in crate::uncore) reset: u64,
     /// In a select.
     pub(in crate::uncore) enable: u64,
-    /// The write that ends a freeze of the whole die.
-    pub(in crate::uncore) unfreeze_all: (Msr, u64),
+    /// What is written to the global control register to end a freeze of the whole die.
+    pub(in crate::uncore) unfreeze_all: u64,
+    /// The bit of that register that shows such a freeze, if it has one.
+    pub(in crate::uncore) all_frozen: Option<u64>,
 }
 
-/// The registers of a box that is in MSRs.
+/// Where a box has its registers, as offsets from its address.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::uncore) struct Shape {
+    /// The UBOX of Skylake and Ice Lake has none.
+    pub(in crate::uncore) control: Option<u16>,
+    pub(in crate::uncore) select: u16,
+    /// From one select to the next. In PCI space, 8 means that each has an upper dword.
+    pub(in crate::uncore) select_step: u16,
+    pub(in crate::uncore) counter: u16,
+    pub(in crate::uncore) counter_step: u16,
+    /// How many general counters there are.
+    pub(in crate::uncore) counters: u8,
+    pub(in crate::uncore) width: u8,
+    /// The fixed counter's select, and the counter.
+    pub(in crate::uncore) fixed: Option<(u16, u16)>,
+    /// An MSR for each 32 bits of the filter.
+    pub(in crate::uncore) filter: &'static [u16],
+}
+
+impl Shape {
+    /// Four counters in MSRs, after the control register.
+    pub(in crate::uncore) const fn in_msrs(select: u16, counter: u16) -> Self {
+        Self {
+            control: Some(0),
+            select,
+            select_step: 1,
+            counter,
+            counter_step: 1,
+            counters: 4,
+            width: WIDTH,
+            fixed: None,
+            filter: &[],
+        }
+    }
+
+    /// Four counters in PCI space or in memory.
+    pub(in crate::uncore) const fn in_bytes(
+        control: u16,
+        select: u16,
+        select_step: u16,
+        counter: u16,
+    ) -> Self {
+        Self {
+            control: Some(control),
+            select_step,
+            counter_step: 8,
+            ..Self::in_msrs(select, counter)
+        }
+    }
+
+    pub(in crate::uncore) fn all_counters(&self) -> CounterMask {
+        CounterMask::new(
+            (1 << self.counters.min(MAX_COUNTERS)) - 1,
+            self.fixed.is_some().into(),
+        )
+    }
+
+    /// The offsets of a counter's select and of the counter.
+    pub(in crate::uncore) fn registers(&self, counter: Counter) -> (u16, u16) {
+        let nth = |first: u16, step: u16, n: u32| first.wrapping_add(step.wrapping_mul(n as u16));
+        match (counter.number(), self.fixed) {
+            (Number::Fixed(_), Some(registers)) => registers,
+            (Number::Fixed(n) | Number::General(n), _) => (
+                nth(self.select, self.select_step, n),
+                nth(self.counter, self.counter_step, n),
+            ),
+        }
+    }
+}
+
+/// A box's registers, and what it takes to use them.
 #[derive(Clone, Copy)]
-pub(in crate::uncore) struct MsrBox {
-    pub(in crate::uncore) control: Msr,
-    selects: [Msr; COUNTERS],
-    counters: [Msr; COUNTERS],
+pub(in crate::uncore) struct Pmon<'a> {
+    pub(in crate::uncore) space: &'a Space,
+    pub(in crate::uncore) shape: &'a Shape,
+    pub(in crate::uncore) protocol: &'a Protocol,
+    /// The global control register that can freeze it.
+    pub(in crate::uncore) global: Option<Msr>,
 }
 
-impl MsrBox {
-    /// From the control register's address, and the offsets of the first select and counter.
-    pub(in crate::uncore) fn new(control: u32, select: u8, counter: u8) -> Option<Self> {
-        let row = |offset: u8| {
-            let at = |n: u32| Msr::new(control.checked_add(u32::from(offset) + n)?);
-            Some([at(0)?, at(1)?, at(2)?, at(3)?])
-        };
-        Some(Self {
-            control: Msr::new(control)?,
-            selects: row(select)?,
-            counters: row(counter)?,
-        })
-    }
-}
-
-pub(in crate::uncore) enum Space {
-    Msrs(MsrBox),
-    Config(Monitor, &'static Upi),
-}
-
-/// A write that fails is let pass here: the next read finds that the box does not count.
-pub(in crate::uncore) struct Pmon {
-    pub(in crate::uncore) protocol: &'static Protocol,
-    pub(in crate::uncore) space: Space,
-}
-
-/// In PCI space, each select and each counter is two dwords.
-fn config_offset(first: u16, counter: usize, half: u16) -> u16 {
-    first.wrapping_add(8 * (counter % COUNTERS) as u16 + 4 * half)
-}
-
-/// Reads a counter a dword at a time, given what it `last` read.
-///
-/// The lower half goes with the upper one unless there has been a carry between the two reads.
-/// There has been none if the upper half is as it was before.
-#[inline(always)]
-fn read_halves(last: u64, read: impl Fn(u16) -> Option<u32>) -> Option<u64> {
-    const TRIES: u32 = 4;
-    let mut before = (last >> u32::BITS) as u32;
-    for _ in 0..TRIES {
-        let (lower, upper) = (read(0)?, read(1).filter(|&upper| upper != u32::MAX)?);
-        if upper == before {
-            return Some((u64::from(upper) << u32::BITS) | u64::from(lower));
-        }
-        before = upper;
-    }
-    None
-}
-
-impl Pmon {
-    /// Whether there is anything to count. A link can be down.
-    pub(in crate::uncore) fn is_up(&self) -> bool {
-        match &self.space {
-            Space::Msrs(_) => true,
-            Space::Config(link, upi) => upi.is_up(|offset| link.read(offset)),
+impl Pmon<'_> {
+    fn control(self, cpu: &ThisCpu, value: u64) {
+        if let Some(control) = self.shape.control {
+            self.space.write(cpu, control, value);
         }
     }
 
-    fn control(&self, cpu: &ThisCpu, value: u32) {
-        match &self.space {
-            Space::Msrs(msrs) => _ = msrs.control.try_write(cpu, value.into()),
-            Space::Config(link, upi) => link.write(upi.control, value),
-        }
+    /// Ends a freeze of the whole die.
+    pub(in crate::uncore) fn unfreeze_all(self, cpu: &ThisCpu) {
+        self.global
+            .inspect(|msr| _ = msr.try_write(cpu, self.protocol.unfreeze_all));
     }
 
     /// Leaves the box clear and frozen, whatever another tool has done to it or to its die.
-    pub(in crate::uncore) fn reset(&self, cpu: &ThisCpu) {
-        let protocol = self.protocol;
-        let _ = protocol
-            .unfreeze_all
-            .0
-            .try_write(cpu, protocol.unfreeze_all.1);
-        self.control(cpu, protocol.reset | protocol.freeze);
+    pub(in crate::uncore) fn reset(self, cpu: &ThisCpu) {
+        self.unfreeze_all(cpu);
+        self.control(cpu, self.protocol.reset | self.protocol.freeze);
     }
 
-    pub(in crate::uncore) fn set_frozen(&self, cpu: &ThisCpu, frozen: bool) {
+    pub(in crate::uncore) fn set_frozen(self, cpu: &ThisCpu, frozen: bool) {
         self.control(cpu, if frozen { self.protocol.freeze } else { 0 });
     }
 
-    pub(in crate::uncore) fn select(&self, cpu: &ThisCpu, counter: usize, config: Option<u64>) {
-        let value = config.map_or(0, |config| config | self.protocol.enable);
-        match &self.space {
-            Space::Msrs(msrs) => _ = msrs.selects[counter % COUNTERS].try_write(cpu, value),
-            Space::Config(link, upi) => {
-                // The lower half starts and stops the counter.
-                if config.is_some() {
-                    link.write(
-                        config_offset(upi.select, counter, 1),
-                        (value >> u32::BITS) as u32,
-                    );
-                }
-                link.write(config_offset(upi.select, counter, 0), value as u32);
-            }
+    pub(in crate::uncore) fn is_frozen(self, cpu: &ThisCpu) -> bool {
+        let control = self
+            .shape
+            .control
+            .and_then(|control| self.space.read(cpu, control));
+        control.is_some_and(|control| control & self.protocol.freeze != 0)
+    }
+
+    /// Whether the whole die is frozen. `None` if no register shows that.
+    pub(in crate::uncore) fn is_all_frozen(self, cpu: &ThisCpu) -> Option<bool> {
+        Some(self.protocol.all_frozen? & self.global?.try_read(cpu).ok()? != 0)
+    }
+
+    /// The offset of a select's upper dword, if that is a register of its own.
+    fn upper_half(self, select: u16) -> Option<u16> {
+        let is_split = self.space.function().is_some() && self.shape.select_step == 8;
+        is_split.then_some(select.wrapping_add(4))
+    }
+
+    /// What a counter's select holds while it counts an event.
+    pub(in crate::uncore) fn select_for(self, counter: Counter, config: u64) -> u64 {
+        match counter.number() {
+            Number::Fixed(_) => ENABLE,
+            Number::General(_) => config | self.protocol.enable,
         }
     }
 
-    /// Whether a select still has the event and umask of `config`. Other bits need not read back.
-    pub(in crate::uncore) fn is_selected(
-        &self,
-        cpu: &ThisCpu,
-        counter: usize,
-        config: u64,
-    ) -> bool {
-        let select = match &self.space {
-            Space::Msrs(msrs) => msrs.selects[counter % COUNTERS].try_read(cpu).ok(),
-            Space::Config(link, upi) => link
-                .read(config_offset(upi.select, counter, 0))
-                .map(u64::from),
-        };
-        select.is_some_and(|select| select as u16 == config as u16)
+    /// 0 stops the counter.
+    pub(in crate::uncore) fn write_select(self, cpu: &ThisCpu, counter: Counter, value: u64) {
+        let (select, _) = self.shape.registers(counter);
+        // The lower half starts and stops the counter.
+        if let Some(upper) = self.upper_half(select).filter(|_| value != 0) {
+            self.space.write(cpu, upper, value >> u32::BITS);
+        }
+        self.space.write(cpu, select, value);
     }
 
-    /// `None` if the counter does not answer.
-    #[inline(always)]
-    pub(in crate::uncore) fn read(&self, cpu: &ThisCpu, counter: usize, last: u64) -> Option<u64> {
-        match &self.space {
-            Space::Msrs(msrs) => read_msr(cpu, msrs.counters[counter % COUNTERS]),
-            Space::Config(link, upi) => read_halves(last, |half| {
-                link.read(config_offset(upi.counter, counter, half))
-            }),
+    pub(in crate::uncore) fn read_select(self, cpu: &ThisCpu, counter: Counter) -> Option<u64> {
+        let (select, _) = self.shape.registers(counter);
+        let upper = self
+            .upper_half(select)
+            .map_or(Some(0), |upper| self.space.read(cpu, upper))?;
+        Some((upper << u32::BITS) | self.space.read(cpu, select)?)
+    }
+
+    /// Each of the filter's registers, and the lowest bit that it holds.
+    fn filter_parts(&self) -> impl Iterator<Item = (u16, u32)> {
+        self.shape.filter.iter().copied().zip([0, u32::BITS])
+    }
+
+    pub(in crate::uncore) fn write_filter(self, cpu: &ThisCpu, value: u64) {
+        for (offset, shift) in self.filter_parts() {
+            self.space
+                .write(cpu, offset, ((value >> shift) as u32).into());
         }
     }
-}
 
-/// `None` if the counter does not answer.
-pub(in crate::uncore) fn read_msr(cpu: &ThisCpu, counter: Msr) -> Option<u64> {
-    counter
-        .try_read(cpu)
-        .ok()
-        .filter(|&value| value != u64::MAX)
-}
-
-#[kernel::prelude::kunit_tests(rpmu_pmon)]
-mod tests {
-    use super::*;
-    use core::cell::Cell;
-
-    /// The result and the number of reads, for a counter that goes up by `step` at each read.
-    fn read(last: u64, start: u64, step: u64) -> (Option<u64>, u64) {
-        let reads = Cell::new(0);
-        let value = read_halves(last, |half| {
-            let now = start + step * reads.replace(reads.get() + 1);
-            Some((now >> (32 * half)) as u32)
-        });
-        (value, reads.get())
-    }
-
-    #[test]
-    fn a_counter_without_a_carry_takes_two_reads() {
-        assert_eq!(
-            read(0x5_0000_0001, 0x5_ffff_fff0, 1),
-            (Some(0x5_ffff_fff0), 2)
-        );
-    }
-
-    #[test]
-    fn a_carry_between_the_halves_is_not_torn() {
-        assert_eq!(
-            read(0x5_0000_0001, 0x5_ffff_ffff, 1),
-            (Some(0x6_0000_0001), 4)
-        );
-        assert_eq!(read(0, 0x5_ffff_fffd, 1), (Some(0x6_0000_0001), 6));
-    }
-
-    #[test]
-    fn all_ones_and_junk_are_no_count() {
-        assert_eq!(read(0, u64::MAX, 0).0, None);
-        assert_eq!(read(0, 0, 1 << 32), (None, 8));
+    pub(in crate::uncore) fn read_filter(self, cpu: &ThisCpu) -> Option<u64> {
+        self.filter_parts().try_fold(0, |value, (offset, shift)| {
+            Some(value | (self.space.read(cpu, offset)? << shift))
+        })
     }
 }

@@ -15,31 +15,26 @@ bitfield! {
     }
 }
 
-/// Where a generation has its links, and their registers.
+/// Where a generation has the functions of its links.
 #[derive(Clone, Copy)]
 pub(in crate::uncore) struct Upi {
     pub(in crate::uncore) functions: Functions,
-    /// Its registers tell whether a link is up, and where it leads.
-    pub(in crate::uncore) tells_state: bool,
-    /// The offset of the box's control register.
-    pub(in crate::uncore) control: u16,
-    /// The offset of the first select.
-    pub(in crate::uncore) select: u16,
-    /// The offset of the first counter.
-    pub(in crate::uncore) counter: u16,
+    /// If each of those devices has a second link, its function. Its device ID is not public.
+    pub(in crate::uncore) second_function: Option<u8>,
+    /// Their registers tell where a link leads.
+    pub(in crate::uncore) tells_far_end: bool,
 }
 
 impl Upi {
-    /// The link with this number, if a die can have it.
+    /// The link with this number, if a die's first functions can have it.
     pub(in crate::uncore) fn link(&self, number: u8) -> Option<Link> {
         (number < self.functions.links).then_some(Link(number))
     }
+}
 
-    /// Whether the link is up whose function `read` reads.
-    pub(in crate::uncore) fn is_up(&self, read: impl FnOnce(u16) -> Option<u32>) -> bool {
-        read(KTIPCSTS).is_some_and(|status| {
-            status != u32::MAX
-                && (!self.tells_state || Ktipcsts::from_raw(status).ll_status_valid())
-        })
-    }
+/// Whether the link whose function `read` reads has trained, so that its far end is known. `None` if
+/// the function does not answer. A link is counted either way.
+pub(in crate::uncore) fn is_trained(read: impl FnOnce(u16) -> Option<u32>) -> Option<bool> {
+    let status = read(KTIPCSTS).filter(|&status| status != u32::MAX)?;
+    Some(Ktipcsts::from_raw(status).ll_status_valid())
 }

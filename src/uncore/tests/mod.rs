@@ -4,7 +4,8 @@
 
 mod script;
 
-use super::topology::Wiring;
+use super::hw::space::Address;
+use super::topology::{TypeId, Wiring};
 use kernel::prelude::*;
 use script::{at, Script};
 
@@ -14,7 +15,7 @@ const BUSES: Option<u64> = Some(0x8000_0000_5d00_1700);
 /// the first leads to link 2 of the second.
 fn skylake() -> Result<Script> {
     let mut script = Script::with(&[0, 2]);
-    script.bus_numbers = &[BUSES, BUSES];
+    script.msrs = &[BUSES, BUSES];
     for (segment, node, device, far_end) in [(0, 5, 0x0e, 0x0_0200), (9, 0, 0x10, 0x5_0000)] {
         script.set(
             at(segment, 0, 8, 0),
@@ -76,7 +77,7 @@ fn sapphire_rapids(packages: &'static [u8]) -> Result<Script> {
 }
 
 /// Die, link, and the far die and link.
-fn links(wiring: &Wiring) -> impl Iterator<Item = (u32, u8, Option<(u32, u8)>)> + '_ {
+fn links(wiring: &Wiring) -> impl DoubleEndedIterator<Item = (u32, u8, Option<(u32, u8)>)> + '_ {
     wiring.links.iter().filter_map(|end| {
         Some((
             end.die?.0,
@@ -87,19 +88,37 @@ fn links(wiring: &Wiring) -> impl Iterator<Item = (u32, u8, Option<(u32, u8)>)> 
 }
 
 /// Die, PMU, segment and bus.
-fn roots(wiring: &Wiring) -> impl Iterator<Item = (u32, u8, u32, u8)> + '_ {
+fn roots(wiring: &Wiring) -> impl Iterator<Item = (u32, u16, u32, u8)> + '_ {
     wiring
         .roots
         .iter()
-        .map(|root| (root.die.0, root.stack.0, root.bus.segment, root.bus.bus))
+        .map(|root| (root.die.0, root.stack, root.bus.segment, root.bus.bus))
 }
 
-/// Die, PMU and control register.
-fn boxes(wiring: &Wiring) -> impl Iterator<Item = (u32, u8, u32)> + '_ {
-    wiring
-        .stacks
+/// Die, PMU and address.
+fn of_type(wiring: &Wiring, kind: TypeId) -> impl Iterator<Item = (u32, u16, Address)> + '_ {
+    let own = wiring
+        .boxes
         .iter()
-        .filter_map(|found| Some((found.die?.0, found.stack.0, found.msrs.control.address())))
+        .filter(move |found| found.id.kind == kind);
+    own.filter_map(|found| Some((found.die?.0, found.id.number, found.address)))
+}
+
+fn boxes(wiring: &Wiring) -> impl Iterator<Item = (u32, u16, Address)> + '_ {
+    of_type(wiring, TypeId::STACK)
+}
+
+/// A table's entry for four counters in MSRs, in memory and in PCI space.
+const IN_MSRS: u64 = 0x0830_0204;
+const IN_MEMORY: u64 = 0x4000_0000_0830_4004;
+const IN_CONFIG: u64 = 0x8000_0000_0830_3004;
+
+/// Adds an entry to the table.
+fn list(script: &mut Script, registers: u64, address: u64, kind: u64, number: u64) -> Result {
+    script.table[0] += 1 << 16;
+    Ok(script
+        .table
+        .extend_from_slice(&[registers, address, kind | (number << 16), 0], GFP_KERNEL)?)
 }
 
 #[kunit_tests(rpmu_survey)]
@@ -110,19 +129,26 @@ mod suite {
     fn node_ids_packages_and_segments_are_translated_to_dies() -> Result {
         let wiring = skylake()?.survey(0x55, 4)?;
         assert!(links(&wiring).eq([(0, 0, Some((1, 2))), (1, 2, Some((0, 0)))]));
-        assert!(roots(&wiring)
-            .skip(3)
-            .eq([(1, 0, 9, 0), (1, 1, 9, 0x17), (1, 3, 9, 0x5d)]));
+        assert!(roots(&wiring).filter(|root| root.0 == 1).eq([
+            (1, 0, 9, 0),
+            (1, 1, 9, 0x17),
+            (1, 3, 9, 0x5d)
+        ]));
         assert!(!wiring.incomplete);
         Ok(())
     }
 
     #[test]
-    fn a_link_that_is_untrained_or_gone_is_left_out() -> Result {
-        for status in [0, 0xffff_ffef, !0] {
+    fn an_untrained_link_has_no_far_end_and_one_that_is_gone_is_left_out() -> Result {
+        for (status, count) in [(0, 1), (0xffff_ffef, 1), (!0, 0)] {
             let mut script = skylake()?;
             script.set(at(0, 0x5d, 0x0e, 0), &[(0x120, status)])?;
-            assert!(links(&script.survey(0x55, 4)?).eq([(1, 2, Some((0, 0)))]));
+            let wiring = script.survey(0x55, 4)?;
+            assert!(links(&wiring)
+                .rev()
+                .skip(1)
+                .eq([(0, 0, None)].into_iter().take(count)));
+            assert_eq!(of_type(&wiring, TypeId::LINK).count(), 1 + count);
         }
         Ok(())
     }
@@ -146,29 +172,32 @@ mod suite {
             &[BUSES, Some(0x5d00_1700)],
             &[BUSES, Some(!0)],
         ];
-        for bus_numbers in cases {
+        for msrs in cases {
             let mut script = skylake()?;
-            script.bus_numbers = bus_numbers;
+            script.msrs = msrs;
             let wiring = script.survey(0x55, 4)?;
             assert_eq!(links(&wiring).count(), 2);
             assert!(roots(&wiring).map(|root| root.0).eq([0; 3]));
-            assert_eq!(wiring.incomplete, bus_numbers[1].is_none());
+            assert_eq!(wiring.incomplete, msrs[1].is_none());
         }
         Ok(())
     }
 
     #[test]
-    fn ice_lake_maps_the_stacks_that_it_has_and_ice_lake_d_none() -> Result {
+    fn ice_lake_and_ice_lake_d_map_the_stacks_that_they_have() -> Result {
         let mut script = ice_lake()?;
         // No stack has this ID.
         script.set(at(0, 0xb0, 0, 0), &[(0, 0x09a2), (0x3f4, 0x71)])?;
         assert!(roots(&script.survey(0x6a, 6)?).eq([
+            (1, 0, 0, 0x97),
             (0, 3, 0, 0x4a),
-            (0, 5, 0, 0),
-            (1, 0, 0, 0x97)
+            (0, 5, 0, 0)
         ]));
-        let wiring = script.survey(0x6c, 1)?;
-        assert_eq!((roots(&wiring).count(), boxes(&wiring).count()), (0, 12));
+        assert!(roots(&script.survey(0x6c, 1)?).eq([
+            (0, 2, 0, 0),
+            (0, 3, 0, 0x4a),
+            (1, 5, 0, 0x97)
+        ]));
         Ok(())
     }
 
@@ -176,16 +205,18 @@ mod suite {
     fn two_buses_that_claim_one_stack_are_both_left_out() -> Result {
         let mut script = ice_lake()?;
         script.set(at(0, 0x16, 0, 0), &[(0, 0x09a2), (0x3f4, 0x40)])?;
-        assert!(roots(&script.survey(0x6a, 6)?).eq([(0, 5, 0, 0), (1, 0, 0, 0x97)]));
+        assert!(roots(&script.survey(0x6a, 6)?).eq([(1, 0, 0, 0x97), (0, 5, 0, 0)]));
         Ok(())
     }
 
     #[test]
-    fn only_sapphire_rapids_xcc_is_mapped() -> Result {
+    fn only_the_known_variants_of_sapphire_rapids_are_mapped() -> Result {
         let mut script = sapphire_rapids(&[0])?;
         assert!(roots(&script.survey(0x8f, 8)?).eq([(0, 0, 0, 0x6a), (0, 1, 0, 0)]));
         assert_eq!(roots(&script.survey(0xcf, 2)?).count(), 0);
-        for capid4 in [0x40, !0] {
+        script.set(at(0, 0x7f, 0x1e, 3), &[(0x94, 0x40)])?;
+        assert!(roots(&script.survey(0x8f, 8)?).eq([(0, 3, 0, 0x6a)]));
+        for capid4 in [0x80, !0] {
             script.set(at(0, 0x7f, 0x1e, 3), &[(0x94, capid4)])?;
             let wiring = script.survey(0x8f, 8)?;
             assert_eq!((roots(&wiring).count(), boxes(&wiring).count()), (0, 2));
@@ -235,24 +266,109 @@ mod suite {
 
     #[test]
     fn a_bad_entry_in_the_table_is_passed_over() -> Result {
-        for (word, value) in [
-            (4, 0),
-            (4, 0x0830_0004),
-            (4, 0x0830_0604),
-            (4, 0x0830_0202),
-            (4, 0x0820_0204),
-            (4, 0x4000_0000_0830_0204),
-            (5, 0x186),
-            (5, 0x30fe),
-            (5, 0x1_0000_3000),
-            (6, 0x100_0001),
-            (6, 8),
-            (6, !0),
+        // An empty entry, or one of a link, is no fault of the table's.
+        for (word, value, rejects) in [
+            (4, 0, 0),
+            (4, 0x0830_0004, 1),
+            (4, 0x0830_0604, 1),
+            (4, 0x0830_0200, 1),
+            (4, 0x0830_0208, 1),
+            (4, 0x0820_0204, 1),
+            (4, 0x4000_0000_0830_0204, 1),
+            (4, 0xc000_0000_0830_0204, 1),
+            (5, 0x186, 1),
+            (5, 0x3010, 1),
+            (5, 0x30fe, 1),
+            (5, 0x1_0000_3000, 1),
+            (6, 0x100_0001, 1),
+            (6, 8, 0),
+            (6, !0, 0),
         ] {
             let mut script = sapphire_rapids(&[0])?;
             script.table[word] = value;
-            assert!(boxes(&script.survey(0x8f, 8)?).eq([(0, 1, 0x3010)]));
+            let wiring = script.survey(0x8f, 8)?;
+            assert!(boxes(&wiring).eq([(0, 1, Address::Msr(0x3010))]));
+            assert_eq!(wiring.rejects.count, rejects);
         }
+        Ok(())
+    }
+
+    #[test]
+    fn a_box_in_ram_or_in_no_function_or_on_another_box_is_passed_over() -> Result {
+        for (registers, address, kind) in [
+            (IN_MEMORY, 0x10_0000, 6),
+            (IN_MSRS, 0x2800, 6),
+            (IN_CONFIG, 0x7e6_0438, 7),
+            (IN_MSRS, 0x3010, 2),
+        ] {
+            let mut script = sapphire_rapids(&[0])?;
+            list(&mut script, registers, address, kind, 0)?;
+            let wiring = script.survey(0x8f, 8)?;
+            assert_eq!(
+                of_type(&wiring, TypeId::Programmable(kind as u16)).count(),
+                0
+            );
+            assert_eq!((boxes(&wiring).count(), wiring.rejects.count), (2, 1));
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn an_entry_may_repeat_but_not_contradict_another() -> Result {
+        for (second, count) in [(0x3400, 1), (0x3410, 0)] {
+            let mut script = sapphire_rapids(&[0])?;
+            list(&mut script, IN_MSRS, 0x3400, 2, 0)?;
+            list(&mut script, IN_MSRS, second, 2, 0)?;
+            let wiring = script.survey(0x8f, 8)?;
+            let irp = of_type(&wiring, TypeId::Programmable(2));
+            assert_eq!(
+                (irp.count().min(1), wiring.rejects.count),
+                (count, 1 - count)
+            );
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn the_msr_that_counts_the_chas_wins_over_the_table() -> Result {
+        let cases: [(&[_], _); 3] = [(&[Some(2)], 2), (&[Some(0)], 3), (&[None], 3)];
+        for (msrs, count) in cases {
+            let mut script = sapphire_rapids(&[0])?;
+            (0..3).try_for_each(|n| list(&mut script, IN_MSRS, 0x2000 + 0x10 * n, 0, n))?;
+            script.msrs = msrs;
+            assert_eq!(
+                of_type(&script.survey(0x8f, 8)?, TypeId::CHA).count(),
+                count
+            );
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn a_table_in_a_high_segment_names_its_own_functions() -> Result {
+        let mut script = Script::with(&[0]);
+        script.set(at(9, 0x6a, 3, 1), &[(0, 0x09a7), (0x108, 1)])?;
+        script.set(at(9, 0xfe, 16, 1), &[(0, 0x3241)])?;
+        script
+            .table
+            .extend_from_slice(&[0x400, 0x3fe0, 0, 0], GFP_KERNEL)?;
+        list(&mut script, IN_CONFIG, 0x1fe8_1318, 8, 0)?;
+        let link = Address::Config(at(9, 0xfe, 16, 1), 0x318);
+        assert!(of_type(&script.survey(0xad, 1)?, TypeId::LINK).eq([(0, 0, link)]));
+        Ok(())
+    }
+
+    #[test]
+    fn without_numa_a_table_goes_by_the_socket_of_its_stack() -> Result {
+        let mut script = Script::with(&[0, 1]);
+        script.set(at(0, 0x6a, 3, 1), &[(0, 0x09a7), (0x108, 1)])?;
+        script
+            .table
+            .extend_from_slice(&[0x400, 0x3fe0, 0, 0], GFP_KERNEL)?;
+        list(&mut script, IN_MSRS, 0x2900, 1, 0)?;
+        assert_eq!(boxes(&script.survey(0xad, 1)?).count(), 0);
+        script.set(at(0, 0x6a, 0, 0), &[(0, 0x09a2), (0x3f4, 1)])?;
+        assert!(boxes(&script.survey(0xad, 1)?).eq([(1, 0, Address::Msr(0x2900))]));
         Ok(())
     }
 

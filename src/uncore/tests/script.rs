@@ -8,7 +8,11 @@ use crate::sys::{
     topology::Die,
     x86::{Identity, VendorId},
 };
-use crate::uncore::{chips, hw::platform::Platform, topology::Wiring};
+use crate::uncore::{
+    chips,
+    hw::{platform::Platform, space::Address},
+    topology::Wiring,
+};
 use kernel::prelude::*;
 
 pub(super) const fn at(segment: u32, bus: u8, device: u8, function: u8) -> Location {
@@ -26,8 +30,8 @@ pub(super) struct Script {
     config: KVec<(Location, u16, u32)>,
     /// The physical package of each die.
     pub(super) packages: &'static [u8],
-    /// MSR 0x300 of each die that has a CPU online.
-    pub(super) bus_numbers: &'static [Option<u64>],
+    /// What any MSR reads on each die that has a CPU online.
+    pub(super) msrs: &'static [Option<u64>],
     /// The die that is near each segment.
     pub(super) near: &'static [Option<u32>],
     /// What every BAR 0 holds.
@@ -85,6 +89,23 @@ impl Platform for Script {
         Some(entry.map_or(0, |entry| entry.2))
     }
 
+    fn device_id(&self, location: Location) -> Option<u16> {
+        self.config(location, 0)
+            .map(|id| id as u16)
+            .filter(|&id| id != 0)
+    }
+
+    /// RAM ends at 2 GiB.
+    fn may_have_box(&self, address: Address, length: u16) -> bool {
+        match address {
+            Address::Msr(first) | Address::Among(first) => {
+                Msr::new(first + u32::from(length)).is_some()
+            }
+            Address::Config(at, _) => self.device_id(at).is_some(),
+            Address::Memory(first) => first >= 1 << 31,
+        }
+    }
+
     fn capabilities(&self, _: Location, _: u16) -> impl Iterator<Item = u16> {
         [0x100, 0x110].into_iter()
     }
@@ -94,7 +115,7 @@ impl Platform for Script {
     }
 
     fn msr(&self, die: Die, _: Msr) -> Option<u64> {
-        *self.bus_numbers.get(die.0 as usize)?
+        *self.msrs.get(die.0 as usize)?
     }
 
     fn die_count(&self) -> u32 {
@@ -105,6 +126,10 @@ impl Platform for Script {
         Some(Die(
             self.packages.iter().position(|&package| package == slot)? as u32,
         ))
+    }
+
+    fn only_die_of(&self, package: u8) -> Option<Die> {
+        self.die_in_slot(package)
     }
 
     fn die_near(&self, location: Location) -> Option<Die> {

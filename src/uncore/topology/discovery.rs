@@ -2,29 +2,42 @@
 
 //! The table in which a die lists its PMON boxes.
 //!
-//! Each entry is three quadwords. The first describes the table, and each of the others a box.
+//! Each entry is three quadwords. The first describes the table, and each of the others a box. A table
+//! is input: an entry that makes no sense costs only its own box.
 
-use crate::supported::pci::discovery::{DVSEC, IIO, PMON_ENTRY};
-use crate::sys::pci::Location;
+use super::{
+    sockets::Sockets,
+    wiring::{self, BoxId, Found, TypeId, Wiring},
+};
+use crate::supported::pci::discovery::{DVSEC, ID, PMON_ENTRY};
+use crate::sys::{msr::Msr, pci::Location, sort, topology::Die};
 use crate::uncore::hw::{
-    free_running::Stack,
+    box_type::Discovered,
     platform::Platform,
-    pmon::{MsrBox, COUNTERS, WIDTH},
+    pmon::{Shape, MAX_COUNTERS, WIDTH},
+    space::Address,
 };
 use core::ops::Range;
-use kernel::bitfield;
+use kernel::{bitfield, prelude::*};
 
-const ENTRY_WORDS: usize = 3;
+type Entry = [u64; 3];
+
 /// The most that the header can describe: 1024 entries of 255 quadwords.
 const MAX_SIZE: usize = 1024 * 255 * 8;
 
+/// Where the generations with a table have their uncore's MSRs.
+const MSRS: Range<u64> = 0x2000..0x4000;
+const MSRS_PER_BOX: u32 = 16;
+/// A narrower counter would have to be polled too often.
+const NARROWEST: u8 = 40;
+
 const BY_MSR: u64 = 0;
-/// Where the IIO boxes are, 16 registers apiece. An entry that points elsewhere is wrong.
-const IIO_MSRS: Range<u64> = 0x3000..0x3100;
-const MAX_STACKS: u16 = 16;
+const BY_MEMORY: u64 = 1;
+const BY_CONFIG: u64 = 2;
 
 bitfield! {
-    struct Shape(u64) {
+    struct Header(u64) {
+        63:62 access_type;
         25:16 max_units;
         15:8 stride;
     }
@@ -41,47 +54,201 @@ bitfield! {
 }
 
 bitfield! {
+    struct ConfigAddress(u64) {
+        30:28 segment;
+        27:20 bus => u8;
+        19:15 device;
+        14:12 function;
+        11:0 offset;
+    }
+}
+
+bitfield! {
     struct Name(u64) {
         31:16 id => u16;
         15:0 kind => u16;
     }
 }
 
-fn entry(word: impl Fn(usize) -> Option<u64>, start: usize) -> Option<[u64; ENTRY_WORDS]> {
-    let words = [word(start)?, word(start + 1)?, word(start + 2)?];
-    (words[0] != 0 && words[1] != 0 && !words.contains(&u64::MAX)).then_some(words)
+/// An entry has only three bits of its segment. If those are the table's own, so is the rest.
+fn config_address(table: Location, address: u64) -> Address {
+    let address = ConfigAddress::from_raw(address);
+    let segment = address.segment().get() as u32;
+    let at = Location {
+        segment: if segment == table.segment % 8 {
+            table.segment
+        } else {
+            segment
+        },
+        bus: address.bus(),
+        device: address.device().get() as u8,
+        function: address.function().get() as u8,
+    };
+    Address::Config(at, address.offset().get() as u16)
 }
 
-fn stack([registers, address, name]: [u64; ENTRY_WORDS]) -> Option<(Stack, MsrBox)> {
-    let (registers, name) = (Registers::from_raw(registers), Name::from_raw(name));
-    let (select, counter) = (registers.control_offset(), registers.counter_offset());
-    let usable = name.kind() == IIO
-        && name.id() < MAX_STACKS
-        && registers.access_type().get() == BY_MSR
-        && usize::from(registers.count()) >= COUNTERS
-        && u32::from(registers.width()) >= WIDTH
-        && IIO_MSRS.contains(&address)
-        && select.min(counter) != 0
-        && usize::from(select.abs_diff(counter)) >= COUNTERS;
-    let msrs = usable.then(|| MsrBox::new(address as u32, select, counter))??;
-    Some((Stack(name.id() as u8), msrs))
+/// Where an entry puts its box's registers. `None` if its type cannot have them there.
+fn locate(
+    table: Location,
+    [registers, address, name]: Entry,
+    known: &Discovered,
+) -> Option<(Address, Shape)> {
+    let registers = Registers::from_raw(registers);
+    let (select, counter) = (
+        registers.control_offset().into(),
+        registers.counter_offset().into(),
+    );
+    let (address, shape) = match registers.access_type().get() {
+        BY_MSR if MSRS.contains(&address) => (
+            Address::Msr(address as u32),
+            Shape {
+                filter: known.filter,
+                ..Shape::in_msrs(select, counter)
+            },
+        ),
+        BY_MEMORY => (
+            Address::Memory(address),
+            Shape {
+                fixed: known.fixed,
+                ..Shape::in_bytes(0, select, known.select_step, counter)
+            },
+        ),
+        BY_CONFIG => (
+            config_address(table, address),
+            Shape::in_bytes(0, select, 8, counter),
+        ),
+        _ => return None,
+    };
+    let number = u32::from(Name::from_raw(name).id());
+    let is_in_place = known
+        .first_msr
+        .is_none_or(|first| address == Address::Msr(first + MSRS_PER_BOX * number));
+    let shape = Shape {
+        counters: registers.count(),
+        width: registers.width().min(WIDTH),
+        ..shape
+    };
+    (is_in_place && shape.fixed == known.fixed).then_some((address, shape))
 }
 
-/// The IIO boxes in a function's table. An entry that makes no sense is passed over.
-pub(super) fn stacks(
-    platform: &impl Platform,
-    at: Location,
-) -> Option<impl Iterator<Item = (Stack, MsrBox)> + '_> {
+/// The offset of a box's last register. `None` unless its registers are aligned and apart.
+fn extent(shape: &Shape) -> Option<u16> {
+    let row = |first: u16, step: u16| first..first + step * u16::from(shape.counters);
+    let (selects, counters) = (
+        row(shape.select, shape.select_step),
+        row(shape.counter, shape.counter_step),
+    );
+    let unit = shape.select_step.min(4);
+    let makes_sense = (1..=MAX_COUNTERS).contains(&shape.counters)
+        && shape.width >= NARROWEST
+        && shape.select % unit == 0
+        && shape.counter % shape.counter_step == 0
+        && shape.select.min(shape.counter) != 0
+        && (selects.end <= counters.start || counters.end <= selects.start);
+    makes_sense.then(|| selects.end.max(counters.end) - unit)
+}
+
+/// The global control register in a function's table, and its other entries. `None` if its header
+/// makes no sense.
+fn read(word: impl Fn(usize) -> Option<u64>) -> Option<(Option<Msr>, impl Iterator<Item = Entry>)> {
+    let entry = move |start| {
+        let words = [word(start)?, word(start + 1)?, word(start + 2)?];
+        // A box that is fused off has an entry of zeros, or of ones.
+        (words[0] != 0 && words[1] != 0 && !words.contains(&u64::MAX)).then_some(words)
+    };
+    let [header, global, _] = entry(0)?;
+    let header = Header::from_raw(header);
+    let stride = Some(header.stride().get() as usize).filter(|&stride| stride >= 3)?;
+    let has_global = header.access_type().get() == BY_MSR && MSRS.contains(&global);
+    let units =
+        (1..=header.max_units().get() as usize).filter_map(move |index| entry(index * stride));
+    Some((Msr::new(global as u32).filter(|_| has_global), units))
+}
+
+/// The BAR that has a function's table. Functions with the same ID serve other ends too.
+fn find_bar(platform: &impl Platform, at: Location) -> Option<u32> {
     let leads_to_table = |&offset: &u16| {
         platform
             .config(at, offset + 8)
             .is_some_and(|id| id as u16 == PMON_ENTRY)
     };
     let capability = platform.capabilities(at, DVSEC).find(leads_to_table)?;
-    let word = platform.memory(at, platform.config(at, capability + 12)?, MAX_SIZE)?;
+    platform.config(at, capability + 12)
+}
 
-    let shape = Shape::from_raw(entry(&word, 0)?[0]);
-    let stride = Some(shape.stride().get() as usize).filter(|&stride| stride >= ENTRY_WORDS)?;
-    let boxes = 1..=shape.max_units().get() as usize;
-    Some(boxes.filter_map(move |index| stack(entry(&word, index * stride)?)))
+/// Takes out the boxes that have another's registers, but for one that is `vouched` for.
+fn settle_addresses(
+    boxes: &mut KVec<Found>,
+    wiring: &mut Wiring,
+    vouched: impl Fn(&Found) -> bool,
+) -> Result {
+    let registers = |found: &Found| {
+        (
+            found.die,
+            found.address,
+            found.shape.map(|shape| shape.select),
+        )
+    };
+    sort::by_key(boxes, registers);
+    for same in boxes.chunk_by(|a, b| registers(a) == registers(b)) {
+        let is_disputed = same.iter().any(|found| found.id != same[0].id);
+        for found in same {
+            match is_disputed && found.die.is_some() && !vouched(found) {
+                true => wiring.rejects.add(Some(found.id)),
+                false => wiring.boxes.push(*found, GFP_KERNEL)?,
+            }
+        }
+    }
+    Ok(())
+}
+
+/// Adds the boxes of every table. `known` tells of a box's type, or that its entry is to be ignored.
+pub(super) fn add_boxes(
+    platform: &impl Platform,
+    sockets: &Sockets,
+    known: impl Fn(BoxId) -> Option<Discovered>,
+    wiring: &mut Wiring,
+) -> Result {
+    let mut boxes = KVec::new();
+    for (at, bar) in platform
+        .find(ID)
+        .filter_map(|at| Some((at, find_bar(platform, at)?)))
+    {
+        let Some((global, entries)) = platform.memory(at, bar, MAX_SIZE).and_then(read) else {
+            wiring.rejects.add(None);
+            continue;
+        };
+        let die: Option<Die> = sockets.die_at(at);
+        for entry in entries {
+            let name = Name::from_raw(entry[2]);
+            let id = BoxId {
+                kind: TypeId::Programmable(name.kind()),
+                number: name.id(),
+            };
+            let Some(known) = known(id) else {
+                continue;
+            };
+            let is_usable = |(address, shape): &(Address, Shape)| {
+                extent(shape).is_some_and(|length| platform.may_have_box(*address, length))
+            };
+            match locate(at, entry, &known).filter(is_usable) {
+                Some((address, shape)) => boxes.push(
+                    Found {
+                        id,
+                        die,
+                        address,
+                        shape: Some(shape),
+                        global,
+                    },
+                    GFP_KERNEL,
+                )?,
+                None => wiring.rejects.add(Some(id)),
+            }
+        }
+    }
+    for &(id, _) in &wiring::settle(&mut boxes, wiring::BOX)? {
+        wiring.rejects.add(Some(id));
+    }
+    let vouched = |found: &Found| known(found.id).is_some_and(|known| known.first_msr.is_some());
+    settle_addresses(&mut boxes, wiring, vouched)
 }

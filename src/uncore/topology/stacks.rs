@@ -1,62 +1,18 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Finds the IIO stacks: the PMON box of each, and its root bus in PCI.
+//! Finds the root bus of each IIO stack.
 
 use super::{
-    discovery,
-    sockets::{Socket, Sockets},
-    wiring::{Root, RootBus, StackBox, Wiring},
+    sockets::{Anchor, SadControlCfg, Socket, Sockets},
+    wiring::{Root, RootBus, Wiring},
 };
-use crate::supported::pci::{self, mesh2iio, msm, pcu};
+use crate::supported::pci::{mesh2iio, msm, pcu};
 use crate::sys::{msr::Msr, pci::Location, topology::Die};
-use crate::uncore::hw::{free_running::Stack, platform::Platform, pmon::MsrBox};
+use crate::uncore::hw::platform::Platform;
 use kernel::{bitfield, prelude::*};
 
-/// Where the stacks' boxes are.
-#[derive(Clone, Copy)]
-pub(in crate::uncore) enum Boxes {
-    /// Every die has the same, with these control registers.
-    At(&'static [u32]),
-    /// Each die's discovery table says.
-    Discovered,
-}
-
-impl Boxes {
-    pub(super) fn find(
-        self,
-        platform: &impl Platform,
-        sockets: &Sockets,
-        wiring: &mut Wiring,
-    ) -> Result {
-        // From the control register, where no table says.
-        const FIRST_SELECT: u8 = 8;
-        const FIRST_COUNTER: u8 = 1;
-
-        let mut add = |die, stack, msrs| {
-            wiring
-                .stacks
-                .push(StackBox { die, stack, msrs }, GFP_KERNEL)
-        };
-        match self {
-            Self::At(controls) => {
-                for die in (0..platform.die_count()).map(Die) {
-                    for (stack, &control) in (0..).map(Stack).zip(controls) {
-                        let msrs = MsrBox::new(control, FIRST_SELECT, FIRST_COUNTER);
-                        add(Some(die), stack, msrs.ok_or(EINVAL)?)?;
-                    }
-                }
-            }
-            Self::Discovered => {
-                for at in platform.find(pci::discovery::ID) {
-                    for (stack, msrs) in discovery::stacks(platform, at).into_iter().flatten() {
-                        add(sockets.die_at(at), stack, msrs)?;
-                    }
-                }
-            }
-        }
-        Ok(())
-    }
-}
+/// The ID of each of some stacks, and the number of its PMU.
+type Numbering = &'static [(u8, u8)];
 
 /// What tells which root bus each stack has.
 #[derive(Clone, Copy)]
@@ -67,23 +23,15 @@ pub(in crate::uncore) enum RootBuses {
     InMsr { msr: Msr, stacks: u8 },
     /// A function on each root bus tells its stack's ID. `pmus` has the PMU of each ID.
     OnEachBus { pmus: &'static [u8] },
-    /// Each socket's MSM lists them by the stacks' IDs. `pmus` pairs each ID with its PMU, and
-    /// holds for one variant of the die.
-    InMsm {
-        variant: u32,
-        pmus: &'static [(u8, u8)],
-    },
+    /// Each socket's MSM lists them by the stacks' IDs.
+    InMsm(Numbering),
+    /// The same, with a numbering for each of some variants of the die.
+    InMsmByVariant(&'static [(u32, Numbering)]),
 }
 
 bitfield! {
     struct CpuBusNumber(u64) {
         63:63 valid => bool;
-    }
-}
-
-bitfield! {
-    struct SadControlCfg(u32) {
-        6:4 stack_id;
     }
 }
 
@@ -96,7 +44,7 @@ bitfield! {
 fn root(die: Die, pmu: u8, Location { segment, bus, .. }: Location) -> Root {
     Root {
         die,
-        stack: Stack(pmu),
+        stack: pmu.into(),
         bus: RootBus { segment, bus },
     }
 }
@@ -127,10 +75,9 @@ fn root_in_msm(
         bus: four.to_le_bytes()[usize::from(id % 4)],
         ..at
     };
-    // A bus outside the socket's own range is not to be believed.
-    let die = sockets
-        .die_at(at)
-        .filter(|&die| valid && sockets.die_at(bus) == Some(die))?;
+    // Where a socket's range of buses is known, one outside it is not to be believed.
+    let is_own = |&die: &Die| sockets.anchor == Anchor::Tables || sockets.die_at(bus) == Some(die);
+    let die = sockets.die_at(at).filter(is_own).filter(|_| valid)?;
     Some(root(die, pmu, bus))
 }
 
@@ -156,7 +103,7 @@ impl RootBuses {
         let mut add = |root| wiring.roots.push(root, GFP_KERNEL);
         match self {
             Self::InMsr { msr, stacks } => {
-                for &Socket { die, ubox, .. } in sockets.iter() {
+                for &Socket { die, at: ubox, .. } in sockets.iter() {
                     match die.and_then(|die| Some((die, platform.msr(die, msr)?))) {
                         Some((die, value)) => {
                             roots_in_msr(die, ubox, value, stacks).try_for_each(&mut add)?
@@ -169,14 +116,22 @@ impl RootBuses {
                 .find(mesh2iio::ID)
                 .filter_map(|at| root_at(platform, sockets, at, pmus))
                 .try_for_each(add)?,
-            Self::InMsm { variant, pmus } if all_dies_are(platform, variant) => {
+            Self::InMsm(pmus) => {
                 for at in platform.find(msm::ID) {
                     pmus.iter()
                         .filter_map(|&ids| root_in_msm(platform, sockets, at, ids))
                         .try_for_each(&mut add)?;
                 }
             }
-            Self::InMsm { .. } | Self::Unknown => {}
+            Self::InMsmByVariant(variants) => {
+                let known = variants
+                    .iter()
+                    .find(|known| all_dies_are(platform, known.0));
+                if let Some(&(_, pmus)) = known {
+                    Self::InMsm(pmus).find(platform, sockets, wiring)?;
+                }
+            }
+            Self::Unknown => {}
         }
         Ok(())
     }

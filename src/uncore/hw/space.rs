@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! The three places in which a box can have its registers.
+
+use crate::sys::{
+    mmio::Window,
+    msr::MsrRange,
+    pci::{Function, Location, Monitor},
+    percpu::ThisCpu,
+};
+
+/// What the offsets of a box's registers count from.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(in crate::uncore) enum Address {
+    Msr(u32),
+    /// MSR 0, for registers that are scattered over the range that has this MSR.
+    Among(u32),
+    /// An offset in a function's configuration space.
+    Config(Location, u16),
+    /// A physical address.
+    Memory(u64),
+}
+
+/// A box's registers, within reach.
+///
+/// A write that fails is let pass here: the next read finds that the box does not count.
+pub(in crate::uncore) enum Space {
+    Msrs(MsrRange, u32),
+    Config(Monitor, u16),
+    Memory(Window),
+}
+
+/// Reads a counter a dword at a time, given what it `last` read.
+///
+/// The lower half goes with the upper one unless there has been a carry between the two reads.
+/// There has been none if the upper half is as it was before.
+#[inline(always)]
+fn read_halves(last: u64, read: impl Fn(u16) -> Option<u32>) -> Option<u64> {
+    const TRIES: u32 = 4;
+    let mut before = (last >> u32::BITS) as u32;
+    for _ in 0..TRIES {
+        let (lower, upper) = (read(0)?, read(1).filter(|&upper| upper != u32::MAX)?);
+        if upper == before {
+            return Some((u64::from(upper) << u32::BITS) | u64::from(lower));
+        }
+        before = upper;
+    }
+    None
+}
+
+impl Space {
+    /// `None` if there is nothing at the address that may be written. May sleep.
+    pub(in crate::uncore) fn open(address: Address) -> Option<Self> {
+        Some(match address {
+            Address::Msr(base) => Self::Msrs(MsrRange::around(base)?, base),
+            Address::Among(one) => Self::Msrs(MsrRange::around(one)?, 0),
+            Address::Config(at, base) => Self::Config(Monitor::new(Function::at(at)?)?, base),
+            Address::Memory(base) => Self::Memory(Window::map(base)?),
+        })
+    }
+
+    /// Reads an MSR, or a dword.
+    #[inline(never)]
+    pub(in crate::uncore) fn read(&self, cpu: &ThisCpu, offset: u16) -> Option<u64> {
+        match self {
+            Self::Msrs(msrs, base) => msrs
+                .get(base.wrapping_add(offset.into()))?
+                .try_read(cpu)
+                .ok(),
+            Self::Config(function, base) => function.read(base.wrapping_add(offset)).map(u64::from),
+            Self::Memory(window) => window.read32(offset.into()).map(u64::from),
+        }
+    }
+
+    /// Writes an MSR, or the lower half of `value` to a dword.
+    #[inline(never)]
+    pub(in crate::uncore) fn write(&self, cpu: &ThisCpu, offset: u16, value: u64) {
+        match self {
+            Self::Msrs(msrs, base) => {
+                let msr = msrs.get(base.wrapping_add(offset.into()));
+                msr.inspect(|msr| _ = msr.try_write(cpu, value));
+            }
+            Self::Config(function, base) => function.write(base.wrapping_add(offset), value as u32),
+            Self::Memory(window) => window.write32(offset.into(), value as u32),
+        }
+    }
+
+    /// Reads a counter, given what it `last` read. `None` if it does not answer.
+    #[inline(always)]
+    pub(in crate::uncore) fn read_counter(
+        &self,
+        cpu: &ThisCpu,
+        offset: u16,
+        last: u64,
+    ) -> Option<u64> {
+        let value = match self {
+            Self::Msrs(msrs, base) => msrs
+                .get(base.wrapping_add(offset.into()))?
+                .try_read(cpu)
+                .ok(),
+            Self::Config(function, base) => {
+                let lower = base.wrapping_add(offset);
+                return read_halves(last, |half| function.read(lower.wrapping_add(4 * half)));
+            }
+            Self::Memory(window) => window.read64(offset.into()),
+        };
+        value.filter(|&value| value != u64::MAX)
+    }
+
+    /// The PCI function, if it is in one.
+    pub(in crate::uncore) fn function(&self) -> Option<&Function> {
+        match self {
+            Self::Config(function, _) => Some(function),
+            _ => None,
+        }
+    }
+}
+
+#[kernel::prelude::kunit_tests(rpmu_space)]
+mod tests {
+    use super::*;
+    use core::cell::Cell;
+
+    /// The result and the number of reads, for a counter that goes up by `step` at each read.
+    fn read(last: u64, start: u64, step: u64) -> (Option<u64>, u64) {
+        let reads = Cell::new(0);
+        let value = read_halves(last, |half| {
+            let now = start + step * reads.replace(reads.get() + 1);
+            Some((now >> (32 * half)) as u32)
+        });
+        (value, reads.get())
+    }
+
+    #[test]
+    fn a_counter_without_a_carry_takes_two_reads() {
+        assert_eq!(
+            read(0x5_0000_0001, 0x5_ffff_fff0, 1),
+            (Some(0x5_ffff_fff0), 2)
+        );
+    }
+
+    #[test]
+    fn a_carry_between_the_halves_is_not_torn() {
+        assert_eq!(
+            read(0x5_0000_0001, 0x5_ffff_ffff, 1),
+            (Some(0x6_0000_0001), 4)
+        );
+        assert_eq!(read(0, 0x5_ffff_fffd, 1), (Some(0x6_0000_0001), 6));
+    }
+
+    #[test]
+    fn all_ones_and_junk_are_no_count() {
+        assert_eq!(read(0, u64::MAX, 0).0, None);
+        assert_eq!(read(0, 0, 1 << 32), (None, 8));
+    }
+}
