@@ -9,9 +9,10 @@ use std::ffi::OsString;
 use std::io;
 use std::path::PathBuf;
 
-/// Checks a host for the rpmu driver, and shows a Xeon's wiring and traffic.
+/// Checks a host for the rpmu driver, and shows a server's wiring and traffic.
 ///
 /// iostat, top and topology need the uncore PMUs of the rpmu module or of the kernel's intel_uncore.
+/// On AMD, iostat and top use the kernel's amd_uncore.
 #[derive(Parser)]
 #[command(
     version,
@@ -74,18 +75,19 @@ Examples:
         command: Vec<OsString>,
     },
 
-    /// List the links and root ports, or measure their traffic
+    /// List the links and root ports, or measure their traffic and the memory's
     #[command(
         subcommand,
         after_help = "\
 Examples:
   rpmu iostat list
   rpmu iostat upi -- sleep 10
+  rpmu iostat memory -- sleep 10
   rpmu iostat pcie -I 1000 --sort traffic --hide-idle"
     )]
     Iostat(Iostat),
 
-    /// Watch the sockets, UPI links and PCIe devices, the busiest first
+    /// Watch the sockets, their links, their memory and PCIe devices, the busiest first
     ///
     /// A bar shows how full the fuller direction is; for a socket, that of its fullest link or port.
     /// q quits. It needs root, or kernel.perf_event_paranoid at 0 or below.
@@ -178,6 +180,25 @@ Examples:
         #[command(flatten)]
         measure: Measure,
     },
+
+    /// Measure the reads and writes of each memory channel and socket, and the share that is remote
+    ///
+    /// Remote is what other sockets ask of a socket's memory. It works on a Xeon, and on AMD from
+    /// Zen 2 on. A GB is 10^9 bytes. It needs root, or kernel.perf_event_paranoid at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu iostat memory -- ./program
+  rpmu iostat memory -I 1000 --hide-idle")]
+    Memory(Measure),
+
+    /// Measure the data on each link between AMD's sockets
+    ///
+    /// It works on Zen 2 to Zen 5. A GB is 10^9 bytes. It needs root, or kernel.perf_event_paranoid
+    /// at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu iostat xgmi -- numactl --cpunodebind=0 --membind=1 ./program")]
+    Xgmi(Measure),
 }
 
 /// An item of a list, which may have been typed with spaces.

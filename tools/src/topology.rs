@@ -139,7 +139,7 @@ impl<'a> Topology<'a> {
 }
 
 pub fn render(sysfs: &Sysfs, options: &cli::Topology) -> Result<String> {
-    let wiring = Wiring::read(sysfs)?;
+    let wiring = Wiring::of_xeon(sysfs)?;
     if wiring.placement.sockets.count > 1 {
         wiring.need_links()?;
         ensure!(

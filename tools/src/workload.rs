@@ -6,6 +6,7 @@
 
 use crate::{launch, output};
 use anyhow::{bail, Result};
+use nix::sys::resource::{getrlimit, setrlimit, Resource::RLIMIT_NOFILE};
 use nix::sys::signal::{self, SigHandler, SigSet, Signal};
 use nix::sys::signalfd::{SfdFlags, SignalFd};
 use nix::{errno::Errno, unistd::Pid};
@@ -23,6 +24,8 @@ const PATIENCE: Duration = Duration::from_secs(1);
 pub struct Signals {
     queue: SignalFd,
     mask_before: SigSet,
+    /// The soft and the hard limit on open files, which the command gets back.
+    files_before: (u64, u64),
 }
 
 pub struct Workload {
@@ -35,7 +38,11 @@ impl Signals {
         // SAFETY: No handler is installed.
         unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let wanted = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
+        // Each event is a file, and a large host has thousands.
+        let files_before = getrlimit(RLIMIT_NOFILE)?;
+        _ = setrlimit(RLIMIT_NOFILE, files_before.1, files_before.1);
         Ok(Self {
+            files_before,
             mask_before: wanted.thread_swap_mask(signal::SigmaskHow::SIG_BLOCK)?,
             queue: SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC)?,
         })
@@ -50,8 +57,13 @@ impl Signals {
             if output_to_stderr {
                 command.stdout(io::stderr());
             }
-            // SAFETY: The closure makes one system call, and does not allocate.
-            unsafe { command.pre_exec(move || Ok(mask.thread_set_mask()?)) };
+            let (soft, hard) = self.files_before;
+            let restore = move || {
+                setrlimit(RLIMIT_NOFILE, soft, hard)?;
+                Ok(mask.thread_set_mask()?)
+            };
+            // SAFETY: The closure makes two system calls, and does not allocate.
+            unsafe { command.pre_exec(restore) };
             command
                 .spawn()
                 .map_err(|error| launch::failure(program, &error))

@@ -382,6 +382,42 @@ fn a_signal_ends_it_while_nobody_reads() {
 }
 
 #[test]
+fn memory_needs_its_pmus_and_names_what_is_missing() {
+    let error = |host: &Host, kind: &str| host.run(&format!("iostat {kind} -- true")).err;
+    let host = Host::chain();
+    assert!(error(&host, "memory").contains("no PMU uncore_imc_0"));
+    assert!(error(&host, "xgmi").contains("a Xeon's are in rpmu iostat upi"));
+
+    for (file, text) in [
+        ("cpumask", ""),
+        ("format/event", "config:0-7"),
+        ("format/umask", "config:8-15"),
+        ("events/cas_count_read", "event=0x04,umask=0x03"),
+        ("events/cas_count_write", "event=0x04,umask=oops"),
+    ] {
+        host.set(&format!("imc/{file}"), text);
+    }
+    assert!(error(&host, "memory").contains("cas_count_write"));
+    host.set("imc/events/cas_count_write", "event=0x04,umask=0x0c");
+    let report = host.json("iostat memory --json --socket 2 -- true");
+    for row in [&report["channels"][0], &report["sockets"][0]] {
+        assert_eq!(
+            [&row["socket"], &row["status"], &row["read_bytes"]],
+            [&json!(2), &json!("hidden"), &Value::Null]
+        );
+    }
+
+    let amd = Host::empty();
+    amd.write("devices/system/cpu/online", "");
+    amd.write(
+        "devices/system/cpu/modalias",
+        "cpu:type:x86,ven0002fam0019mod0011:feature:,0000",
+    );
+    assert!(error(&amd, "memory").contains("modprobe amd-uncore"));
+    assert!(error(&amd, "upi").contains("on AMD there are rpmu iostat memory"));
+}
+
+#[test]
 fn a_port_is_found_as_people_type_it() {
     let host = Host::chain();
     let buses = |ports: &str| {

@@ -47,10 +47,10 @@ pub fn watchdog(system: &System) -> Result<Finding> {
 
 pub fn uncore(system: &System) -> Result<Finding> {
     if support::uncore(system.cpuid.identity()).is_none() {
-        return Ok(Status::Note.because("rpmu has no UPI or IIO PMUs for this CPU"));
+        return Ok(Status::Note.because("rpmu has no uncore PMUs for this CPU"));
     }
     if system.cpuid.has(HYPERVISOR) {
-        return Ok(Status::Note.because("a virtual machine has no UPI or IIO counters"));
+        return Ok(Status::Note.because("a virtual machine has no uncore counters"));
     }
     let pmus = names(&system.sysfs.path("bus/event_source/devices"))?;
     let any = |prefix| pmus.iter().any(|name| name.starts_with(prefix));
@@ -63,7 +63,7 @@ pub fn uncore(system: &System) -> Result<Finding> {
         config.is_ok_and(|config| config.has("PERF_EVENTS_INTEL_UNCORE"))
     };
     let rival =
-        Status::Warning.because("intel_uncore is there, and only one driver can have UPI and IIO");
+        Status::Warning.because("intel_uncore is there, and only one driver can have the uncore");
     Ok(
         if system.sysfs.path("module/intel_uncore/initstate").exists() {
             rival
@@ -76,9 +76,9 @@ pub fn uncore(system: &System) -> Result<Finding> {
             rival.cure("it is built in: boot with initcall_blacklist=intel_uncore_init")
         } else if has_pmus && !any("uncore_upi") {
             Status::Note
-                .because("rpmu has the IIO PMUs; there is one socket, or the UPI links are hidden")
+                .because("rpmu has the uncore PMUs but for UPI; there is one socket, or the UPI links are hidden")
         } else if has_pmus {
-            Status::Ok.because("rpmu has the UPI and IIO PMUs")
+            Status::Ok.because("rpmu has the uncore PMUs")
         } else if loaded {
             Status::Warning
                 .because("rpmu is loaded, but has no UPI or IIO PMUs")

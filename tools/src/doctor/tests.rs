@@ -474,7 +474,7 @@ fn intel_uncore_as_a_module_costs_only_the_uncore() {
     host.load("rpmu", &["uncore_iio_0"]);
     host.expect("uncore", Note, "the UPI links are hidden", "");
     host.load("rpmu", &["uncore_upi_0"]);
-    host.expect("uncore", Ok, "rpmu has the UPI and IIO PMUs", "");
+    host.expect("uncore", Ok, "rpmu has the uncore PMUs", "");
 
     host.raise(HYPERVISOR);
     host.expect("uncore", Note, "a virtual machine", "");

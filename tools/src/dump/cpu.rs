@@ -2,10 +2,11 @@
 
 //! The `[cpu]` table.
 
+use super::survey::Survey;
 use super::toml::{comment, hex};
 use super::{layout::Layout, notes::Notes};
 use crate::host::cpuid::{Vendor, X2APIC};
-use crate::host::{kinds::Kind, support::Uncore, system::System};
+use crate::host::{kinds::Kind, system::System};
 use anyhow::{bail, ensure, Result};
 use toml_edit::{value, Table};
 
@@ -32,7 +33,7 @@ fn clusters(layout: &Layout, notes: &mut Notes) -> usize {
 pub fn cpu_table(
     system: &System,
     layout: &Layout,
-    uncore: Option<Uncore>,
+    uncore: Option<&Survey>,
     notes: &mut Notes,
 ) -> Result<Table> {
     let (cpuid, id) = (&system.cpuid, system.cpuid.identity());
@@ -75,7 +76,10 @@ pub fn cpu_table(
     table["clusters"] = value(clusters as i64);
     table["x2apic"] = value(cpuid.has(X2APIC));
     if let Some(uncore) = uncore {
-        table["uncore"] = value(uncore.name());
+        table["uncore"] = value(uncore.generation.name());
+        if uncore.is_mcc() {
+            table["mcc"] = value(true);
+        }
     }
     table["tsc_mhz"] = value(2400);
     table["core_mhz"] = value(3000);

@@ -11,7 +11,7 @@ const FIRST_CAPABILITY: u16 = 0x100;
 /// More than there is room for means that the list is a ring.
 const MAX_CAPABILITIES: usize = (0x1000 - 0x100) / 8;
 
-/// The model has none of the registers that other entries point to.
+/// The others say nothing of the wiring, and point to registers that the model has elsewhere or not at all.
 const KINDS: [u16; 2] = [IIO, UPI];
 /// The quadwords from one entry to the next in a machine file.
 pub const STRIDE: usize = 4;

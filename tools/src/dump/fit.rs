@@ -2,13 +2,11 @@
 
 //! Moves a host's uncore to where the model has room for it.
 
+use super::generation::Generation;
 use super::layout::MAX_SOCKETS;
 use super::notes::Notes;
 use super::survey::{Function, Role, Survey, NODE_ID_BITS};
-use crate::host::{
-    pci::Bus,
-    support::{pci::ubox::GIDNIDMAP, Uncore},
-};
+use crate::host::{pci::Bus, support::pci::ubox::GIDNIDMAP};
 use anyhow::{ensure, Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
 
@@ -45,7 +43,7 @@ fn new_buses(survey: &Survey) -> Result<Option<BTreeMap<Bus, u8>>> {
     }
     let uboxes: Vec<_> = survey.with(Role::Ubox).map(|ubox| ubox.at.bus).collect();
     // The model takes the bus after such a UBOX too.
-    let is_wide = |bus: &Bus| survey.generation == Uncore::Spr && uboxes.contains(bus);
+    let is_wide = |bus: &Bus| survey.generation == Generation::Spr && uboxes.contains(bus);
     let is_cramped = |bus: &Bus| {
         let next = bus
             .number

@@ -10,11 +10,13 @@ mod access;
 mod cpu;
 mod discovery;
 mod fit;
+mod generation;
 mod layout;
 mod notes;
 mod overrides;
 mod pmu;
 mod sockets;
+
 mod survey;
 #[cfg(test)]
 mod tests;
@@ -48,10 +50,9 @@ fn machine_file(system: &System) -> Result<(String, Notes)> {
         Some(survey) => sockets::describe(survey, &mut notes),
         None => sockets::plain(&layout, &mut notes),
     };
-    let generation = uncore.as_ref().map(|survey| survey.generation);
     let mut file = DocumentMut::new();
     file["format"] = value(1);
-    file["cpu"] = cpu::cpu_table(system, &layout, generation, &mut notes)?.into();
+    file["cpu"] = cpu::cpu_table(system, &layout, uncore.as_ref(), &mut notes)?.into();
     let mut kinds = &system.kinds[..0];
     if let Some(table) = pmu::pmu_table(system, &layout, &mut notes) {
         file["pmu"] = table.into();

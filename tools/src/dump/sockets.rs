@@ -2,14 +2,12 @@
 
 //! The `[[socket]]` tables. They hold only what makes sense: the model refuses a contradiction.
 
+use super::generation::Generation;
 use super::layout::{Layout, MAX_SOCKETS};
 use super::notes::Notes;
 use super::survey::{Function, Role, Survey};
 use super::toml::{add_list, hex};
-use crate::host::support::{
-    pci::upi::{KTILP0, KTIPCSTS},
-    Uncore,
-};
+use crate::host::support::pci::upi::{KTILP0, KTIPCSTS};
 use std::collections::BTreeMap;
 use toml_edit::{value, InlineTable, Table, Value};
 
@@ -88,15 +86,15 @@ fn stacks(survey: &Survey, uboxes: &[&Function], n: usize) -> BTreeMap<u8, u8> {
     let home = |id, role| own(survey, n, role).map(move |function| (id, function.at.bus.number));
     // The model puts some functions on the bus of a certain stack, so those come first.
     let (range, claims): (_, Vec<_>) = match survey.generation {
-        Uncore::Skx => (
+        Generation::Skx => (
             here..bus(n + 1).unwrap_or(0x100),
             home(0, Role::Ubox)
                 .chain(home(LINK_STACK, Role::Link))
                 .chain(named(Role::Ubox))
                 .collect(),
         ),
-        Uncore::Icx => (after_previous(1)..here, named(Role::StackRoot).collect()),
-        Uncore::Spr => (
+        Generation::Icx => (after_previous(1)..here, named(Role::StackRoot).collect()),
+        Generation::Spr => (
             after_previous(2)..here,
             home(SERVICE_STACK, Role::Discovery)
                 .chain(named(Role::BusList))
@@ -105,7 +103,7 @@ fn stacks(survey: &Survey, uboxes: &[&Function], n: usize) -> BTreeMap<u8, u8> {
     };
     let mut stacks = BTreeMap::new();
     for (id, bus) in claims {
-        let exists = id <= 5 || survey.generation == Uncore::Spr && (8..=11).contains(&id);
+        let exists = id <= 5 || survey.generation == Generation::Spr && (8..=11).contains(&id);
         if exists && range.contains(&bus.into()) && !stacks.values().any(|&taken| taken == bus) {
             stacks.entry(id).or_insert(bus);
         }
@@ -114,10 +112,10 @@ fn stacks(survey: &Survey, uboxes: &[&Function], n: usize) -> BTreeMap<u8, u8> {
 }
 
 /// A function's number as a link, if it is where the model has that link's counters.
-fn link_number(generation: Uncore, socket: &Socket, link: &Function) -> Option<u8> {
+fn link_number(generation: Generation, socket: &Socket, link: &Function) -> Option<u8> {
     let bus = match generation {
-        Uncore::Skx => *socket.stacks.get(&LINK_STACK)?,
-        Uncore::Icx | Uncore::Spr => socket.ubox_bus?,
+        Generation::Skx => *socket.stacks.get(&LINK_STACK)?,
+        Generation::Icx | Generation::Spr => socket.ubox_bus?,
     };
     let all = generation.links();
     let number = link.at.device.checked_sub(all.first_device)?;
@@ -172,7 +170,7 @@ pub fn describe(survey: &Survey, notes: &mut Notes) -> Vec<Socket> {
     let has_node_ids = survey.slots().is_some();
     let socket = |(n, ubox): (usize, &&Function)| Socket {
         node_id: has_node_ids.then(|| ubox.node_id()),
-        ubox_bus: (survey.generation != Uncore::Skx).then_some(ubox.at.bus.number),
+        ubox_bus: (survey.generation != Generation::Skx).then_some(ubox.at.bus.number),
         stacks: stacks(survey, &uboxes, n),
         links: BTreeMap::new(),
     };

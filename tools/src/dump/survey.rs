@@ -4,8 +4,9 @@
 
 use super::access::{self, Location};
 use super::discovery::{self, Entry};
-use super::{layout::Layout, notes::Notes};
+use super::{generation::Generation, layout::Layout, notes::Notes};
 use crate::host::cpuid::HYPERVISOR;
+use crate::host::support;
 use crate::host::support::pci::{
     self,
     mesh2iio::SAD_CONTROL_CFG,
@@ -14,7 +15,6 @@ use crate::host::support::pci::{
     ubox::{CPUNODEID, GIDNIDMAP},
     upi::{KTILP0, KTIPCSTS},
 };
-use crate::host::support::{self, Uncore};
 use crate::host::system::System;
 use anyhow::{Context, Result};
 use std::collections::{BTreeMap, BTreeSet};
@@ -39,8 +39,8 @@ pub enum Role {
 }
 
 impl Role {
-    fn of(generation: Uncore, device_id: u16) -> Option<Self> {
-        use Uncore::{Icx, Spr};
+    fn of(generation: Generation, device_id: u16) -> Option<Self> {
+        use Generation::{Icx, Spr};
         Some(match (generation, device_id) {
             _ if device_id == generation.ubox() => Self::Ubox,
             _ if device_id == generation.links().device_id => Self::Link,
@@ -130,7 +130,7 @@ impl Function {
 
 #[derive(Clone)]
 pub struct Survey {
-    pub generation: Uncore,
+    pub generation: Generation,
     /// In the order of their locations.
     pub functions: Vec<Function>,
 }
@@ -140,6 +140,19 @@ impl Survey {
         self.functions
             .iter()
             .filter(move |function| function.role == role)
+    }
+
+    /// Whether its dies are Sapphire Rapids' smaller ones, whose stacks are numbered differently.
+    pub fn is_mcc(&self) -> bool {
+        let mut controls = self.with(Role::PowerControl).peekable();
+        let has_more_stacks = |list: &Function| {
+            list.stacks()
+                .iter()
+                .any(|stack| (9..=11).contains(&stack.0))
+        };
+        controls.peek().is_some()
+            && controls.all(|control| (control.registers[&CAPID4] >> 6) & 3 == 1)
+            && !self.with(Role::BusList).any(has_more_stacks)
     }
 
     /// The package of each UBOX, unless the node IDs fail to tell them apart.
@@ -157,7 +170,7 @@ impl Survey {
     pub fn owner(&self, function: &Function) -> Option<usize> {
         let mut uboxes = self.with(Role::Ubox).map(|ubox| ubox.at.bus);
         match self.generation {
-            Uncore::Skx => uboxes
+            Generation::Skx => uboxes
                 .filter(|&bus| bus <= function.at.bus)
                 .count()
                 .checked_sub(1),
@@ -219,7 +232,7 @@ impl Survey {
     }
 }
 
-fn functions(system: &System, generation: Uncore) -> Result<Vec<Function>> {
+fn functions(system: &System, generation: Generation) -> Result<Vec<Function>> {
     let mut functions = Vec::new();
     for (at, device_id) in access::intel_functions(system)? {
         let Some(role) = Role::of(generation, device_id) else {
@@ -244,8 +257,12 @@ fn functions(system: &System, generation: Uncore) -> Result<Vec<Function>> {
 
 /// `None` if the host has no uncore that the driver knows, or that cannot be read.
 pub fn read(system: &System, layout: &Layout, notes: &mut Notes) -> Option<Survey> {
-    let generation =
+    let uncore =
         support::uncore(system.cpuid.identity()).filter(|_| !system.cpuid.has(HYPERVISOR))?;
+    let Some(generation) = Generation::of(uncore) else {
+        notes.differs("the uncore, which from Granite Rapids on is left out");
+        return None;
+    };
     let functions = functions(system, generation)
         .inspect_err(|error| notes.unread(error, "The file has no uncore"))
         .ok()
@@ -255,9 +272,9 @@ pub fn read(system: &System, layout: &Layout, notes: &mut Notes) -> Option<Surve
         functions,
     };
     match generation {
-        Uncore::Skx => survey.read_bus_msrs(system, layout, notes),
-        Uncore::Icx => {}
-        Uncore::Spr => survey.read_tables(system, notes),
+        Generation::Skx => survey.read_bus_msrs(system, layout, notes),
+        Generation::Icx => {}
+        Generation::Spr => survey.read_tables(system, notes),
     }
     Some(survey)
 }

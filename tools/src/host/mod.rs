@@ -8,10 +8,12 @@ pub mod devices;
 #[cfg(test)]
 pub mod fake;
 pub mod kinds;
+pub mod memory;
 pub mod pci;
 pub mod pmu;
 pub mod support;
 pub mod system;
+
 pub mod wiring;
 
 use anyhow::{anyhow, Context, Result};

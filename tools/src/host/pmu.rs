@@ -2,7 +2,7 @@
 
 //! A PMU's directory.
 
-use super::{decimal, list, numbered, read, Sysfs};
+use super::{decimal, list, names, numbered, pci::hex, read, Sysfs};
 use anyhow::{ensure, Result};
 use std::path::PathBuf;
 
@@ -26,6 +26,48 @@ impl Pmu {
             directory,
         };
         Ok(found.into_iter().map(pmu).collect())
+    }
+
+    /// The PMU with this name, if there is one. Its number is 0.
+    pub fn named(sysfs: &Sysfs, name: &str) -> Option<Self> {
+        let directory = sysfs.path("bus/event_source/devices").join(name);
+        directory.exists().then(|| Self {
+            name: name.to_owned(),
+            number: 0,
+            directory,
+        })
+    }
+
+    /// The PMUs of a type of box. The only one of its type has no number.
+    pub fn of_type(sysfs: &Sysfs, name: &str) -> Result<Vec<Self>> {
+        let mut all = Self::all(sysfs, &format!("{name}_"))?;
+        all.extend(Self::named(sysfs, name));
+        Ok(all)
+    }
+
+    /// The event select and unit mask of each of its named events that begin with `prefix`.
+    pub fn events(&self, prefix: &str) -> Result<Vec<(u64, u64)>> {
+        let directory = self.directory.join("events");
+        let parse = |text: &str| {
+            let (event, umask) = text.strip_prefix("event=0x")?.split_once(",umask=0x")?;
+            Some((hex::<u8>(event)?.into(), hex::<u8>(umask)?.into()))
+        };
+        let is_wanted = |name: &&String| name.starts_with(prefix) && !name.contains('.');
+        let read = |name| read(&directory.join(name), "like event=0x04,umask=0x03", parse);
+        names(&directory)?
+            .iter()
+            .filter(is_wanted)
+            .map(read)
+            .collect()
+    }
+
+    /// The sockets on which rpmu finds its link untrained.
+    pub fn untrained(&self) -> Result<Vec<u16>> {
+        let file = self.directory.join("untrained");
+        match file.exists() {
+            true => read(&file, "a list of dies", list),
+            false => Ok(Vec::new()),
+        }
     }
 
     /// What `perf_event_open` calls it.

@@ -26,8 +26,9 @@ pub const KERNEL_OPTIONS: &[&str] = &[
 
 macro_rules! amd {
     ($($family:literal [$($models:pat),*] => $kind:ident;)*) => {
-        fn amd_core(cpu: Identity) -> Option<&'static str> {
-            match (cpu.family, cpu.model) {
+        /// The kind of core, as in `ZEN4`.
+        pub fn amd_core(family: u32, model: u32) -> Option<&'static str> {
+            match (family, model) {
                 $(($family, $($models)|*) => Some(stringify!($kind)),)*
                 _ => None,
             }
@@ -66,6 +67,9 @@ macro_rules! uncore {
     (spr) => {
         Uncore::Spr
     };
+    (gnr) => {
+        Uncore::Gnr
+    };
 }
 include!("../../../src/supported/intel.rs");
 
@@ -79,7 +83,7 @@ fn intel(family: u32, model: u32) -> Option<&'static Row> {
 pub fn core(cpuid: &Cpuid) -> Option<String> {
     let cpu = cpuid.identity();
     match cpu.vendor {
-        Vendor::Amd | Vendor::Hygon => amd_core(cpu).map(str::to_lowercase),
+        Vendor::Amd | Vendor::Hygon => amd_core(cpu.family, cpu.model).map(str::to_lowercase),
         Vendor::Intel if cpuid.has(HYBRID) && !has_kinds(cpu) => None,
         Vendor::Intel => intel(cpu.family, cpu.model).map(|row| row.kinds[0].to_owned()),
         Vendor::Other => None,
@@ -98,41 +102,16 @@ pub enum Uncore {
     Skx,
     Icx,
     Spr,
+    Gnr,
 }
 
 impl Uncore {
-    /// As in a machine file.
-    pub fn name(self) -> &'static str {
-        match self {
-            Self::Skx => "skx",
-            Self::Icx => "icx",
-            Self::Spr => "spr",
-        }
-    }
-
-    /// The device ID of its UBOX.
-    pub fn ubox(self) -> u16 {
-        match self {
-            Self::Skx => pci::ubox::SKX,
-            Self::Icx => pci::ubox::ICX,
-            Self::Spr => pci::ubox::SPR,
-        }
-    }
-
     /// The slot of the root port whose traffic is a stack's first part. Intel's PCM is the source.
     pub fn first_root_port(self) -> u8 {
         match self {
             Self::Skx => 0,
-            Self::Icx => 2,
+            Self::Icx | Self::Gnr => 2,
             Self::Spr => 1,
-        }
-    }
-
-    pub fn links(self) -> pci::upi::Functions {
-        match self {
-            Self::Skx => pci::upi::SKX,
-            Self::Icx => pci::upi::ICX,
-            Self::Spr => pci::upi::SPR,
         }
     }
 }

@@ -4,11 +4,12 @@
 
 use super::cpus::Placement;
 use super::devices::Branch;
+use super::memory::Memory;
 use super::pci::{hex, Bus};
 use super::pmu::{Pmu, Socket};
 use super::support::{self, Uncore};
 use super::{decimal, read, Sysfs};
-use anyhow::{bail, Result};
+use anyhow::{bail, ensure, Result};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;
@@ -117,6 +118,9 @@ pub struct Wiring {
     pub free_running: Vec<Pmu>,
     /// `None` for a CPU whose uncore rpmu does not know.
     pub generation: Option<Uncore>,
+    /// On AMD, the kind of core, as in `ZEN4`.
+    pub zen: Option<&'static str>,
+    pub memory: Memory,
     pub placement: Placement,
     /// Each UPI PMU's on each socket.
     pub links: Vec<Link>,
@@ -124,18 +128,31 @@ pub struct Wiring {
     pub stacks: Vec<Stack>,
 }
 
-fn generation(sysfs: &Sysfs) -> Option<Uncore> {
+/// The CPU's family and model, if its vendor has this number in the kernel.
+fn model(sysfs: &Sysfs, vendor: u8) -> Option<(u32, u32)> {
     let of_alias = |alias: &str| {
-        let (family, rest) = alias.split_once("ven0000fam")?.1.split_once("mod")?;
-        support::intel_uncore(hex(family)?, hex(rest.split(':').next()?)?)
+        let (family, rest) = alias
+            .split_once(&format!("ven{vendor:04}fam"))?
+            .1
+            .split_once("mod")?;
+        Some((hex(family)?, hex(rest.split(':').next()?)?))
     };
     read(&sysfs.path("devices/system/cpu/modalias"), "", of_alias).ok()
 }
 
+const INTEL: u8 = 0;
+const AMD: u8 = 2;
+
 /// What each die file of the UPI PMUs says, and where it is.
 type Peers = BTreeMap<End, (Option<End>, PathBuf)>;
 
-fn link(pmu: &Pmu, socket: Socket, peers: &Peers, placement: &Placement) -> Link {
+fn link(
+    pmu: &Pmu,
+    socket: Socket,
+    is_untrained: bool,
+    peers: &Peers,
+    placement: &Placement,
+) -> Link {
     let end = End {
         link: pmu.number,
         socket,
@@ -145,6 +162,7 @@ fn link(pmu: &Pmu, socket: Socket, peers: &Peers, placement: &Placement) -> Link
     let state = match peer {
         Some(Some(_)) => State::Up,
         Some(None) => State::Down,
+        None if is_untrained => State::Down,
         None if peers.is_empty() => State::Unknown,
         // It counts on any link, and leaves out the file of one that is not trained.
         None if !pmu.is_ours() => State::Down,
@@ -161,18 +179,41 @@ fn link(pmu: &Pmu, socket: Socket, peers: &Peers, placement: &Placement) -> Link
 }
 
 impl Wiring {
-    pub fn read(sysfs: &Sysfs) -> Result<Self> {
-        let (upi, iio) = (Pmu::all(sysfs, UPI)?, Pmu::all(sysfs, IIO)?);
-        if upi.is_empty() && iio.is_empty() {
-            let cure = match ["rpmu", "intel_uncore"]
-                .into_iter()
-                .find(|name| sysfs.has_module(name))
-            {
+    /// Fails unless there are links or stacks.
+    pub fn of_xeon(sysfs: &Sysfs) -> Result<Self> {
+        if Pmu::all(sysfs, UPI)?.is_empty() && Pmu::all(sysfs, IIO)?.is_empty() {
+            let is_loaded = |name: &&str| sysfs.has_module(name);
+            let cure = match ["rpmu", "intel_uncore"].into_iter().find(is_loaded) {
+                _ if model(sysfs, AMD).is_some() => {
+                    "on AMD there are rpmu iostat memory and rpmu iostat xgmi".to_owned()
+                }
                 Some(name) => format!("{name} is loaded, but has found none"),
                 None => "load rpmu or intel_uncore".to_owned(),
             };
             bail!("there are no UPI or IIO PMUs: {cure}. They need a Xeon from Skylake-SP on, outside a virtual machine");
         }
+        Self::read(sysfs)
+    }
+
+    /// Fails unless it is a Xeon's, or there are counters in AMD's data fabric.
+    pub fn of_server(sysfs: &Sysfs) -> Result<Self> {
+        if model(sysfs, AMD).is_none() {
+            return Self::of_xeon(sysfs);
+        }
+        let wiring = Self::read(sysfs)?;
+        ensure!(
+            wiring.memory.fabric.is_some(),
+            "there is no PMU amd_df: modprobe amd-uncore. It needs a Zen CPU, outside a virtual machine"
+        );
+        Ok(wiring)
+    }
+
+    pub fn read(sysfs: &Sysfs) -> Result<Self> {
+        let (upi, iio, memory) = (
+            Pmu::all(sysfs, UPI)?,
+            Pmu::all(sysfs, IIO)?,
+            Memory::read(sysfs)?,
+        );
         let free_running = Pmu::all(sysfs, FREE_RUNNING)?;
 
         let (mut peers, mut buses) = (Peers::new(), BTreeMap::new());
@@ -201,16 +242,25 @@ impl Wiring {
             .map(|end| end.socket)
             .chain(buses.keys().map(|key| key.0));
         let named = named.max().map_or(0, |last| usize::from(last) + 1);
-        let placement = Placement::read(sysfs, &[&upi[..], &iio, &free_running].concat(), named)?;
+        let placement = Placement::read(
+            sysfs,
+            &[&upi[..], &iio, &free_running, &memory.pmus()].concat(),
+            named,
+        )?;
 
         let mut links = Vec::new();
         for pmu in &upi {
-            links.extend(
-                placement
-                    .sockets
-                    .all()
-                    .map(|socket| link(pmu, socket, &peers, &placement)),
-            );
+            let untrained = pmu.untrained()?;
+            let link = |socket: Socket| {
+                link(
+                    pmu,
+                    socket,
+                    untrained.contains(&socket.into()),
+                    &peers,
+                    &placement,
+                )
+            };
+            links.extend(placement.sockets.all().map(link));
         }
         let mut stacks = Vec::new();
         for socket in placement.sockets.all() {
@@ -229,7 +279,10 @@ impl Wiring {
             upi,
             iio,
             free_running,
-            generation: generation(sysfs),
+            generation: model(sysfs, INTEL)
+                .and_then(|(family, model)| support::intel_uncore(family, model)),
+            zen: model(sysfs, AMD).and_then(|(family, model)| support::amd_core(family, model)),
+            memory,
             placement,
             links,
             stacks,

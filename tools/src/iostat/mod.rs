@@ -9,8 +9,8 @@ mod report;
 use crate::cli::{Format, Iostat, Measure, Order};
 use crate::host::{devices::lspci_names, wiring::Wiring, Sysfs};
 use crate::output::{is_broken_pipe, print, warn};
-use crate::traffic::row::{Kind, Row, Sample};
-use crate::traffic::{iio, pcie, status::Status, upi, view, Meters, Report, Session};
+use crate::traffic::row::{About, Kind, Row, Sample};
+use crate::traffic::{iio, memory, pcie, status::Status, upi, view, xgmi, Meters, Report, Session};
 use crate::workload::{Signals, Workload};
 use anyhow::{ensure, Result};
 use report::Page;
@@ -19,8 +19,13 @@ use std::process::ExitCode;
 use std::time::Duration;
 
 pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
-    let wiring = Wiring::read(sysfs)?;
+    let wiring = match command {
+        Iostat::Memory(_) | Iostat::Xgmi(_) => Wiring::of_server(sysfs)?,
+        _ => Wiring::of_xeon(sysfs)?,
+    };
     match command {
+        Iostat::Memory(options) => measure(sysfs, &wiring, &memory::KIND, &options, &memory::rows),
+        Iostat::Xgmi(options) => measure(sysfs, &wiring, &xgmi::KIND, &options, &xgmi::rows),
         Iostat::List(output) => {
             print(list::render(&wiring, output.format())?)?;
             Ok(ExitCode::SUCCESS)
@@ -83,11 +88,11 @@ impl Printer<'_> {
         rows.retain(|row| {
             options.sockets.is_empty() || options.sockets.contains(&row.subject.socket())
         });
-        let mut totals = if options.totals {
-            view::totals(&rows, kind)
-        } else {
-            Vec::new()
-        };
+        let (mut totals, mut rows): (Vec<_>, Vec<_>) =
+            rows.into_iter().partition(|row| row.subject.is_total());
+        if options.totals && totals.is_empty() {
+            totals = view::totals(&rows, kind);
+        }
         rows.retain(|row| !(options.hide_idle && view::is_idle(row, kind)));
         for rows in [&mut rows, &mut totals] {
             if options.sort.is_some() {
@@ -106,7 +111,7 @@ impl Printer<'_> {
         let page = Page {
             kind: self.kind,
             rows: &rows,
-            totals: options.totals.then_some(&totals),
+            totals: (options.totals || self.kind.about == About::Channels).then_some(&totals),
             time: report.time.as_secs_f64(),
             seconds: report.length.as_secs_f64(),
             is_live: options.interval.is_some(),

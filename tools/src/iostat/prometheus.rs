@@ -4,7 +4,7 @@
 
 use super::report::Page;
 use crate::table::cell;
-use crate::traffic::row::{Sample, Unit};
+use crate::traffic::{row::Sample, subject::Subject};
 use anyhow::{ensure, Context, Result};
 use std::fs::Permissions;
 use std::io::Write;
@@ -23,6 +23,11 @@ fn labels(sample: &Sample) -> Labels {
             ("peer_socket", cell(link.peer.map(|peer| peer.socket))),
             ("peer_link", cell(link.peer.map(|peer| peer.link))),
         ]);
+    }
+    match &sample.subject {
+        Subject::Channel { channel, .. } => labels.push(("channel", channel.to_string())),
+        Subject::FabricLink { link, .. } => labels.push(("link", link.to_string())),
+        _ => {}
     }
     if let Some(port) = sample.subject.port() {
         labels.extend([
@@ -61,8 +66,7 @@ pub fn render(page: &Page<'_>) -> String {
     let name = |rest: &str| format!("rpmu_{}_{rest}", page.kind.name);
     let each = |value: &dyn Fn(&Sample) -> Option<f64>| {
         let values = page
-            .rows
-            .iter()
+            .all()
             .filter_map(|row| Some((labels(row), value(row)?)));
         values.collect::<Vec<_>>().into_iter()
     };
@@ -72,7 +76,7 @@ pub fn render(page: &Page<'_>) -> String {
         [(Vec::new(), page.seconds)].into_iter(),
     );
     for (index, column) in page.kind.columns.iter().enumerate() {
-        let unit = if column.unit == Unit::Bytes {
+        let unit = if column.unit.is_bytes() {
             "bytes_per_second"
         } else {
             "ratio"
@@ -80,7 +84,14 @@ pub fn render(page: &Page<'_>) -> String {
         text += &gauge(
             &name(&format!("{}_{unit}", column.key)),
             column.help,
-            each(&|row| Some(row.values[index]?.rate)),
+            // A sum over all series must not have a socket's bytes twice.
+            each(&|row| {
+                Some(
+                    row.values[index]
+                        .filter(|_| !(row.subject.is_total() && column.unit.is_bytes()))?
+                        .rate,
+                )
+            }),
         );
     }
     text += &gauge(
@@ -91,8 +102,7 @@ pub fn render(page: &Page<'_>) -> String {
 
     let with = |row: &Sample, more: Labels| ([labels(row), more].concat(), 1.0);
     let statuses = page
-        .rows
-        .iter()
+        .all()
         .map(|row| with(row, vec![("status", row.status.name().to_owned())]));
     text += &gauge(
         &name("status"),

@@ -3,7 +3,7 @@
 //! A report as a table, as CSV and as JSON.
 
 use crate::table::{self, cell, Row};
-use crate::traffic::row::{Column, Kind, Sample, Unit, Value};
+use crate::traffic::row::{About, Column, Kind, Sample, Unit, Value};
 use crate::traffic::status::Status;
 use anyhow::Result;
 use serde_json::json;
@@ -26,16 +26,21 @@ pub struct Page<'a> {
 }
 
 impl Page<'_> {
-    fn all(&self) -> impl Iterator<Item = &Sample> {
+    pub fn all(&self) -> impl Iterator<Item = &Sample> {
         self.rows.iter().chain(self.totals.unwrap_or_default())
     }
 
     fn subject(&self) -> String {
-        if self.kind.has_links { "Link" } else { "Port" }.to_owned()
+        match self.kind.about {
+            About::Links | About::FabricLinks => "Link",
+            About::Ports => "Port",
+            About::Channels => "Channel",
+        }
+        .to_owned()
     }
 
     fn has_speeds(&self) -> bool {
-        !self.kind.has_links
+        self.kind.about == About::Ports
             && self
                 .kind
                 .columns
@@ -45,8 +50,10 @@ impl Page<'_> {
 
     fn title(&self, column: &Column) -> String {
         match (column.unit, self.kind.unit.0) {
-            (Unit::Bytes, unit) if self.is_live => format!("{}({unit}/s)", column.title),
-            (Unit::Bytes, unit) => format!("{}({unit})", column.title),
+            (Unit::Bytes | Unit::AllBytes, unit) if self.is_live => {
+                format!("{}({unit}/s)", column.title)
+            }
+            (Unit::Bytes | Unit::AllBytes, unit) => format!("{}({unit})", column.title),
             _ => format!("{}(%)", column.title),
         }
     }
@@ -54,8 +61,8 @@ impl Page<'_> {
     /// In the unit of the column's title.
     fn number(&self, column: &Column, value: Value) -> f64 {
         match column.unit {
-            Unit::Bytes if self.is_live => value.rate / self.kind.unit.1,
-            Unit::Bytes => value.amount / self.kind.unit.1,
+            Unit::Bytes | Unit::AllBytes if self.is_live => value.rate / self.kind.unit.1,
+            Unit::Bytes | Unit::AllBytes => value.amount / self.kind.unit.1,
             _ => 100.0 * value.rate,
         }
     }
@@ -76,14 +83,14 @@ impl Page<'_> {
         let values = first_value..header.len();
         header.extend(self.has_speeds().then(|| "Speed".to_owned()));
         header.extend(has_status.then(|| "Status".to_owned()));
-        header.extend((!self.kind.has_links).then(|| "Devices".to_owned()));
+        header.extend((self.kind.about == About::Ports).then(|| "Devices".to_owned()));
 
         let mut rows = vec![header];
         for sample in self.all() {
             let mut row = Row::from_iter(self.is_live.then(|| format!("{:.3}", self.time)));
             row.push(sample.subject.to_string());
             row.extend(columns().map(|(index, column)| {
-                let decimals = if column.unit == Unit::Bytes { 3 } else { 1 };
+                let decimals = if column.unit.is_bytes() { 3 } else { 1 };
                 let number = |value| format!("{:.decimals$}", self.number(column, value));
                 sample.values[index].map_or("-".to_owned(), number)
             }));
@@ -140,21 +147,25 @@ impl Page<'_> {
             cell(sample.map(|sample| sample.status.name())),
         )));
         let socket = ("Socket", cell(subject.map(|row| row.socket())));
-        match self.kind.has_links {
-            true => record.extend(
+        let number = cell(subject.and_then(|row| row.number()));
+        let pmu = ("PMU", cell(subject.and_then(|row| row.pmu())));
+        match self.kind.about {
+            About::Channels => record.extend([socket, ("Channel Number", number), pmu].map(named)),
+            About::FabricLinks => record.extend([socket, ("Link Number", number)].map(named)),
+            About::Links => record.extend(
                 [
                     socket,
-                    ("Link Number", cell(link.map(|link| link.end.link))),
+                    ("Link Number", number),
                     ("Peer Socket", cell(peer.map(|peer| peer.socket))),
                     ("Peer Link", cell(peer.map(|peer| peer.link))),
                 ]
                 .map(named),
             ),
-            false => record.extend(
+            About::Ports => record.extend(
                 [
                     ("Devices", cell(subject.map(|row| row.devices(usize::MAX)))),
                     socket,
-                    ("PMU", cell(port.map(|port| &port.pmu))),
+                    pmu,
                     ("Bus", cell(port.and_then(|port| port.bus))),
                     (
                         "Root Port",
@@ -215,7 +226,7 @@ impl Page<'_> {
         };
         for (column, value) in self.kind.columns.iter().zip(&sample.values) {
             match column.unit {
-                Unit::Bytes => {
+                Unit::Bytes | Unit::AllBytes => {
                     row[format!("{}_bytes", column.key)] =
                         value.map(|value| bytes(value).round() as u64).into()
                 }
@@ -230,11 +241,7 @@ impl Page<'_> {
 
     pub fn json(&self) -> Result<String> {
         let objects = |rows: &[Sample]| rows.iter().map(|row| self.object(row)).collect::<Vec<_>>();
-        let key = if self.kind.has_links {
-            "links"
-        } else {
-            "ports"
-        };
+        let key = self.subject().to_lowercase() + "s";
         let mut report =
             json!({ "time": self.time, "seconds": self.seconds, key: objects(self.rows) });
         if let Some(totals) = self.totals {

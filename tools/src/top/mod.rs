@@ -5,7 +5,7 @@
 mod screen;
 
 use crate::host::{devices::lspci_names, wiring::Wiring, Sysfs};
-use crate::traffic::{pcie, upi, Meters, Session};
+use crate::traffic::{memory, pcie, upi, xgmi, Meters, Session};
 use crate::workload::{Signals, Workload};
 use anyhow::{ensure, Result};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
@@ -59,7 +59,7 @@ fn show(
 }
 
 pub fn run(sysfs: &Sysfs, interval_ms: u32) -> Result<ExitCode> {
-    let wiring = Wiring::read(sysfs)?;
+    let wiring = Wiring::of_server(sysfs)?;
     ensure!(
         io::stdout().is_terminal() && io::stdin().is_terminal(),
         "top needs a terminal; for a file or a pipe there is rpmu iostat"
@@ -72,7 +72,21 @@ pub fn run(sysfs: &Sysfs, interval_ms: u32) -> Result<ExitCode> {
         let ports = (!wiring.iio.is_empty())
             .then(|| pcie::rows(wiring, meters, &[], &names))
             .transpose()?;
-        Ok(vec![links.unwrap_or_default(), ports.unwrap_or_default()])
+        let fabric = xgmi::obstacle(wiring)
+            .is_none()
+            .then(|| xgmi::rows(wiring, meters))
+            .transpose()?;
+        let memory = memory::obstacle(wiring)
+            .is_none()
+            .then(|| memory::rows(wiring, meters))
+            .transpose()?;
+        let tables = [links, ports, fabric, memory].map(Option::unwrap_or_default);
+        ensure!(
+            tables.iter().any(|rows| !rows.is_empty()),
+            "{}",
+            memory::obstacle(wiring).unwrap_or("there is nothing to measure")
+        );
+        Ok(tables.into())
     };
     let signals = Signals::hold()?;
     let mut session = Session::start(sysfs, &wiring, &planner)?;
@@ -80,7 +94,8 @@ pub fn run(sysfs: &Sysfs, interval_ms: u32) -> Result<ExitCode> {
         Ok(workload) => workload,
         Err(status) => return Ok(status),
     };
-    let hides_links = wiring.upi.is_empty() && wiring.placement.sockets.count > 1;
+    let hides_links =
+        wiring.zen.is_none() && wiring.upi.is_empty() && wiring.placement.sockets.count > 1;
     let screen = Screen::new(Duration::from_millis(interval_ms.into()), hides_links);
 
     let terminal = ratatui::try_init().map_err(Into::into);

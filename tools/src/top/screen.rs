@@ -1,9 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `rpmu top` draws: sockets, links and devices, the busiest first.
+//! What `rpmu top` draws: sockets, links, memory and devices, the busiest first.
 
 use crate::traffic::row::{Kind, Sample};
-use crate::traffic::{pcie, status::Status, upi, view};
+use crate::traffic::{memory, pcie, status::Status, subject::Subject, upi, view, xgmi};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::symbols::block;
@@ -78,6 +78,33 @@ fn port_name(sample: &Sample) -> String {
             sample.subject.socket(),
             devices.strip_prefix("0000:").unwrap_or(&devices)
         ),
+    }
+}
+
+fn memory_name(sample: &Sample) -> String {
+    let socket = sample.subject.socket();
+    match (&sample.subject, rate(sample, &memory::KIND, "remote")) {
+        (Subject::Channel { channel, .. }, _) => format!("S{socket} channel {channel}"),
+        (_, Some(remote)) => format!("Socket {socket}, {:.0}% remote", 100.0 * remote),
+        (_, None) => format!("Socket {socket}"),
+    }
+}
+
+/// Reads and writes, or their sum where they cannot be told apart.
+fn memory(samples: &[Sample]) -> Section {
+    let has = |key| {
+        samples
+            .iter()
+            .any(|sample| rate(sample, &memory::KIND, key).is_some())
+    };
+    let (columns, keys) = match has("total") && !has("read") {
+        true => (["Total", "Write"], ["total", "write"]),
+        false => (["Read", "Write"], ["read", "write"]),
+    };
+    Section {
+        title: "Memory",
+        columns,
+        entries: entries(samples, &memory::KIND, keys, memory_name),
     }
 }
 
@@ -211,9 +238,11 @@ impl Screen {
         }
     }
 
-    /// Takes the rows of the links, and those of the ports.
+    /// Takes the rows of the UPI links, the ports, the xGMI links and the memory.
     pub fn update(&mut self, tables: Vec<Vec<Sample>>) {
-        let [links, ports] = &tables[..] else { return };
+        let [links, ports, fabric, channels] = &tables[..] else {
+            return;
+        };
         let section = |title, columns, entries| Section {
             title,
             columns,
@@ -231,6 +260,17 @@ impl Screen {
                     link_name,
                 ),
             ),
+            section(
+                "xGMI links",
+                ["Out", "In"],
+                entries(
+                    fabric,
+                    &xgmi::KIND,
+                    ["outgoing_data", "incoming_data"],
+                    |sample| sample.subject.to_string(),
+                ),
+            ),
+            memory(channels),
             section(
                 "PCIe devices",
                 ["To", "From"],

@@ -4,7 +4,7 @@
 
 use super::meters::Meters;
 use super::parts::{self, Part};
-use super::row::{Column, Figure, Kind, Row, Term, Unit::Bytes};
+use super::row::{About, Column, Figure, Kind, Row, Term, Unit::Bytes};
 use super::subject::Subject;
 use crate::host::pci::Address;
 use crate::host::support::Uncore;
@@ -13,7 +13,7 @@ use anyhow::Result;
 
 pub const KIND: Kind = Kind {
     name: "iio",
-    has_links: false,
+    about: About::Ports,
     columns: &[
         Column::new(
             "Inbound Read",

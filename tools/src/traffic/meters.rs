@@ -4,6 +4,7 @@
 
 use super::group::{explain, Group};
 use super::meter::{Meter, Reading};
+use super::row::Term;
 use super::status::Status;
 use crate::host::cpus::{Placement, Readers, HOTPLUG_TRIES};
 use crate::host::pmu::{Pmu, Socket};
@@ -73,6 +74,34 @@ impl<'a> Meters<'a> {
             self.pmus.push(pmu.clone());
         }
         Ok(self.all.len() - 1)
+    }
+
+    /// Starts a group of events, each given by its select and unit mask. Returns a term for each.
+    pub fn terms(
+        &mut self,
+        pmu: &Pmu,
+        socket: Socket,
+        events: &[(u64, u64)],
+        factor: f64,
+    ) -> Result<Vec<Term>> {
+        // AMD's memory controllers have a mask of another name.
+        let mask = if pmu.name.starts_with("amd_umc") {
+            "rdwrmask"
+        } else {
+            "umask"
+        };
+        let fields: Vec<_> = events
+            .iter()
+            .map(|&(event, umask)| vec![("event", event), (mask, umask)])
+            .collect();
+        let meter = self.add(pmu, socket, &fields)?;
+        Ok((0..events.len())
+            .map(|event| Term {
+                meter,
+                event,
+                factor,
+            })
+            .collect())
     }
 
     fn read(&mut self) -> Result<()> {

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Measures the traffic of links, stacks and ports, for `rpmu iostat` and `rpmu top`.
+//! Measures the traffic of links, stacks, ports and memory, for `rpmu iostat` and `rpmu top`.
 
 // Each of these uses only those above it.
 pub mod status;
@@ -11,9 +11,9 @@ mod group;
 
 mod meter;
 
-mod meters;
-
 pub mod row;
+
+mod meters;
 
 pub mod view;
 
@@ -24,6 +24,10 @@ mod parts;
 pub mod iio;
 
 pub mod pcie;
+
+pub mod xgmi;
+
+pub mod memory;
 
 pub use meters::Meters;
 
@@ -119,9 +123,6 @@ impl<'a> Session<'a> {
         let (now, plan) = (Instant::now(), &mut self.plan);
         let (readings, is_stale) = plan.meters.take()?;
         (self.ready, plan.is_stale) = (Instant::now(), is_stale);
-        if is_stale {
-            plan.tables.iter_mut().flatten().for_each(Row::check_link);
-        }
         let samples = |rows: &mut Vec<Row>| {
             rows.iter_mut()
                 .filter_map(|row| row.sample(&readings, has_rates))

@@ -8,7 +8,7 @@
 use super::iio::{self, Flow};
 use super::meters::Meters;
 use super::parts::{self, Part};
-use super::row::{Column, Figure, Kind, Row, Term, Unit::*};
+use super::row::{About, Column, Figure, Kind, Row, Term, Unit::*};
 use crate::host::devices::Speed;
 use crate::host::pci::Address;
 use crate::host::pmu::Pmu;
@@ -19,7 +19,7 @@ use std::collections::HashMap;
 
 pub const KIND: Kind = Kind {
     name: "pcie",
-    has_links: false,
+    about: About::Ports,
     columns: &[
         Column::new(
             "To Device",
@@ -76,7 +76,7 @@ fn free_running(
     let (first_out, factor) = match generation {
         Uncore::Skx => (Some(0x24), 4.0),
         Uncore::Icx => (None, 32.0),
-        Uncore::Spr => (Some(0x30), 32.0),
+        Uncore::Spr | Uncore::Gnr => (Some(0x30), 32.0),
     };
     let channels: Vec<u64> = (0..8)
         .filter(|channel| (part.channels >> channel) & 1 != 0)

@@ -14,8 +14,16 @@ pub enum Unit {
     Bytes,
     /// The share of a capacity that is in use.
     Utilisation,
-    /// A share of the time.
-    Time,
+    /// A share of the time, or of the traffic.
+    Share,
+    /// Bytes that the other columns may have too.
+    AllBytes,
+}
+
+impl Unit {
+    pub fn is_bytes(self) -> bool {
+        matches!(self, Self::Bytes | Self::AllBytes)
+    }
 }
 
 pub struct Column {
@@ -42,11 +50,21 @@ impl Column {
     }
 }
 
+/// What a report has a row for.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub enum About {
+    Links,
+    Ports,
+    /// And each socket.
+    Channels,
+    FabricLinks,
+}
+
 /// A kind of report.
 pub struct Kind {
     /// As on the command line.
     pub name: &'static str,
-    pub has_links: bool,
+    pub about: About,
     pub columns: &'static [Column],
     /// How many of those come before the status in CSV.
     pub first_columns: usize,
@@ -66,8 +84,8 @@ pub struct Term {
 pub enum Figure {
     Unknown,
     Bytes(Vec<Term>),
-    /// The rate of a sum over that of a clock.
-    Ratio(Vec<Term>, Term),
+    /// The rate of a sum over that of another.
+    Ratio(Vec<Term>, Vec<Term>),
     /// The rate of a sum over the capacity of the row's PCIe link.
     OfLink(Vec<Term>),
 }
@@ -112,7 +130,8 @@ impl Sample {
 
     /// Bytes per second, in all directions.
     pub fn traffic(&self, kind: &Kind) -> Option<f64> {
-        self.rates(kind, Unit::Bytes).reduce(|sum, rate| sum + rate)
+        let sum = || self.rates(kind, Unit::Bytes).reduce(|sum, rate| sum + rate);
+        self.rates(kind, Unit::AllBytes).next().or_else(sum)
     }
 
     /// That of its fuller direction.
@@ -125,7 +144,7 @@ pub struct Row {
     pub subject: Subject,
     /// Unless the counting itself goes wrong.
     pub status: Status,
-    /// Without this meter, the row has no figure at all.
+    /// Without this meter, the row has no figure at all. For a link, its first event is the data sent.
     pub own: Option<usize>,
     pub figures: Vec<Figure>,
     /// It may be about nothing, and is left out until it has counted something.
@@ -157,17 +176,23 @@ impl Row {
         both.max_by(|a, b| a.bytes_per_second().total_cmp(&b.bytes_per_second()))
     }
 
-    /// Notes it if the row's UPI link has gone down.
-    pub fn check_link(&mut self) {
-        if let Subject::Link(link) = &mut self.subject {
-            if link
+    /// Whether the row's UPI link is down. Traffic counts for more than what its status register says.
+    fn is_down(&mut self, has_traffic: bool) -> bool {
+        let Subject::Link(link) = &mut self.subject else {
+            return false;
+        };
+        if has_traffic && link.state == State::Down {
+            (link.state, link.peer, link.file) = (State::Up, None, None);
+            self.status = self.status.max(Status::Unmapped);
+        } else if !has_traffic
+            && link
                 .file
                 .as_deref()
                 .is_some_and(|file| matches!(End::read(file), Ok(None)))
-            {
-                (link.state, self.status, self.own) = (State::Down, Status::Down, None);
-            }
+        {
+            link.state = State::Down;
         }
+        link.state == State::Down
     }
 
     /// `None` while the row is left out. Unless the report `has_rates`, an imprecise time costs only
@@ -178,9 +203,13 @@ impl Row {
         has_rates: bool,
     ) -> Option<Sample> {
         let speed = self.speed();
-        let own = self.own.map_or(Err(self.status), |own| {
-            readings[own].as_ref().map_err(|&status| status)
-        });
+        let is_sending = |own: usize| readings[own].as_ref().is_ok_and(|own| own.counts[0] > 0.0);
+        let is_down = self.is_down(self.own.is_some_and(is_sending));
+        let own = match self.own {
+            _ if is_down => Err(Status::Down),
+            None => Err(self.status),
+            Some(own) => readings[own].as_ref().map_err(|&status| status),
+        };
         let mut sample = Sample {
             subject: self.subject.clone(),
             status: own.err().unwrap_or(self.status),
@@ -255,7 +284,7 @@ impl Sample {
             ),
             Figure::Ratio(terms, clock) => {
                 let ((used, is_precise), (ticks, is_clock_precise)) =
-                    (self.sum(terms, readings)?, self.sum(&[*clock], readings)?);
+                    (self.sum(terms, readings)?, self.sum(clock, readings)?);
                 ((used, is_precise && is_clock_precise), Some(ticks.rate))
             }
         };
@@ -294,7 +323,10 @@ mod tests {
             event: 0,
             factor: 2.0,
         });
-        let figures = vec![Figure::Bytes(vec![own]), Figure::Ratio(vec![own], clock)];
+        let figures = vec![
+            Figure::Bytes(vec![own]),
+            Figure::Ratio(vec![own], vec![clock]),
+        ];
         let mut row = Row::new(Subject::Total { socket: 0 }, Status::Ok, Some(0), figures);
         let sample = row.sample(readings, has_rates).unwrap();
         (

@@ -57,6 +57,17 @@ impl fmt::Display for Port {
 pub enum Subject {
     Link(Link),
     Port(Port),
+    /// A memory channel.
+    Channel {
+        socket: Socket,
+        channel: u8,
+        pmu: String,
+    },
+    /// A link of AMD's data fabric. Nothing tells where it leads.
+    FabricLink {
+        socket: Socket,
+        link: u8,
+    },
     /// The sum of a socket's rows.
     Total {
         socket: Socket,
@@ -68,8 +79,33 @@ impl Subject {
         match self {
             Self::Link(link) => link.end.socket,
             Self::Port(port) => port.socket,
-            Self::Total { socket } => *socket,
+            Self::Channel { socket, .. }
+            | Self::FabricLink { socket, .. }
+            | Self::Total { socket } => *socket,
         }
+    }
+
+    /// Its number on its socket, unless it is a port.
+    pub fn number(&self) -> Option<u8> {
+        match *self {
+            Self::Link(Link { end, .. }) => Some(end.link),
+            Self::Channel {
+                channel: number, ..
+            }
+            | Self::FabricLink { link: number, .. } => Some(number),
+            Self::Port(_) | Self::Total { .. } => None,
+        }
+    }
+
+    pub fn pmu(&self) -> Option<&String> {
+        match self {
+            Self::Port(Port { pmu, .. }) | Self::Channel { pmu, .. } => Some(pmu),
+            _ => None,
+        }
+    }
+
+    pub fn is_total(&self) -> bool {
+        matches!(self, Self::Total { .. })
     }
 
     pub fn link(&self) -> Option<&Link> {
@@ -100,6 +136,10 @@ impl fmt::Display for Subject {
         match self {
             Self::Link(link) => link.fmt(f),
             Self::Port(port) => port.fmt(f),
+            Self::Channel {
+                socket, channel, ..
+            } => write!(f, "Channel {channel} on Socket {socket}"),
+            Self::FabricLink { socket, link } => write!(f, "xGMI Link {link} on Socket {socket}"),
             Self::Total { socket } => write!(f, "Socket {socket} total"),
         }
     }

@@ -6,7 +6,7 @@
 //! other receives, and both have one clock and are in L1 together. So the two ends share the work.
 
 use super::meters::Meters;
-use super::row::{Column, Figure, Kind, Row, Term, Unit::*};
+use super::row::{About, Column, Figure, Kind, Row, Term, Unit::*};
 use super::status::Status;
 use super::subject::Subject;
 use crate::host::support::Uncore;
@@ -16,7 +16,7 @@ use std::collections::BTreeMap;
 
 pub const KIND: Kind = Kind {
     name: "upi",
-    has_links: true,
+    about: About::Links,
     columns: &[
         Column::new(
             "Outgoing Data",
@@ -57,19 +57,19 @@ pub const KIND: Kind = Kind {
         Column::new(
             "Out L0p",
             "outgoing_l0p",
-            Time,
+            Share,
             "The share of the time for which a UPI link sends on fewer lanes",
         ),
         Column::new(
             "In L0p",
             "incoming_l0p",
-            Time,
+            Share,
             "The share of the time for which a UPI link receives on fewer lanes",
         ),
         Column::new(
             "L1",
             "l1",
-            Time,
+            Share,
             "The share of the time for which a UPI link is shut down",
         ),
     ],
@@ -111,9 +111,13 @@ fn figures(near: &Counting, far: Option<&Counting>) -> Vec<Figure> {
     };
     let utilisation = |end: Option<&Counting>| {
         let used = vec![term(end?, TX_DATA, 1.0)?, term(end?, TX_NON_DATA, 1.0)?];
-        Some(Figure::Ratio(used, either(CLOCKTICKS, SLOTS_PER_TICK)?))
+        Some(Figure::Ratio(
+            used,
+            vec![either(CLOCKTICKS, SLOTS_PER_TICK)?],
+        ))
     };
-    let time = |cycles: Option<Term>| Some(Figure::Ratio(vec![cycles?], either(CLOCKTICKS, 1.0)?));
+    let time =
+        |cycles: Option<Term>| Some(Figure::Ratio(vec![cycles?], vec![either(CLOCKTICKS, 1.0)?]));
     let l0p = |end: Option<&Counting>| time(term(end?, TX_L0P_CYCLES, 1.0));
     let near = Some(near);
     [
@@ -153,7 +157,9 @@ pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
     };
 
     let mut counting = BTreeMap::new();
-    for link in wiring.links.iter().filter(|link| link.state != State::Down) {
+    // A link that seems to be down may carry traffic all the same.
+    let is_counted = |link: &&Link| link.state != State::Down || (is_ours && counts(link.end));
+    for link in wiring.links.iter().filter(is_counted) {
         let events = match partner(link) {
             None => [TX_DATA, TX_NON_DATA, RX_DATA, CLOCKTICKS],
             Some(far) if link.end < far => [TX_DATA, TX_NON_DATA, TX_L0P_CYCLES, CLOCKTICKS],

@@ -2,7 +2,7 @@
 
 //! Chooses, orders and adds up rows.
 
-use super::row::{Kind, Sample, Unit, Value};
+use super::row::{Kind, Sample, Value};
 use super::status::Status;
 use super::subject::Subject;
 use std::collections::BTreeMap;
@@ -36,7 +36,7 @@ fn total(subject: Subject, rows: &[&Sample], kind: &Kind) -> Sample {
         let values = measured.iter().map(|row| row.values[column]);
         values
             .reduce(|sum, value| Some(sum? + value?))?
-            .filter(|_| kind.columns[column].unit == Unit::Bytes)
+            .filter(|_| kind.columns[column].unit.is_bytes())
     };
     Sample {
         subject,
