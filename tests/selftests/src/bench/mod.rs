@@ -3,6 +3,7 @@
 //! `make bench`: what each driver's paths cost on the model.
 
 mod iostat;
+mod load;
 mod paths;
 mod probe;
 mod table;
@@ -74,6 +75,11 @@ pub fn main(words: &[&str]) {
         ["iostat-table", file] => print!(
             "{}",
             iostat::render(&serde_json::from_str(&os::read(file)).unwrap())
+        ),
+        ["load", machine] => println!("{}", load::measure(machine)),
+        ["load-table", file] => print!(
+            "{}",
+            load::render(&serde_json::from_str(&os::read(file)).unwrap())
         ),
         ["recorded"] => println!("{}", paths::recorded().json()),
         ["table", file] => print!(

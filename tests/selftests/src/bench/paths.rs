@@ -88,13 +88,24 @@ fn round_trip(options: Vec<Options>) -> Figures {
 }
 
 fn read(event: &Event) -> Figures {
+    read_after(event, 0)
+}
+
+/// With a pause of so many milliseconds before each.
+fn read_after(event: &Event, pause: u64) -> Figures {
     let mut buffer = [0u8; 256];
     let mut call = || {
         // SAFETY: The buffer has that length.
         let length = unsafe { libc::read(event.fd(), buffer.as_mut_ptr().cast(), buffer.len()) };
         assert!(length > 0);
     };
-    median(|| Figures::of(&mut call), |_| true)
+    let run = || {
+        if pause != 0 {
+            os::sleep_ms(pause);
+        }
+        Figures::of(&mut call)
+    };
+    median(run, |_| true)
 }
 
 /// A timer interrupt in which the driver has had something to do.
@@ -155,16 +166,29 @@ pub fn core(pmu: &Pmu) -> Vec<(String, Figures)> {
     rows
 }
 
+/// A read of a box of each kind, and the first read in a jiffy of one in each kind of space.
 pub fn uncore() -> Vec<(String, Figures)> {
-    let one = |(kind, name)| {
-        (
-            format!("read of {name}"),
-            read(&enabled([uncore::first(kind).traffic(1, 0)])[0]),
-        )
-    };
-    [("upi_", "a UPI counter"), ("iio_", "an IIO counter")]
-        .map(one)
-        .into()
+    let mut rows = Vec::new();
+    // The drivers have different names for Sapphire Rapids' UBOX.
+    let is_shared =
+        |pmu: &&Pmu| uncore::generation() != uncore::SPR || !matches!(pmu.kind(), "ubox" | "type");
+    for pmu in uncore::one_of_each().iter().filter(is_shared) {
+        let options = match pmu.is_free_running() {
+            true => pmu.traffic(0xff, 0x10),
+            false => pmu.traffic(1, 0),
+        };
+        let event = &enabled([options])[0];
+        let name = match pmu.kind() {
+            "upi" => "a UPI counter".to_owned(),
+            "iio" => "an IIO counter".to_owned(),
+            kind => format!("uncore_{kind}"),
+        };
+        rows.push((format!("read of {name}"), read(event)));
+        if ["cha", "imc", "upi"].contains(&pmu.kind()) {
+            rows.push(("  the first in a jiffy".to_owned(), read_after(event, 5)));
+        }
+    }
+    rows
 }
 
 /// A second with no event, in which there are ticks, context switches and a foreign NMI.

@@ -7,7 +7,6 @@ use crate::support::pmu::is_drop_in;
 use crate::support::stress::{self, sparse};
 use crate::support::{prelude::*, uncore};
 use fastrand::Rng;
-use std::os::fd::AsRawFd;
 
 /// Something that may well open, with a few bits changed anywhere in it.
 fn attributes(rng: &mut Rng, pmu: &Pmu) -> Options {
@@ -64,6 +63,8 @@ fn topology_registers() -> Vec<u64> {
             "09a6" => &[0x190, 0x194, 0x198, 0x1a0],
             "09a7" => &[0x100, 0x108, 0x10c, 0x110, 0x118, 0x11c],
             "325b" => &[0x94],
+            "2083" | "345b" => &[0x9c, 0xa0],
+            "3451" | "3251" => &[0xd0, 0xd8, 0xdc, 0xe0, 0xe4],
             _ => &[],
         };
         registers.extend(
@@ -73,32 +74,6 @@ fn topology_registers() -> Vec<u64> {
         );
     }
     registers
-}
-
-/// The used part of each discovery table, which on the model can be written.
-fn tables() -> Vec<&'static mut [u32; 128]> {
-    let map = |name: String| {
-        let file = std::fs::File::options()
-            .read(true)
-            .write(true)
-            .open(format!("/sys/bus/pci/devices/{name}/resource0"))
-            .unwrap();
-        let protection = libc::PROT_READ | libc::PROT_WRITE;
-        // SAFETY: A new mapping disturbs nothing. It is a page long, and is never unmapped.
-        unsafe {
-            let page = libc::mmap(
-                std::ptr::null_mut(),
-                4096,
-                protection,
-                libc::MAP_SHARED,
-                file.as_raw_fd(),
-                0,
-            );
-            assert_ne!(page, libc::MAP_FAILED);
-            &mut *page.cast()
-        }
-    };
-    uncore::functions("09a7").into_iter().map(map).collect()
 }
 
 fn junk(rng: &mut Rng) -> u64 {
@@ -180,7 +155,7 @@ tests!(
         let (_still, mut rng) = (uncore::still(), stress::rng());
         let (registers, mut tables, dies) = (
             topology_registers(),
-            tables(),
+            uncore::tables(),
             uncore::first("iio_").cpus().len() as u64,
         );
         let true_tables: Vec<_> = tables.iter().map(|table| **table).collect();
@@ -199,7 +174,7 @@ tests!(
                 next().map(|value| model::ask(Op::FixUncoreMsr, &[die, 0x300, value]));
             }
             for word in tables.iter_mut().flat_map(|table| table.iter_mut()) {
-                *word = next().map_or(*word, |value| value as u32);
+                *word = next().unwrap_or(*word);
             }
             driver::load("").unwrap();
             counts.push(check_die_files(dies));

@@ -3,7 +3,7 @@
 //! The traffic as `perf` and the `rpmu` command report it.
 
 use super::meddling::{first_link, reset_first_stack};
-use crate::support::command::{need, rows, rows_during, with_traffic, SECONDS};
+use crate::support::command::{metric_megabytes, need, rows, rows_during, with_traffic, SECONDS};
 use crate::support::uncore::{self, ICX, LINK_FLOWS, SKX, SPR};
 use crate::support::{event::group, prelude::*};
 use serde_json::Value;
@@ -49,13 +49,14 @@ tests!(
     fn rpmu_reports_each_links_bytes_and_no_number_for_one_that_is_down() {
         let _still = uncore::still();
         let rows = rows(&with_traffic("rpmu iostat upi --json"), "links");
-        let up: usize = uncore::all("upi_").iter().map(|pmu| pmu.cpus().len()).sum();
-        assert_eq!(rows.iter().filter(|row| row["status"] == "ok").count(), up);
+        let trained = |pmu: &Pmu| pmu.cpus().len() - pmu.untrained().len();
+        let up: usize = uncore::all("upi_").iter().map(trained).sum();
+        let is_up = |row: &Value| row["status"] == "ok" || row["status"] == "unmapped";
+        assert_eq!(rows.iter().filter(|row| is_up(row)).count(), up);
         for row in &rows {
             let [socket, link] = ["socket", "link"].map(|key| row[key].as_u64().unwrap());
             for (key, (flow, ..)) in LINK_KEYS.into_iter().zip(LINK_FLOWS) {
-                let bytes = (row["status"] == "ok")
-                    .then(|| SECONDS * uncore::link_rate(socket, link, flow));
+                let bytes = is_up(row).then(|| SECONDS * uncore::link_rate(socket, link, flow));
                 assert_eq!(row[key].as_u64(), bytes, "{row}");
             }
             if let [Some(socket), Some(link)] =
@@ -67,9 +68,32 @@ tests!(
         }
     }
 
+    fn a_link_that_says_it_is_untrained_shows_what_it_carries() {
+        let _still = uncore::still();
+        require(
+            uncore::first("upi_").die_file(0).is_some(),
+            "a link with a known far end",
+        );
+        model::ask(Op::SetConfig, &[first_link() + 0x120, 0]);
+        let _loaded = driver::reloaded("");
+        let (row, _) = first_row("upi", "links", || ());
+        assert!(
+            row["status"] == "down" && row[LINK_KEYS[0]].is_null(),
+            "{row}"
+        );
+        let (row, _) = first_row("upi", "links", || uncore::flow(1.0));
+        assert!(
+            row["status"] == "unmapped" && row["peer"].is_null(),
+            "{row}"
+        );
+        assert_eq!(row[LINK_KEYS[0]], uncore::link_rate(0, 0, Flow::Data));
+        model::ask(Op::RestoreUncore, &[]);
+    }
+
     fn rpmu_reports_the_bytes_of_all_of_a_stacks_ports() {
         let _still = uncore::still();
-        let rows = rows(&with_traffic("rpmu iostat iio --json"), "ports");
+        let mut rows = rows(&with_traffic("rpmu iostat iio --json"), "ports");
+        rows.retain(|row| row["status"] != "unmapped");
         assert_eq!(rows.len(), stacks_with_a_bus());
         for row in &rows {
             for (key, (flow, ..)) in PORT_KEYS.into_iter().zip(uncore::port_flows()) {
@@ -89,7 +113,7 @@ tests!(
         let output = with_traffic("perf iostat");
         let rows: Vec<_> = output
             .lines()
-            .filter(|line| line.starts_with("0000:"))
+            .filter(|line| line.starts_with("000"))
             .collect();
         assert_eq!(rows.len(), stacks_with_a_bus(), "{output}");
         for row in rows {
@@ -97,7 +121,7 @@ tests!(
             assert_eq!(cells.len(), 5, "{row}");
             let mut flows = uncore::port_flows().map(|(flow, ..)| flow);
             // There, its event for outbound reads is the CPU's answer to inbound ones.
-            if Chip::this().model == ICX {
+            if uncore::generation() == ICX {
                 flows[2] = Flow::InboundRead;
             }
             for (cell, flow) in cells[1..].iter().zip(flows) {
@@ -113,21 +137,6 @@ tests!(
     fn perfs_metric_reports_the_bytes_of_all_links() {
         let _still = uncore::still();
         need_a_machine_that_perf_understands();
-        let output = with_traffic("perf stat -a -j -M upi_data_transmit_bw");
-        let lines: Vec<Value> = output
-            .lines()
-            .map(|line| serde_json::from_str(line).expect(&output))
-            .collect();
-        let figure = |field: &str, text: &str, key: &str| -> f64 {
-            let line = lines.iter().find(|line| {
-                line[field]
-                    .as_str()
-                    .is_some_and(|found| found.contains(text))
-            });
-            line.expect(&output)[key].as_str().unwrap().parse().unwrap()
-        };
-        let megabytes_per_second = figure("metric-unit", "upi_data_transmit_bw", "metric-value");
-        let nanoseconds = figure("event", "duration_time", "counter-value");
         let flits = |pmu: &Pmu| {
             pmu.cpus()
                 .into_iter()
@@ -135,13 +144,13 @@ tests!(
                 .sum::<u64>()
         };
         let bytes = SECONDS * uncore::all("upi_").iter().map(flits).sum::<u64>() * 64 / 9;
-        assert_within_a_thousandth(megabytes_per_second * nanoseconds / 1e3, bytes);
+        assert_within_a_thousandth(metric_megabytes("upi_data_transmit_bw") * 1e6, bytes);
     }
 
     fn the_list_and_the_tables_are_as_published_with_either_driver() {
         let _still = uncore::still();
         require(
-            Chip::this().model == SKX && os::cpu_count() == 2,
+            uncore::generation() == SKX && os::cpu_count() == 2,
             "two Skylake-SP sockets",
         );
         need("rpmu");
@@ -253,12 +262,14 @@ tests!(
             false,
         );
         let die = || _ = model::ask(Op::LoseFunction, &[first_link()]);
-        check(first_row("upi", "links", die), "down", LINK_KEYS[0], false);
+        // Only a link with a file can be seen to be down.
+        let status = link.die_file(0).map_or("disturbed", |_| "down");
+        check(first_row("upi", "links", die), status, LINK_KEYS[0], false);
     }
 
     fn what_intel_uncore_counts_wrongly_is_not_ok() {
         let _still = uncore::still();
-        require(Chip::this().model == SPR, "Sapphire Rapids");
+        require(uncore::generation() == SPR, "Sapphire Rapids");
         let (ours, theirs) = uncore::with_each_driver(|| {
             let rows = rows(&with_traffic("rpmu iostat upi --json"), "links");
             rows[0]["status"].clone()

@@ -3,6 +3,8 @@
 //! The suites. Where a test uses `both`, the kernel's own driver must pass it too.
 
 mod bad_input;
+mod box_events;
+mod boxes;
 mod clients;
 mod constraints;
 mod counting;
@@ -22,6 +24,7 @@ mod iostat;
 mod lifecycle;
 mod loading;
 mod meddling;
+mod memory;
 mod out_of_memory;
 mod overflow;
 mod perf_tool;
@@ -67,6 +70,9 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("lifecycle", lifecycle::TESTS),
     ("wiring", wiring::TESTS),
     ("uncore", uncore::TESTS),
+    ("boxes", boxes::TESTS),
+    ("box_events", box_events::TESTS),
+    ("memory", memory::TESTS),
     ("meddling", meddling::TESTS),
     ("iostat", iostat::TESTS),
     ("traffic", traffic::TESTS),

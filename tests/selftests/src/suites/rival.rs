@@ -1,37 +1,45 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! `intel_uncore`, loaded while rpmu counts. It resets blocks before it finds their names taken.
+//! `intel_uncore`, which would reset the boxes and dump its stack if it loaded while rpmu has them.
 
 use crate::support::{prelude::*, uncore};
+use std::process::Command;
 
 tests!(
-    fn a_count_is_right_or_is_reported_as_too_low() {
-        let (_still, _loaded) = (uncore::still(), driver::reloaded(""));
-        let pmus = ["upi_", "iio_", "iio_free_running_"].map(uncore::first);
-        let events = [
-            pmus[0].traffic(1, 0),
-            pmus[1].traffic(1, 0),
-            pmus[2].traffic(0xff, 0x10),
-        ]
-        .map(Options::open);
+    fn it_is_refused_with_the_reason_and_no_count_is_disturbed() {
+        let (_still, mut log) = (uncore::still(), Log::start());
+        let events = ["upi_", "iio_", "imc_"].map(|kind| uncore::first(kind).traffic(1, 0).open());
         events.iter().for_each(Event::enable);
         uncore::flow(1.0);
         let second = events.each_ref().map(Event::count);
 
-        let mut log = Log::start();
-        let _remove = uncore::load_c_driver();
+        let output = Command::new("modprobe")
+            .arg("intel-uncore")
+            .output()
+            .unwrap();
+        assert!(String::from_utf8(output.stderr)
+            .unwrap()
+            .contains("Device or resource busy"));
+        log.expect_once(
+            "intel_uncore may not load while rpmu has the uncore PMUs; rmmod rpmu first",
+        );
         uncore::flow(1.0);
-        let after = events.each_ref().map(Event::read);
-        uncore::flow(1.0);
-        for ((event, reading), second) in events.iter().zip(&after).zip(second) {
+        for (event, second) in events.iter().zip(second) {
+            let reading = event.read();
             assert!(
-                reading.lost > 0 || reading.count == 2 * second,
+                reading.lost == 0 && reading.count.abs_diff(2 * second) <= 1,
                 "{reading:?}"
             );
-            assert_eq!(event.count() - reading.count, second);
         }
-        assert!(after.iter().any(|reading| reading.lost > 0));
-        os::sleep_ms(50);
-        log.expect_once("intel_uncore and tools such as PCM reset them");
+    }
+
+    fn other_modules_load_as_ever() {
+        uncore::need();
+        require(
+            !std::fs::exists("/sys/module/msr").unwrap(),
+            "the module msr, not yet loaded",
+        );
+        os::run(&["modprobe", "msr"]);
+        os::run(&["rmmod", "msr"]);
     }
 );

@@ -16,7 +16,7 @@ tests!(
         note(format_args!(
             "figure: a load with {cpus} CPUs and {dies} dies: {cost:?}"
         ));
-        let pmus = 1 + uncore::all("").len() as u64;
+        let pmus = 1 + uncore::boxes().len() as u64;
         assert!(cost.instructions <= pmus * (40_000 + 6000 * dies) + 1000 * cpus);
         assert!(cost.bytes <= 200_000 + pmus * (40_000 + 2000 * dies + 600 * cpus));
         assert!(cost.bytes_per_cpu < 1024);

@@ -82,10 +82,10 @@ impl Drop for Terminal {
     }
 }
 
-/// Whether it has all three sections, and no row has a status.
+/// Whether it has all four sections, and no row has a status.
 fn is_whole(screen: &str) -> bool {
     let has_status = |line: &str| line.starts_with('[');
-    ["Sockets", "UPI links", "PCIe devices"]
+    ["Sockets", "UPI links", "Memory", "PCIe devices"]
         .iter()
         .all(|title| screen.contains(title))
         && !screen.lines().any(has_status)
@@ -93,7 +93,7 @@ fn is_whole(screen: &str) -> bool {
 
 tests!(
     fn it_shows_the_busiest_first_with_bars_and_names() {
-        let terminal = Terminal::open(110, 70);
+        let terminal = Terminal::open(110, 110);
         let screen = terminal.until(|screen| is_whole(screen) && screen.contains("Mellanox"));
         note(screen.trim_end());
         let links = screen
@@ -117,6 +117,18 @@ tests!(
             truth(0).max(truth(4)) as f64
         });
         let links: Vec<_> = links.collect();
+        let socket = screen
+            .lines()
+            .find(|line| line.starts_with("Socket 0, 10% remote"));
+        let reads: f64 = socket
+            .unwrap()
+            .split_whitespace()
+            .nth(4)
+            .unwrap()
+            .parse()
+            .unwrap();
+        let truth: u64 = uncore::memory_rates(0, Flow::MemoryRead).iter().sum();
+        assert_near!(reads * 1e9, truth, truth / 40);
         assert!(
             links.len() >= 4 && links.is_sorted_by(|a, b| a * 1.15 >= *b),
             "{links:?}"

@@ -54,7 +54,7 @@ fn model_port(row: &Value) -> Option<(u64, f64)> {
     } else {
         4.0
     };
-    Some(match (Chip::this().model, is_second) {
+    Some(match (uncore::generation(), is_second) {
         (uncore::SKX, _) => (3 * u64::from(is_second), lanes * 984.615),
         (uncore::ICX, _) => (6 * u64::from(is_second), lanes * 1969.23),
         (_, false) => (0, lanes * 3938.46),
@@ -193,7 +193,7 @@ tests!(
     fn both_drivers_give_those_figures() {
         need_cards();
         require(
-            Chip::this().model != uncore::SPR,
+            uncore::generation() != uncore::SPR,
             "an intel_uncore that counts each link",
         );
         uncore::with_each_driver(|| {

@@ -2,7 +2,7 @@
 
 //! Counting on the UPI and IIO PMUs.
 
-use crate::support::uncore::{self, LINK_FLOWS, SKX, SPR};
+use crate::support::uncore::{self, GNR, LINK_FLOWS, SKX, SPR};
 use crate::support::{event::group, prelude::*};
 use std::collections::BTreeMap;
 
@@ -70,7 +70,9 @@ fn check_link(pmu: &Pmu, die: u64, counted: impl Fn(&str) -> u64) {
             uncore::link_rate(die, pmu.number(), flow) * 9 / 64
         );
     }
-    let peer = pmu.die_file(die).unwrap();
+    let Some(peer) = pmu.die_file(die) else {
+        return;
+    };
     let (link, socket) = peer
         .strip_prefix("upi_")
         .unwrap()
@@ -82,6 +84,10 @@ fn check_link(pmu: &Pmu, die: u64, counted: impl Fn(&str) -> u64) {
 
 /// The two PMUs of a stack have one number.
 fn check_stack(pmu: &Pmu, die: u64, counts: &Counts) {
+    // Where not every stack's bus is known, one without a file may be there.
+    if pmu.die_file(die).is_none() && counts[&(pmu.name, die, "InboundRead".to_owned())] != 0 {
+        return assert!(matches!(uncore::generation(), SPR | GNR));
+    }
     let rate = |port, flow| {
         pmu.die_file(die)
             .map_or(0, |bus| uncore::port_rate(&bus, port..port + 1, flow))
@@ -172,21 +178,25 @@ tests!(
                 .for_each(|cpu| check_stack(&pmu, uncore::die_of(cpu), &ours));
         }
         // There, each of its UPI PMUs counts link 0.
-        let is_spr = Chip::this().model == SPR;
+        let is_spr = uncore::generation() == SPR;
         for ((name, die, what), found) in &theirs {
             let name = if is_spr && name.contains("upi") {
                 "uncore_upi_0"
             } else {
                 name
             };
-            // It also counts on a link that is down.
+            // It also counts on a link that reads as all ones.
             let expected = ours.get(&(name, *die, what.clone())).copied().unwrap_or(0);
             assert!(
                 found.abs_diff(expected) <= 1,
                 "{name} {what} on die {die}: {found}, not {expected}"
             );
         }
-        assert!(ours.keys().all(|key| theirs.contains_key(key)));
+        // It has three of Cooper Lake's six links.
+        let is_beyond = |name: &str| uncore::generation() == SKX && name >= "uncore_upi_3";
+        assert!(ours
+            .keys()
+            .all(|key| theirs.contains_key(key) || is_beyond(key.0)));
     }
 
     fn what_cannot_be_counted_gets_einval_as_with_intel_uncore() {
@@ -274,7 +284,7 @@ tests!(
         };
         assert_eq!(
             uncore::with_each_driver(narrowed),
-            (true, Chip::this().model == SPR)
+            (true, matches!(uncore::generation(), SPR | GNR))
         );
     }
 
@@ -309,7 +319,7 @@ tests!(
     /// Only Skylake's can wrap this soon.
     fn a_narrow_counter_is_polled_in_time_but_not_by_intel_uncore() {
         let _still = uncore::still();
-        require(Chip::this().model == SKX, "Skylake-SP");
+        require(uncore::generation() == SKX, "Skylake-SP");
         let wraps = || {
             let event = uncore::first("iio_free_running_")
                 .traffic(0xff, 0x10)

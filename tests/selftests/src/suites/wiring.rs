@@ -7,7 +7,25 @@ use std::collections::BTreeMap;
 
 /// By the CPU's name: a line for each PMU, and after a blank one those that `intel_uncore` has
 /// otherwise.
-const MACHINES: [(&str, &str); 6] = [
+const MACHINES: [(&str, &str); 12] = [
+    (
+        "Cascade Lake-AP",
+        include_str!("../../data/wiring/clx-ap.txt"),
+    ),
+    (
+        "Superdome Flex",
+        include_str!("../../data/wiring/superdome-8s.txt"),
+    ),
+    ("Cooper Lake", include_str!("../../data/wiring/cpx-2s.txt")),
+    ("Ice Lake-D", include_str!("../../data/wiring/icx-d.txt")),
+    (
+        "Sapphire Rapids MCC",
+        include_str!("../../data/wiring/spr-mcc.txt"),
+    ),
+    (
+        "Granite Rapids",
+        include_str!("../../data/wiring/gnr-2s.txt"),
+    ),
     ("Skylake-SP", include_str!("../../data/wiring/skx-2s.txt")),
     ("Cascade Lake", include_str!("../../data/wiring/skx-8s.txt")),
     ("Ice Lake-SP", include_str!("../../data/wiring/icx-2s.txt")),
@@ -88,7 +106,7 @@ fn other_files() -> BTreeMap<String, String> {
 fn last_dies_cpus() -> Vec<usize> {
     let count = os::cpu_count();
     let per_die = os::expand(&os::read(
-        "/sys/devices/system/cpu/cpu0/topology/package_cpus_list",
+        "/sys/devices/system/cpu/cpu0/topology/die_cpus_list",
     ))
     .len();
     require(count > per_die, "two sockets");
@@ -141,28 +159,37 @@ tests!(
             .filter(|line| !ours.0.contains(line))
             .collect();
         assert_eq!(differing, differences);
-        assert!(theirs.0.len() >= ours.0.len());
-        // A link that is up nowhere has a PMU only in `intel_uncore`.
-        let pmus = uncore::all("");
-        let is_shared = |path: &String| {
-            pmus.iter()
-                .any(|pmu| path.starts_with(&format!("{}/", pmu.name)))
-        };
-        let shared = theirs.1.into_iter().filter(|(path, _)| is_shared(path));
-        assert_eq!(ours.1, shared.collect());
+        // It has only three of Cooper Lake's links.
+        let is_shared =
+            |path: &String| uncore::generation() != uncore::SKX || path.as_str() < "uncore_upi_3";
+        assert!(ours
+            .1
+            .clone()
+            .into_iter()
+            .filter(|(path, _)| is_shared(path))
+            .eq(theirs.1));
         assert!(ours.1.len() > 200);
     }
 
     fn no_stack_has_a_bus_where_their_numbering_is_in_doubt() {
-        let (_still, chip) = (uncore::still(), Chip::this());
-        let variants: &[fn()] = match chip.model {
-            uncore::ICX => &[|| model::pose_as(6, 0x6c)],
-            // Emerald Rapids, and the CAPID4 of an MCC die.
+        let _still = uncore::still();
+        let variants: &[fn()] = match uncore::generation() {
+            // Emerald Rapids, and a CAPID4 that no known die has.
             uncore::SPR => &[
                 || model::pose_as(6, 0xcf),
-                || _ = model::ask(Op::SetConfig, &[0x7ff_3094, 1 << 6]),
+                || {
+                    _ = model::ask(
+                        Op::SetConfig,
+                        &[
+                            uncore::config_offset(&uncore::functions("325b")[0]) + 0x94,
+                            2 << 6,
+                        ],
+                    )
+                },
             ],
-            _ => return require(false, "Ice Lake or Sapphire Rapids"),
+            // Granite Rapids-D and Clearwater Forest.
+            uncore::GNR => &[|| model::pose_as(6, 0xae), || model::pose_as(6, 0xdd)],
+            _ => return require(false, "Sapphire Rapids or Granite Rapids"),
         };
         let stacks = uncore::all("iio_").len();
         for pose in variants {
@@ -174,7 +201,6 @@ tests!(
                 .iter()
                 .all(|pmu| pmu.die_file(0).is_none()));
             let link = uncore::first("upi_");
-            assert!(link.die_file(0).is_some());
             assert_eq!(link.data_on(0).measure(|| uncore::flow(1.0)), link.flits(0));
             model::ask(Op::RestoreUncore, &[]);
             model::ask(Op::StopTraffic, &[1]);

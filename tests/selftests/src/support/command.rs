@@ -29,6 +29,26 @@ pub fn with_traffic(command: &str) -> String {
     os::run(&words)
 }
 
+/// What one of perf's metrics in MB/s adds up to, with [`SECONDS`] of traffic.
+pub fn metric_megabytes(metric: &str) -> f64 {
+    let output = with_traffic(&format!("perf stat -a -j -M {metric}"));
+    let lines: Vec<Value> = output
+        .lines()
+        .map(|line| serde_json::from_str(line).expect(&output))
+        .collect();
+    let figure = |field: &str, text: &str, key: &str| -> f64 {
+        let line = lines.iter().find(|line| {
+            line[field]
+                .as_str()
+                .is_some_and(|found| found.contains(text))
+        });
+        line.expect(&output)[key].as_str().unwrap().parse().unwrap()
+    };
+    figure("metric-unit", metric, "metric-value")
+        * figure("event", "duration_time", "counter-value")
+        / 1e9
+}
+
 /// The rows of the first report in some output.
 pub fn rows(output: &str, key: &str) -> Vec<Value> {
     let report: Value = serde_json::from_str(output.lines().next().unwrap()).expect(output);

@@ -160,14 +160,18 @@ pub fn exit(status: i32) -> ! {
 
 pub struct Child(pub i32);
 
+/// Starts the time anew after which this process counts as hung.
+pub fn renew_time_limit() {
+    // SAFETY: No preconditions.
+    unsafe { libc::alarm(super::stress::size(120, 5400)) };
+}
+
 /// Runs `action` in a copy of this process, which is killed if it hangs.
 pub fn spawn(action: impl FnOnce()) -> Child {
-    let seconds = super::stress::size(120, 5400);
     // SAFETY: The tests have one thread.
     match check(unsafe { libc::fork() }).unwrap() {
         0 => {
-            // SAFETY: No preconditions.
-            unsafe { libc::alarm(seconds) };
+            renew_time_limit();
             exit(catch_unwind(AssertUnwindSafe(action)).is_err().into())
         }
         pid => Child(pid as i32),

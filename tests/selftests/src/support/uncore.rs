@@ -1,29 +1,37 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The UPI and IIO PMUs, whichever driver has them, and the model's traffic.
+//! The uncore's PMUs, whichever driver has them, and the model's traffic.
 
 use super::event::{Event, Options};
 use super::pmu::{Pmu, DEVICES};
 use super::{chip::Chip, driver, model, os};
 use crate::harness::{note, require};
-use rpmu_control::{Flow, Op};
+use rpmu_control::{Flow, Op, Running};
+use std::os::fd::AsRawFd;
 
 pub const SKX: u32 = 0x55;
 pub const ICX: u32 = 0x6a;
 pub const SPR: u32 = 0x8f;
+pub const GNR: u32 = 0xad;
+
+/// The first model that has had this CPU's uncore.
+pub fn generation() -> u32 {
+    match Chip::this().model {
+        0x6c => ICX,
+        0xcf => SPR,
+        0xae | 0xaf | 0xdd => GNR,
+        model => model,
+    }
+}
 
 /// The event and umask that count each kind of traffic.
 pub const LINK_FLOWS: [(Flow, u64, u64); 2] = [(Flow::Data, 2, 0x0f), (Flow::NonData, 2, 0x97)];
 pub fn port_flows() -> [(Flow, u64, u64); 4] {
-    let outbound_read = match Chip::this().model {
+    let outbound_read = match generation() {
         ICX => (Flow::OutboundRead, 0x83, 0x80),
         _ => (Flow::OutboundRead, 0xc0, 4),
     };
-    let inbound_read = if Chip::this().model == ICX {
-        0xc0
-    } else {
-        0x83
-    };
+    let inbound_read = if generation() == ICX { 0xc0 } else { 0x83 };
     [
         (Flow::InboundRead, inbound_read, 4),
         (Flow::InboundWrite, 0x83, 1),
@@ -46,6 +54,11 @@ pub fn need() {
 /// Only what a test sends flows, until the result is dropped. That also mends the registers.
 pub fn still() -> os::Undo {
     need();
+    stop_traffic()
+}
+
+/// The same, whoever has the PMUs.
+pub fn stop_traffic() -> os::Undo {
     model::ask(Op::StopTraffic, &[1]);
     os::Undo::new(|| _ = model::ask(Op::RestoreUncore, &[]))
 }
@@ -61,37 +74,103 @@ pub fn link_rate(socket: u64, link: u64, flow: Flow) -> u64 {
 
 /// Bytes per second through some ports of the stack with a bus such as `0000:17`.
 pub fn port_rate(bus: &str, ports: std::ops::Range<u64>, flow: Flow) -> u64 {
-    let bus = u64::from_str_radix(bus.strip_prefix("0000:").unwrap(), 16).unwrap();
+    let bus = u64::from_str_radix(&bus.replace(':', ""), 16).unwrap();
     ports
         .map(|port| model::ask(Op::PortRate, &[bus, port, flow as u64]))
         .sum()
 }
 
 pub fn ports_per_stack() -> u64 {
-    if Chip::this().model == SKX {
+    if generation() == SKX {
         4
     } else {
         8
     }
 }
 
-/// The PMUs of a kind, such as `upi_`; with none given, the UPI and IIO ones of every kind.
-pub fn all(kind: &str) -> Vec<Pmu> {
-    let is_wanted = |name: &String| match name.strip_prefix("uncore_") {
-        Some(rest) if kind.is_empty() => rest.starts_with("upi_") || rest.starts_with("iio_"),
-        rest => rest
-            .and_then(|rest| rest.strip_prefix(kind))
-            .is_some_and(|number| number.parse::<u8>().is_ok()),
-    };
+/// Every uncore PMU.
+pub fn boxes() -> Vec<Pmu> {
     let is_ours = driver::is_loaded();
-    os::list(DEVICES)
+    let names = os::list(DEVICES)
         .into_iter()
-        .filter(is_wanted)
+        .filter(|name| name.starts_with("uncore_"));
+    names
         .map(|name| Pmu {
             name: name.leak(),
             is_ours,
         })
         .collect()
+}
+
+/// The PMUs of a kind, such as `upi_`; with none given, the UPI and IIO ones of every kind.
+pub fn all(kind: &str) -> Vec<Pmu> {
+    let is_wanted = |pmu: &Pmu| match kind {
+        "" => ["upi", "iio", "iio_free_running"].contains(&pmu.kind()),
+        _ => pmu.kind() == kind.trim_end_matches('_'),
+    };
+    boxes().into_iter().filter(is_wanted).collect()
+}
+
+/// The first PMU of each kind.
+pub fn one_of_each() -> Vec<Pmu> {
+    let mut all = boxes();
+    all.sort_by_key(|pmu| (pmu.kind(), pmu.name));
+    all.dedup_by_key(|pmu| pmu.kind());
+    all
+}
+
+/// Each counter that is enabled: its box, its number, its select and its box's filter.
+pub fn running() -> Vec<[u64; 4]> {
+    let ask = |nth| {
+        let parts = [
+            Running::Box,
+            Running::Counter,
+            Running::Select,
+            Running::Filter,
+        ];
+        let parts =
+            parts.map(|what| rpmu_control::request(Op::UncoreRunning, [nth, what as u64, 0]));
+        parts[0].map(|_| parts.map(Option::unwrap))
+    };
+    (0..).map_while(ask).collect()
+}
+
+/// Writes to a register of the first counter that is enabled.
+pub fn meddle(register: Running, value: u64) {
+    model::ask(Op::MeddleWithRunning, &[0, register as u64, value]);
+}
+
+/// A figure of each of a socket's memory channels.
+pub fn memory_rates(socket: u64, flow: Flow) -> Vec<u64> {
+    let ask = |channel| rpmu_control::request(Op::MemoryRate, [socket, channel, flow as u64]);
+    (0..).map_while(ask).collect()
+}
+
+/// Each discovery table, which on the model can be written.
+pub fn tables() -> Vec<&'static mut [u64; 512]> {
+    let map = |name: String| {
+        let path = format!("/sys/bus/pci/devices/{name}/resource0");
+        let file = std::fs::File::options()
+            .read(true)
+            .write(true)
+            .open(path)
+            .unwrap();
+        let (protection, fd) = (libc::PROT_READ | libc::PROT_WRITE, file.as_raw_fd());
+        // SAFETY: A new mapping disturbs nothing. It is a page long, and is never unmapped.
+        unsafe {
+            let page = libc::mmap(
+                std::ptr::null_mut(),
+                4096,
+                protection,
+                libc::MAP_SHARED,
+                fd,
+                0,
+            );
+            assert_ne!(page, libc::MAP_FAILED);
+            &mut *page.cast()
+        }
+    };
+    functions("09a7").into_iter().map(map).collect()
 }
 
 pub fn first(kind: &str) -> Pmu {
@@ -112,19 +191,35 @@ pub fn functions(id: &str) -> Vec<String> {
 
 /// Where a function is in the memory-mapped configuration space.
 pub fn config_offset(address: &str) -> u64 {
-    let parts = address.split([':', '.']).skip(1).zip([20, 15, 12]);
+    let parts = address.split([':', '.']).zip([28, 20, 15, 12]);
     parts
         .map(|(part, shift)| u64::from_str_radix(part, 16).unwrap() << shift)
         .sum()
 }
 
 pub fn die_of(cpu: usize) -> u64 {
-    os::read_number(format!(
-        "/sys/devices/system/cpu/cpu{cpu}/topology/physical_package_id"
-    ))
+    os::read_number(format!("/sys/devices/system/cpu/cpu{cpu}/topology/die_id"))
 }
 
 impl Pmu {
+    /// Its name without `uncore_` and without its number.
+    pub fn kind(&self) -> &'static str {
+        let name = &self.name["uncore_".len()..];
+        let numbered = name
+            .rsplit_once('_')
+            .filter(|(_, number)| number.parse::<u16>().is_ok());
+        numbered.map_or(name, |(kind, _)| kind)
+    }
+
+    pub fn is_free_running(&self) -> bool {
+        self.kind().ends_with("free_running")
+    }
+
+    /// The dies on which its link has not trained.
+    pub fn untrained(&self) -> Vec<usize> {
+        os::expand(&os::read(self.path("untrained")))
+    }
+
     pub fn number(&self) -> u64 {
         self.name.rsplit_once('_').unwrap().1.parse().unwrap()
     }
