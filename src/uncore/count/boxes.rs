@@ -356,7 +356,7 @@ impl PolledBox {
         let Some(pmon) = self.pmon().filter(|_| self.is_held(cpu)) else {
             return;
         };
-        if frozen {
+        if frozen && !self.is_frozen.get() {
             // Afterwards another tool's freeze would pass for this one. And events may be about to
             // be read for the last time.
             self.end_freezes(cpu, pmon);

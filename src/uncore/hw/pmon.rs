@@ -162,11 +162,17 @@ impl Pmon<'_> {
     /// 0 stops the counter.
     pub(in crate::uncore) fn write_select(self, cpu: &ThisCpu, counter: Counter, value: u64) {
         let (select, _) = self.shape.registers(counter);
-        // The lower half starts and stops the counter.
-        if let Some(upper) = self.upper_half(select).filter(|_| value != 0) {
+        // The lower half starts and stops the counter. The upper one is cleared too, since
+        // `intel_uncore` neither writes nor resets it on Ice Lake's links.
+        if value == 0 {
+            self.space.write(cpu, select, 0);
+        }
+        if let Some(upper) = self.upper_half(select) {
             self.space.write(cpu, upper, value >> u32::BITS);
         }
-        self.space.write(cpu, select, value);
+        if value != 0 {
+            self.space.write(cpu, select, value);
+        }
     }
 
     pub(in crate::uncore) fn read_select(self, cpu: &ThisCpu, counter: Counter) -> Option<u64> {

@@ -216,7 +216,7 @@ tests!(
     }
 
     fn events_move_aside_for_those_with_a_constraint() {
-        let (_still, stack) = (uncore::still(), uncore::first("iio_"));
+        let (_still, stack) = (uncore::still(), uncore::first_stack());
         let clocks = [0, 1].map(|umask| stack.traffic(1, umask).open());
         clocks.iter().for_each(Event::enable);
         uncore::flow(1.0);

@@ -130,7 +130,7 @@ tests!(
         for pmu in uncore::all("") {
             assert!(!pmu.cpus().contains(&cpus[0]), "{}", pmu.name);
         }
-        let stack = uncore::first("iio_");
+        let stack = uncore::first_stack();
         assert_eq!(stack.traffic(1, 0).all_on(cpus[0]).error(), Some(ENODEV));
 
         drop(away);

@@ -179,6 +179,15 @@ pub fn first(kind: &str) -> Pmu {
     first.unwrap()
 }
 
+/// The first IIO PMU whose stack on die 0 has a known bus.
+pub fn first_stack() -> Pmu {
+    let first = all("iio_")
+        .into_iter()
+        .find(|pmu| pmu.die_file(0).is_some());
+    require(first.is_some(), "a stack with a known bus");
+    first.unwrap()
+}
+
 /// The addresses of the PCI functions with a device ID.
 pub fn functions(id: &str) -> Vec<String> {
     let has_id =
