@@ -382,6 +382,23 @@ fn a_signal_ends_it_while_nobody_reads() {
 }
 
 #[test]
+fn a_box_that_intel_uncore_has_bound_is_no_device() {
+    let host = Host::chain();
+    let devices = |driver: &str| {
+        let link = host.0.path().join("devices/pci0000:ae/0000:ae:05.0/driver");
+        _ = std::fs::remove_file(&link);
+        std::os::unix::fs::symlink(format!("../{driver}"), link).unwrap();
+        host.out("iostat list --json")
+            .matches("0000:ae:05.0")
+            .count()
+    };
+    assert_eq!(
+        ["skx_uncore", "icx_uncore", "ioatdma"].map(devices),
+        [0, 0, 1]
+    );
+}
+
+#[test]
 fn memory_needs_its_pmus_and_names_what_is_missing() {
     let error = |host: &Host, kind: &str| host.run(&format!("iostat {kind} -- true")).err;
     let host = Host::chain();

@@ -148,8 +148,10 @@ impl Branch {
     fn add(&mut self, address: String, path: &Path, class: u32, is_on_root: bool) -> Result<()> {
         let link = path.join("driver").read_link().ok();
         let driver = link.and_then(|link| Some(link.file_name()?.to_string_lossy().into_owned()));
+        // `intel_uncore` binds the functions of its boxes.
+        let is_unused = matches!(driver.as_deref(), None | Some("skx_uncore" | "icx_uncore"));
         let is_the_cpus_own =
-            is_on_root && driver.is_none() && matches!(class >> 16, PERIPHERAL | COUNTERS);
+            is_on_root && is_unused && matches!(class >> 16, PERIPHERAL | COUNTERS);
         if class >> 16 != BRIDGE && !is_the_cpus_own {
             let id = format!(
                 "{:04x}:{:04x}",
