@@ -76,7 +76,7 @@ pub fn uncore(system: &System) -> Result<Finding> {
             rival.cure("it is built in: boot with initcall_blacklist=intel_uncore_init")
         } else if has_pmus && !any("uncore_upi") {
             Status::Note
-                .because("rpmu has the uncore PMUs but for UPI; there is one socket, or the UPI links are hidden")
+                .because("rpmu has no UPI PMUs: there is one socket, or the UPI links are hidden")
         } else if has_pmus {
             Status::Ok.because("rpmu has the uncore PMUs")
         } else if loaded {

@@ -14,7 +14,12 @@ pub const DEVICES: &str = "sys/bus/pci/devices";
 
 const ECAM: u64 = 0xb000_0000;
 const PAGE: u64 = 0x1000;
-const SYSTEM_PERIPHERAL: u32 = 0x08_80_00;
+/// The device IDs of the functions that describe the wiring.
+const WIRING: [u32; 10] = [
+    0x2014, 0x3450, 0x3250, 0x2058, 0x3441, 0x3241, 0x09a2, 0x09a6, 0x09a7, 0x325b,
+];
+/// The types of a stack's and a link's entry in a discovery table.
+const WIRED_BOXES: [u16; 2] = [1, 8];
 /// Skylake's bus numbers, and the core PMU's capabilities.
 pub const MSRS: [u32; 2] = [0x300, 0x345];
 
@@ -27,15 +32,16 @@ pub struct Modelled {
     qemu: Vec<String>,
 }
 
-/// All that a driver can find out of a machine's uncore and counters, whatever is plugged into it.
+/// All that a driver can find out of a machine's wiring and counters, whatever is plugged into it.
 #[derive(PartialEq)]
 pub struct Hardware {
     functions: BTreeMap<String, Vec<u32>>,
-    memory: BTreeMap<u64, u64>,
+    /// The entries of the discovery tables, by their addresses.
+    entries: Vec<(u64, [u64; 3])>,
     /// For each socket.
     msrs: Vec<[Option<u64>; 2]>,
     /// For each kind of core: its leaves, and which counters it has.
-    perfmon: Vec<([[u32; 4]; 5], Vec<u32>)>,
+    pub perfmon: Vec<([[u32; 4]; 5], Vec<u32>)>,
     cpu: String,
     nodes: usize,
 }
@@ -95,9 +101,23 @@ impl Modelled {
         MSRS.map(|address| self.system.rdmsr(cpu, address)?.ok())
     }
 
+    fn entries(&self) -> Vec<(u64, [u64; 3])> {
+        let memory: BTreeMap<_, _> = self.system.memory().into_iter().collect();
+        let word = |at: u64| memory.get(&at).copied().unwrap_or(0);
+        let listed = |table: u64| (1..=(word(table) >> 16) & 0x3ff).map(move |n| table + 32 * n);
+        let starts = memory
+            .keys()
+            .filter(|&at| at % PAGE == 0)
+            .flat_map(|&table| listed(table));
+        let entries = starts.map(|start| (start, [0, 8, 16].map(|offset| word(start + offset))));
+        entries
+            .filter(|(_, words)| WIRED_BOXES.contains(&(words[2] as u16)))
+            .collect()
+    }
+
     pub fn hardware(&self) -> Hardware {
         let mut functions = self.functions();
-        functions.retain(|_, dwords| dwords[2] >> 8 == SYSTEM_PERIPHERAL);
+        functions.retain(|_, dwords| WIRING.contains(&(dwords[0] >> 16)));
         let firsts = (0..self.system.cpu_count()).step_by(self.cpus_per_socket());
         let of_cpu = |cpu| {
             let leaves = [(0xa, 0), (0x1a, 0), (0x23, 0), (0x23, 1), (0x8000_0022, 0)];
@@ -116,7 +136,7 @@ impl Modelled {
         perfmon.dedup();
         Hardware {
             functions,
-            memory: self.system.memory().into_iter().collect(),
+            entries: self.entries(),
             msrs: firsts.map(|cpu| self.msrs(cpu)).collect(),
             perfmon,
             cpu: self.qemu[1].clone(),

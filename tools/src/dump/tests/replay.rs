@@ -24,6 +24,35 @@ fn replayed(host: &Fake) -> String {
     first
 }
 
+/// Machines of which a dump has the cores, but not all of the uncore or its traffic.
+const BEYOND_A_DUMP: [&str; 7] = [
+    "clx-ap",
+    "cpx-2s",
+    "cwf-1s",
+    "gnr-2s",
+    "spr-mcc",
+    "srf-1s",
+    "superdome-8s",
+];
+
+#[test]
+fn the_smaller_die_of_sapphire_rapids_comes_back() {
+    let both = shipped("spr-mcc");
+    let first = &both[..both.find("links = ").unwrap()];
+    let file = replayed(&Modelled::new(first).host());
+    assert!(file.contains("mcc = true"), "{file}");
+    assert!(Modelled::new(&file).hardware() == Modelled::new(first).hardware());
+}
+
+#[test]
+fn granite_rapids_says_that_its_uncore_is_left_out() {
+    let file = dump(&host("srf-1s"));
+    assert!(
+        file.contains("Not replayed exactly: the uncore") && !file.contains("uncore = "),
+        "{file}"
+    );
+}
+
 #[test]
 fn every_shipped_machine_comes_back() {
     let files = names(MACHINES.as_ref()).unwrap();
@@ -34,9 +63,21 @@ fn every_shipped_machine_comes_back() {
         if name == "broadwell" {
             original.truncate(original.find("[override]").unwrap());
         }
+        // Nor has it AMD's data fabric.
+        if original.contains("uncore = \"zen\"") {
+            continue;
+        }
+        let hardware = |text: &str| Modelled::new(text).hardware();
+        if BEYOND_A_DUMP.contains(&name) {
+            let file = dump(&Modelled::new(&original).host());
+            assert!(
+                hardware(&file).perfmon == hardware(&original).perfmon,
+                "{file}"
+            );
+            continue;
+        }
         let file = replayed(&Modelled::new(&original).host());
         assert_eq!(file.contains("Not replayed"), name == "zen4-32", "{file}");
-        let hardware = |text: &str| Modelled::new(text).hardware();
         assert!(hardware(&file) == hardware(&original), "{file}");
 
         // The sockets' tables give the traffic, so they must be right without the raw registers.
