@@ -144,7 +144,7 @@ pub fn render(sysfs: &Sysfs, options: &cli::Topology) -> Result<String> {
         wiring.need_links()?;
         ensure!(
             wiring.links.iter().any(|link| link.state != State::Unknown),
-            "the driver does not say where the links lead: the UPI PMUs have no die files, as on Cooper Lake and above eight sockets"
+            "the driver does not say where the links lead: the UPI PMUs have no die files, as on Cooper Lake, Granite Rapids and above eight sockets"
         );
     }
     let topology = Topology::new(&wiring);
