@@ -390,7 +390,7 @@ impl Machine {
 
 #[cfg(test)]
 pub(crate) fn shipped_text(name: &str) -> String {
-    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/../machines");
+    let directory = concat!(env!("CARGO_MANIFEST_DIR"), "/machines");
     std::fs::read_to_string(format!("{directory}/{name}.toml")).unwrap()
 }
 

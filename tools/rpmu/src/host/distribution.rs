@@ -5,7 +5,7 @@
 use std::fs;
 use std::path::Path;
 
-const TABLE: &str = include_str!("../../../src/supported/distributions");
+const TABLE: &str = include_str!("../../../../src/supported/distributions");
 
 /// The ID of every distribution that the table does not know.
 const OTHER: &str = "other";

@@ -4,12 +4,12 @@
 
 use super::cpuid::{Cpuid, Identity, Vendor, HYBRID};
 
-#[path = "../../../src/supported/pci.rs"]
+#[path = "../../../../src/supported/pci.rs"]
 pub mod pci;
 
 /// The kernels that the module builds for, oldest first.
 pub fn kernel_series() -> Vec<&'static str> {
-    include_str!("../../../src/supported/kernels")
+    include_str!("../../../../src/supported/kernels")
         .split_whitespace()
         .collect()
 }
@@ -35,7 +35,7 @@ macro_rules! amd {
         }
     };
 }
-include!("../../../src/supported/amd.rs");
+include!("../../../../src/supported/amd.rs");
 
 struct Row {
     family: u32,
@@ -71,7 +71,7 @@ macro_rules! uncore {
         Uncore::Gnr
     };
 }
-include!("../../../src/supported/intel.rs");
+include!("../../../../src/supported/intel.rs");
 
 fn intel(family: u32, model: u32) -> Option<&'static Row> {
     INTEL

@@ -9,7 +9,7 @@ use std::collections::BTreeMap;
 use std::fs::File;
 use std::os::unix::fs::FileExt;
 
-pub const MACHINES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../tests/machines");
+pub const MACHINES: &str = concat!(env!("CARGO_MANIFEST_DIR"), "/../model/machines");
 pub const DEVICES: &str = "sys/bus/pci/devices";
 
 const ECAM: u64 = 0xb000_0000;
