@@ -5,7 +5,7 @@
 // Each of these uses only those above it.
 mod regs;
 
-mod kinds;
+mod cores;
 
 mod lbr;
 

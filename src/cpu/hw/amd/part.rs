@@ -3,7 +3,7 @@
 //! What an AMD CPU's PMU has, by CPUID and by the kind of core.
 
 use super::{
-    kinds::{self, Kind},
+    cores::{self, Kind},
     lbr::AmdLbr,
     regs::*,
 };
@@ -19,7 +19,7 @@ macro_rules! amd {
     ($($family:literal [$($models:pat),*] => $kind:ident;)*) => {
         fn listed(cpu: &Identity) -> Option<&'static Kind> {
             match (cpu.family, cpu.model) {
-                $(($family, $($models)|*) => Some(&kinds::$kind),)*
+                $(($family, $($models)|*) => Some(&cores::$kind),)*
                 _ => None,
             }
         }
@@ -82,6 +82,6 @@ impl Amd {
     }
 
     pub(super) fn kind(&self) -> &'static Kind {
-        self.listed.unwrap_or(&kinds::UNLISTED)
+        self.listed.unwrap_or(&cores::UNLISTED)
     }
 }

@@ -5,7 +5,7 @@
 //! Zen 4 brought PerfMonV2, with its global control and status registers. Before that, and under
 //! hypervisors that hide it, each counter is enabled and disabled by its own select.
 
-use super::{kinds, lbr::AmdLbr, part::Amd, regs::*};
+use super::{cores, lbr::AmdLbr, part::Amd, regs::*};
 use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask};
 use crate::cpu::hw::{
@@ -141,7 +141,7 @@ impl Vendor for Amd {
     }
 
     fn meaningless_cache_events(&self) -> &[Cache] {
-        kinds::MEANINGLESS_CACHE
+        cores::MEANINGLESS_CACHE
     }
 
     fn lbr(&self) -> Option<&AmdLbr> {
@@ -170,7 +170,7 @@ impl Vendor for Amd {
         if config1 != 0 {
             return Err(Refusal::UnusedConfig);
         }
-        if self.listed.is_none() && kinds::BASIC.iter().all(|&(_, code)| code != config) {
+        if self.listed.is_none() && cores::BASIC.iter().all(|&(_, code)| code != config) {
             return Err(Refusal::Unlisted);
         }
         if config & EVENT == MERGE {

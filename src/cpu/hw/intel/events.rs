@@ -3,8 +3,8 @@
 //! Which events an Intel CPU has, and how one is encoded for it.
 
 use super::{
+    cores::kind,
     extra::{Extra, LOAD_LATENCY_BITS},
-    kind,
     part::Intel,
     pebs::Wanted,
     selects::{Tenant, CHECKPOINTED_COUNTER, TSX_COUNTER},

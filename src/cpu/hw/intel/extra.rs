@@ -5,7 +5,7 @@
 //!
 //! On every listed kind of core, each thread has its own.
 
-use super::{kind::Kind, regs::*};
+use super::{cores::kind::Kind, regs::*};
 use crate::cpu::hw::{refusal::Refusal, registers::Registers, select::Select};
 use crate::sys::{local::Local, msr::Msr};
 

@@ -3,7 +3,7 @@
 //! What can differ between the PMUs of one machine's cores.
 
 use super::{
-    kind::{Kind, Topdown},
+    cores::kind::{Kind, Topdown},
     product::Product,
     regs::*,
     topdown::SLOTS,

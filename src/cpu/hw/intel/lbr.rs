@@ -3,7 +3,7 @@
 //! Intel's branch records: a ring up to Ice Lake and Tremont, and after them an architectural stack,
 //! whose newest branch is always in its first registers.
 
-use super::{kind::Kind, regs::*};
+use super::{cores::kind::Kind, regs::*};
 use crate::cpu::hw::{
     lbr::{Freezing, Lbr, RawStack, Selection},
     refusal::Refusal,

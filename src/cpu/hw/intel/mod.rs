@@ -5,39 +5,7 @@
 // Each of these uses only those above it.
 mod regs;
 
-mod sources;
-
-mod kind;
-
-mod haswell;
-
-mod broadwell;
-
-mod skylake;
-
-mod icelake;
-
-mod sapphire_rapids;
-
-mod granite_rapids;
-
-mod tremont;
-
-mod gracemont;
-
-mod crestmont;
-
-mod darkmont;
-
-mod alder_lake;
-
-mod meteor_lake;
-
-mod lunar_lake;
-
-mod arrow_lake;
-
-mod panther_lake;
+mod cores;
 
 mod product;
 

@@ -3,9 +3,9 @@
 //! What the PMU of one kind of Intel core has, by CPUID and by the kind.
 
 use super::{
+    cores::kind::{self, Kind},
     extra::Present,
     features::{self, low_bits, CoreFeatures},
-    kind::{self, Kind},
     lbr::IntelLbr,
     pebs::Pebs,
     product::Product,

@@ -6,10 +6,10 @@
 //! overflow like any other, and the event's count never depends on one.
 
 use super::{
-    kind::{rule_for, Kind, Sampling},
+    cores::kind::{rule_for, Kind, Sampling},
+    cores::sources::Accesses,
     record::{self, Record},
     regs::*,
-    sources::Accesses,
 };
 use crate::counter::{Counter, CounterMask, LocalMask};
 use crate::cpu::hw::{

@@ -2,28 +2,12 @@
 
 //! The kinds of core that a model of CPU has, and which of them one CPU is.
 
-use super::{kind::Kind, regs::*};
+use super::{
+    cores::{kind::Kind, LISTED},
+    regs::*,
+};
 use crate::cpu::hw::registers::Registers;
 use crate::sys::x86::Identity;
-
-macro_rules! kind {
-    ($core:ident) => {
-        super::$core::KIND
-    };
-    ($core:ident :: $variant:ident) => {
-        super::$core::$variant
-    };
-}
-
-macro_rules! intel {
-    ($($name:ident $family:literal $model:literal $(stepping $stepping:literal)?
-        => $($core:ident $(:: $variant:ident)?)|+ $(, $uncore:path)?;)*) => {
-        /// The family and model of each listed CPU, and its kinds of core.
-        pub(super) const LISTED: &[(u32, u32, &[&Kind])] =
-            &[$(($family, $model, &[$(&kind!($core $(:: $variant)?)),+])),*];
-    };
-}
-include!("../../../supported/intel.rs");
 
 /// The kinds of core of a model. An unlisted one has none.
 #[derive(Clone, Copy)]

@@ -10,8 +10,8 @@ mod suite {
     use crate::counter::CounterMask;
     use crate::cpu::hw::{
         intel::{
-            kind::{Events::*, Kind, ARCHITECTURAL},
-            product::LISTED,
+            cores::kind::{Events::*, Kind, ARCHITECTURAL},
+            cores::LISTED,
             Intel,
         },
         probe::{Environment, Unsupported},

@@ -10,7 +10,7 @@
 //! at their overflow, and whenever the group is scheduled in. Only for a task that reads them with
 //! `rdpmc` are they put back as it left them.
 
-use super::{kind::Topdown, regs::*};
+use super::{cores::kind::Topdown, regs::*};
 use crate::counter::Counter;
 use crate::cpu::hw::{registers::Registers, select::Select, vendor::Named};
 use crate::sys::local::Local;

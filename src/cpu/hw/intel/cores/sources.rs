@@ -6,7 +6,7 @@ use crate::sys::perf::memory::*;
 
 /// What kind of access an event samples, and how much its records tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Accesses {
+pub(in crate::cpu) enum Accesses {
     /// Only the address.
     Loads,
     /// The address, and whether the first-level cache was hit.
@@ -17,7 +17,7 @@ pub(super) enum Accesses {
 }
 
 /// What the records of one kind of core mean.
-pub(super) struct Sources {
+pub(in crate::cpu) struct Sources {
     /// By the number in the low bits, which are as many as there are in `mask`. Others are reserved.
     places: &'static [u64],
     mask: u64,
@@ -163,7 +163,7 @@ const RESERVED: u64 = LEVEL_UNKNOWN | SNOOP_UNKNOWN;
 
 impl Sources {
     /// A `union perf_mem_data_src`, for a record that has these `bits`.
-    pub(super) fn decode(&self, accesses: Option<Accesses>, bits: u64) -> u64 {
+    pub(in crate::cpu) fn decode(&self, accesses: Option<Accesses>, bits: u64) -> u64 {
         let either = |bit: u64, set: u64, clear: u64| if bits & bit != 0 { set } else { clear };
         let (operation, blocks) = match accesses {
             None => return NO_OPERATION | OLD_UNKNOWN | NOTHING_ELSE,

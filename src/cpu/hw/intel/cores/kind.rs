@@ -10,7 +10,7 @@ use crate::sys::perf::Cache;
 
 /// Some events.
 #[derive(Clone, Copy)]
-pub(super) enum Events {
+pub(in crate::cpu) enum Events {
     Code(u16),
     /// Every unit mask of these event selects, inclusive.
     Selects(u8, u8),
@@ -22,7 +22,7 @@ pub(super) enum Events {
 use Events::{All, Code, Including, Selects};
 
 impl Events {
-    pub(super) fn contains(self, code: u16) -> bool {
+    pub(in crate::cpu) fn contains(self, code: u16) -> bool {
         let select = code as u8;
         match self {
             Code(own) => code == own,
@@ -34,13 +34,13 @@ impl Events {
 }
 
 /// The off-core response events.
-pub(super) struct OffCore {
+pub(in crate::cpu) struct OffCore {
     /// The code that goes with each of the two registers.
-    pub(super) codes: [u16; 2],
+    pub(in crate::cpu) codes: [u16; 2],
     /// The bits that each has.
-    pub(super) bits: [u64; 2],
+    pub(in crate::cpu) bits: [u64; 2],
     /// Their value for some generic events.
-    pub(super) cache: &'static [(Cache, u64)],
+    pub(in crate::cpu) cache: &'static [(Cache, u64)],
 }
 
 /// [`OffCore::cache`], from the responses that stand for any access to the last-level cache, a miss
@@ -69,7 +69,7 @@ pub(super) const fn last_level(miss: u64) -> [(Cache, u64); 4] {
 }
 
 /// How a kind of core measures top-down analysis.
-pub(super) enum Topdown {
+pub(in crate::cpu) enum Topdown {
     None,
     /// With ordinary events, of which the one for cycles of recovery has this code.
     Events(u64),
@@ -80,31 +80,31 @@ pub(super) enum Topdown {
 }
 
 /// What the first of `rules` that has an event's `code` says.
-pub(super) fn rule_for<T: Copy>(rules: &[(Events, T)], code: u16) -> Option<T> {
+pub(in crate::cpu) fn rule_for<T: Copy>(rules: &[(Events, T)], code: u16) -> Option<T> {
     let rule = rules.iter().find(|(events, _)| events.contains(code));
     rule.map(|&(_, value)| value)
 }
 
 /// How a kind of core takes precise samples. In each list, the first entry that matches applies.
 #[derive(Clone, Copy)]
-pub(super) struct Sampling {
+pub(in crate::cpu) struct Sampling {
     /// Events that only some of their general counters can sample.
-    pub(super) constraints: &'static [(Events, u32)],
+    pub(in crate::cpu) constraints: &'static [(Events, u32)],
     /// The general counters that sample without bias, as `precise_ip` 3 asks, and the fixed ones.
-    pub(super) unbiased: u32,
-    pub(super) unbiased_fixed: u32,
-    pub(super) shortest_unbiased_period: u64,
+    pub(in crate::cpu) unbiased: u32,
+    pub(in crate::cpu) unbiased_fixed: u32,
+    pub(in crate::cpu) shortest_unbiased_period: u64,
     /// Whether only their fixed counter samples instructions without bias, and tells no latency.
-    pub(super) has_untimed_fixed: bool,
+    pub(in crate::cpu) has_untimed_fixed: bool,
     /// Events whose records tell of an access to memory.
-    pub(super) accesses: &'static [(Events, Accesses)],
-    pub(super) sources: &'static Sources,
+    pub(in crate::cpu) accesses: &'static [(Events, Accesses)],
+    pub(in crate::cpu) sources: &'static Sources,
     /// Whether a record has the instruction's latency beside that of the access.
-    pub(super) times_instructions: bool,
+    pub(in crate::cpu) times_instructions: bool,
     /// The codes of `mem-loads` and `mem-stores`.
-    pub(super) named: Option<[u16; 2]>,
+    pub(in crate::cpu) named: Option<[u16; 2]>,
     /// The event that must count beside `mem-loads` for its data source to be right.
-    pub(super) loads_companion: Option<u16>,
+    pub(in crate::cpu) loads_companion: Option<u16>,
 }
 
 /// What any core with adaptive records can do.
@@ -122,44 +122,44 @@ pub(super) const BASIC_SAMPLING: Sampling = Sampling {
 };
 
 /// A kind of core. In each list, the first entry that matches applies.
-pub(super) struct Kind {
+pub(in crate::cpu) struct Kind {
     /// As in `caps/pmu_name`.
-    pub(super) name: &'static str,
+    pub(in crate::cpu) name: &'static str,
     /// In a hybrid, its counters, for when CPUID does not tell or no such core is online.
-    pub(super) counters: CounterMask,
+    pub(in crate::cpu) counters: CounterMask,
     /// Whether the architectural event for reference cycles counts at the rate of the TSC.
-    pub(super) has_general_ref_cycles: bool,
+    pub(in crate::cpu) has_general_ref_cycles: bool,
     /// Codes that a fixed counter can count, and its number. One with event select 0 is only
     /// perf's name for that counter, and means nothing to the others. It is in as many parts as
     /// it shares with other kinds.
-    pub(super) fixed: &'static [&'static [(u16, u32)]],
+    pub(in crate::cpu) fixed: &'static [&'static [(u16, u32)]],
     /// Events that work only on the general counters in a mask.
-    pub(super) constraints: &'static [(Events, u32)],
+    pub(in crate::cpu) constraints: &'static [(Events, u32)],
     /// The general counters that can leave the kernel out.
-    pub(super) user_only: u32,
-    pub(super) off_core: Option<OffCore>,
+    pub(in crate::cpu) user_only: u32,
+    pub(in crate::cpu) off_core: Option<OffCore>,
     /// The code that goes with the load latency register.
-    pub(super) load_latency: Option<u16>,
+    pub(in crate::cpu) load_latency: Option<u16>,
     /// The codes that go with the front-end register, and the bits that each may set in it.
-    pub(super) front_end: &'static [(u16, u64)],
+    pub(in crate::cpu) front_end: &'static [(u16, u64)],
     /// The code that goes with each of the two snoop response registers.
-    pub(super) snoop: Option<[u16; 2]>,
-    pub(super) topdown: Topdown,
+    pub(in crate::cpu) snoop: Option<[u16; 2]>,
+    pub(in crate::cpu) topdown: Topdown,
     /// How many branches its ring holds, if it has one.
-    pub(super) lbr_depth: u32,
-    pub(super) sampling: Option<Sampling>,
+    pub(in crate::cpu) lbr_depth: u32,
+    pub(in crate::cpu) sampling: Option<Sampling>,
     /// Erratum RPL018: its capabilities do not tell of PERF_METRICS.
-    pub(super) hides_metrics: bool,
+    pub(in crate::cpu) hides_metrics: bool,
     /// Events that add to the other thread's counters.
-    pub(super) leak_to_sibling: Option<Events>,
+    pub(in crate::cpu) leak_to_sibling: Option<Events>,
     /// The shortest period of some events, and its low bits that must be 0.
-    pub(super) period_floors: &'static [(Events, u64, u64)],
-    pub(super) cache: &'static [(Cache, u64)],
-    pub(super) meaningless_cache: &'static [Cache],
+    pub(in crate::cpu) period_floors: &'static [(Events, u64, u64)],
+    pub(in crate::cpu) cache: &'static [(Cache, u64)],
+    pub(in crate::cpu) meaningless_cache: &'static [Cache],
     /// Names that it always has.
-    pub(super) named: &'static [Named],
+    pub(in crate::cpu) named: &'static [Named],
     /// Names that it has with TSX, in as many parts as it shares with others.
-    pub(super) transactional: &'static [&'static [Named]],
+    pub(in crate::cpu) transactional: &'static [&'static [Named]],
 }
 
 /// For [`Kind::fixed`]: instructions, cycles and reference cycles.
@@ -169,7 +169,7 @@ pub(super) const FIXED_ALIASES: &[(u16, u32)] = &[(0x0100, 0), (0x0200, 1), (0x0
 pub(super) const SLOTS: &[(u16, u32)] = &[(0x0400, 3)];
 
 /// What every kind has.
-pub(super) const ARCHITECTURAL: Kind = Kind {
+pub(in crate::cpu) const ARCHITECTURAL: Kind = Kind {
     name: "",
     counters: CounterMask::EMPTY,
     has_general_ref_cycles: false,
@@ -193,7 +193,7 @@ pub(super) const ARCHITECTURAL: Kind = Kind {
 };
 
 /// What a model that is not listed is trusted with: perf's name for each fixed counter too.
-pub(super) const UNLISTED: Kind = Kind {
+pub(in crate::cpu) const UNLISTED: Kind = Kind {
     name: "unlisted",
     sampling: Some(BASIC_SAMPLING),
     fixed: &[FIRST_FIXED, SLOTS, &[(0x0500, 4), (0x0600, 5), (0x0700, 6)]],
@@ -202,4 +202,4 @@ pub(super) const UNLISTED: Kind = Kind {
 
 /// Masks of general counters.
 pub(super) const LOW_FOUR: u32 = 0x0f;
-pub(super) const ANY: u32 = u32::MAX;
+pub(in crate::cpu) const ANY: u32 = u32::MAX;
