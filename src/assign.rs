@@ -150,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn a_fixed_counter_goes_first() {
+    fn an_event_gets_a_fixed_counter_before_a_general_one() {
         let either = Constraint::one_of(CounterMask::new(0b1111, 0b10));
         assert_eq!(assign([either, either]), Some([33, 0]));
     }
@@ -168,7 +168,7 @@ mod tests {
     }
 
     #[test]
-    fn pairs_get_whole_pairs() {
+    fn an_event_that_needs_a_pair_gets_both_of_its_counters() {
         let (any, pair) = (on(0x3f), Constraint::pair(CounterMask::new(0b010101, 0)));
         assert_eq!(assign([any, pair, any, pair]), Some([4, 0, 5, 2]));
         assert_eq!(assign([any, pair, any, pair, any]), None);
@@ -176,7 +176,7 @@ mod tests {
     }
 
     #[test]
-    fn more_than_the_most_events_do_not_fit() {
+    fn no_assignment_has_more_than_max_events() {
         assert!(assign([on(!0); MAX_EVENTS]).is_some());
         assert_eq!(assign([on(!0); MAX_EVENTS + 1]), None);
     }

@@ -10,7 +10,7 @@ use crate::sys::{
     nmi::Nmi,
     percpu::ThisCpu,
     perf::{Added, Event, LocalSlots, Scheduled, Slots},
-    regs::Regs,
+    pt_regs::PtRegs,
     timer::Periodic,
 };
 use kernel::time::Delta;
@@ -55,11 +55,11 @@ fn keep_an_event<'a>(table: &'a Table, cpu: &ThisCpu) -> Option<Scheduled<'a, u8
 }
 
 /// The event may be another CPU's.
-fn sample_any_event(event: &Event<u8>, regs: &Regs) {
+fn sample_any_event(event: &Event<u8>, regs: &PtRegs) {
     event.overflow(1, regs); // error[E0599]
 }
 
 /// Outside an NMI, the handler's registration may be gone.
-fn pose_as_an_nmi(regs: Regs) -> Nmi {
+fn pose_as_an_nmi(regs: PtRegs) -> Nmi {
     Nmi(regs) // error[E0423]
 }

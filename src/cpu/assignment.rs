@@ -27,10 +27,10 @@ impl<V: Vendor> Cpus<V> {
     ) -> Option<()> {
         let (encoding, used) = (&event.data().encoding, &cpu.state().used);
         if !cpu.state().is_taken.get() {
-            Cpu::take(self, cpu.regs, event)?;
+            Cpu::take(self, cpu.this_cpu, event)?;
         }
         cpu.bank().claim(encoding).then_some(())?;
-        if event.data().records && !Cpu::claim_recorders(self, cpu.regs, event) {
+        if event.data().records && !Cpu::claim_recorders(self, cpu.this_cpu, event) {
             cpu.bank().release(encoding);
             return None;
         }
@@ -38,12 +38,12 @@ impl<V: Vendor> Cpus<V> {
             None => encoding
                 .constraint
                 .free_counter(used.get())
-                .or_else(|| Cpu::make_room(self, cpu.regs, encoding)),
-            Some(cores) => Cpu::make_room_beside_sibling(self, cpu.regs, cores, encoding),
+                .or_else(|| Cpu::make_room(self, cpu.this_cpu, encoding)),
+            Some(cores) => Cpu::make_room_beside_sibling(self, cpu.this_cpu, cores, encoding),
         };
         // There is a slot for each counter.
         let Some((counter, slot)) =
-            counter.and_then(|counter| Some((counter, self.slots.insert(cpu.regs, added)?)))
+            counter.and_then(|counter| Some((counter, self.slots.insert(cpu.this_cpu, added)?)))
         else {
             cpu.release(event);
             return None;
@@ -59,8 +59,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// disabled.
     #[cold]
     #[inline(never)]
-    fn take(all: &Cpus<V>, regs: &ThisCpu, event: &Event<V::Config>) -> Option<()> {
-        let cpu = event.data().has_lease.then(|| all.this(regs))?;
+    fn take(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V::Config>) -> Option<()> {
+        let cpu = event.data().has_lease.then(|| all.this(this_cpu))?;
         cpu.reset();
         cpu.set_taken(true);
         Some(())
@@ -71,7 +71,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     fn release(&self, event: &Event<V::Config>) {
         self.bank().release(&event.data().encoding);
         if event.data().records {
-            Self::release_recorders(self.all, self.regs, event);
+            Self::release_recorders(self.all, self.this_cpu, event);
         }
     }
 
@@ -85,8 +85,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     pub(super) fn unassign(&self, event: &Event<V::Config>) {
         #[cold]
         #[inline(never)]
-        fn tell_sibling(cores: &Cores, regs: &ThisCpu, counters: CounterMask, leaks: bool) {
-            if let Some(thread) = cores.this_thread(regs) {
+        fn tell_sibling(cores: &Cores, this_cpu: &ThisCpu, counters: CounterMask, leaks: bool) {
+            if let Some(thread) = cores.this_thread(this_cpu) {
                 thread.release(counters, leaks);
             }
         }
@@ -98,7 +98,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         self.state().used.remove(counters);
         self.release(event);
         if let Some(cores) = &self.all.cores {
-            tell_sibling(cores, self.regs, counters, encoding.leaks);
+            tell_sibling(cores, self.this_cpu, counters, encoding.leaks);
         }
     }
 
@@ -143,8 +143,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// Moves events to other counters so that one more fits, and returns the counter for that one.
     #[cold]
     #[inline(never)]
-    fn make_room(all: &Cpus<V>, regs: &ThisCpu, new: &Encoding<V::Config>) -> Option<Counter> {
-        let cpu = all.this(regs);
+    fn make_room(all: &Cpus<V>, this_cpu: &ThisCpu, new: &Encoding<V::Config>) -> Option<Counter> {
+        let cpu = all.this(this_cpu);
         let free = all.hw.layout().counters - cpu.state().used.get();
         let is_of_use =
             |event: &Encoding<V::Config>| !(event.constraint.counters() & free).is_empty();
@@ -169,11 +169,11 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(never)]
     fn make_room_beside_sibling(
         all: &Cpus<V>,
-        regs: &ThisCpu,
+        this_cpu: &ThisCpu,
         cores: &Cores,
         new: &Encoding<V::Config>,
     ) -> Option<Counter> {
-        let (cpu, thread) = (all.this(regs), cores.this_thread(regs)?);
+        let (cpu, thread) = (all.this(this_cpu), cores.this_thread(this_cpu)?);
         let half = all.hw.layout().counters.general().len() / 2;
         if new.leaks {
             thread.note_leak();

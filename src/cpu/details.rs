@@ -11,17 +11,17 @@ use super::{
 use crate::counter::CounterMask;
 use crate::sys::{
     local::Local,
-    perf::{BranchStack, Precise, Scheduled},
-    regs::Regs,
+    perf::{BranchStack, Instruction, Scheduled},
+    pt_regs::PtRegs,
     x86::{self, is_kernel_address},
 };
 
 /// A period that has ended, the time, and the interrupt's registers.
-pub(super) type Ended<'a> = (u64, u64, &'a Regs);
+pub(super) type Ended<'a> = (u64, u64, &'a PtRegs);
 
 /// Leaves nothing of the kernel in the record of an event that may not see it. Its instruction can
 /// have entered the kernel, or have had the CPU reach the kernel's tables.
-fn without_kernel(mut record: Precise<'_>) -> Precise<'_> {
+fn without_kernel(mut record: Instruction<'_>) -> Instruction<'_> {
     record.registers = record
         .registers
         .filter(|[_, next, ..]| !is_kernel_address(next.get()));
@@ -67,7 +67,7 @@ impl<V: Vendor> Cpu<'_, V> {
         &self,
         event: &Scheduled<'_, Data<V::Config>>,
         ended: Ended<'_>,
-        record: Option<&Precise<'_>>,
+        record: Option<&Instruction<'_>>,
         (words, top): (&[Local<u64>], u64),
     ) -> bool {
         let Some((filter, lbr)) = event.data().encoding.branches.zip(self.all.hw.lbr()) else {
@@ -81,7 +81,7 @@ impl<V: Vendor> Cpu<'_, V> {
             if from == 0 {
                 break;
             }
-            let code = |address| x86::read_code(self.regs, address);
+            let code = |address| x86::read_code(self.this_cpu, address);
             let branch = lbr.decode([from, to, entry[2].get() & info_bits]);
             if let Some(branch) = branch.and_then(|own| filter.apply(own, V::Lbr::FUSES, code)) {
                 stack.push(branch);
@@ -97,7 +97,7 @@ impl<V: Vendor> Cpu<'_, V> {
         event: &Scheduled<'_, Data<V::Config>>,
         ended: Ended<'_>,
     ) -> bool {
-        let snapshot = &self.state().recorder.snapshot;
+        let snapshot = &self.state().lbr.snapshot;
         self.sample_with(event, ended, None, (snapshot.words(), snapshot.top.get()))
     }
 
@@ -107,7 +107,7 @@ impl<V: Vendor> Cpu<'_, V> {
         &self,
         event: &Scheduled<'_, Data<V::Config>>,
         ended: Ended<'_>,
-        (record, branches): (Precise<'_>, &[Local<u64>]),
+        (record, branches): (Instruction<'_>, &[Local<u64>]),
     ) -> bool {
         let encoding = &event.data().encoding;
         let record = if encoding.counts_kernel {
@@ -116,7 +116,7 @@ impl<V: Vendor> Cpu<'_, V> {
             without_kernel(record)
         };
         let top = match encoding.branches.zip(self.all.hw.lbr()) {
-            Some((filter, lbr)) if filter.wants_index() => lbr.top(self.regs),
+            Some((filter, lbr)) if filter.wants_index() => lbr.top(self.this_cpu),
             _ => u64::MAX,
         };
         self.sample_with(event, ended, Some(&record), (branches, top))
@@ -131,7 +131,7 @@ mod tests {
     /// Whether the registers are left, and the data's address, of a record with these addresses.
     fn shown(next: u64, address: u64) -> (bool, Option<u64>) {
         let registers = [next; 18].map(Local::new);
-        let record = without_kernel(Precise {
+        let record = without_kernel(Instruction {
             ip: 0x1000,
             registers: Some(&registers),
             xmm: None,

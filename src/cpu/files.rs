@@ -3,7 +3,7 @@
 //! The files in a PMU's own directory: its CPUs, its last refusal, and the vendor's settings.
 
 use super::{
-    hw::{Switch, Vendor},
+    hw::{Toggle, Vendor},
     kinds::Kinds,
     owner::Owner,
     pmu::Shared,
@@ -16,36 +16,36 @@ use crate::sys::{
 use kernel::{fmt::Write, prelude::*, str::Formatter, sync::Arc};
 
 /// A setting is the machine's, whichever PMU's file it is changed by.
-struct SwitchFile<V: Vendor> {
+struct ToggleFile<V: Vendor> {
     owner: Arc<Owner<Kinds<V>>>,
     name: &'static str,
 }
 
-impl<V: Vendor> SwitchFile<V> {
+impl<V: Vendor> ToggleFile<V> {
     /// Each kind's copy of the setting.
-    fn switches(&self) -> impl Iterator<Item = &Switch> {
+    fn toggles(&self) -> impl Iterator<Item = &Toggle> {
         let kinds = self.owner.counters().all.iter();
-        let switches = kinds.flat_map(|cpus| cpus.hw.switches());
-        switches.filter(|switch| switch.name == self.name)
+        let toggles = kinds.flat_map(|cpus| cpus.hw.toggles());
+        toggles.filter(|toggle| toggle.name == self.name)
     }
 }
 
-impl<V: Vendor> Text for SwitchFile<V> {
+impl<V: Vendor> Text for ToggleFile<V> {
     fn show(&self, out: &mut Formatter<'_>) -> Result {
-        let is_on = self.switches().any(|switch| switch.is_on.get());
+        let is_on = self.toggles().any(|toggle| toggle.is_on.get());
         Ok(out.write_str(if is_on { "1" } else { "0" })?)
     }
 
-    fn is_switch(&self) -> bool {
+    fn is_toggle(&self) -> bool {
         true
     }
 
     /// Under the owner's lock, so that of two writers at once the last has its way everywhere.
     fn turn(&self, on: bool) {
         self.owner.locked(|| {
-            self.switches().for_each(|switch| switch.is_on.set(on));
-            if let Some(apply) = self.switches().find_map(|switch| switch.apply) {
-                smp::on_each_cpu(|cpu| apply(cpu, on));
+            self.toggles().for_each(|toggle| toggle.is_on.set(on));
+            if let Some(apply) = self.toggles().find_map(|toggle| toggle.apply) {
+                smp::on_each_cpu(|this_cpu| apply(this_cpu, on));
             }
         });
     }
@@ -70,9 +70,9 @@ pub(super) fn group<V: Vendor>(
         group.add_live(fmt!("cpus"), cpus.clone())?;
     }
     group.add_live(fmt!("last_refusal"), shared.refusals.clone())?;
-    for &Switch { name, .. } in cpus.hw.switches() {
+    for &Toggle { name, .. } in cpus.hw.toggles() {
         let owner = shared.owner.clone();
-        group.add_live(fmt!("{name}"), SwitchFile { owner, name })?;
+        group.add_live(fmt!("{name}"), ToggleFile { owner, name })?;
     }
     Ok(group)
 }

@@ -14,7 +14,7 @@ use crate::sys::{
     local::Local,
     nmi::Nmi,
     percpu::ThisCpu,
-    regs::Regs,
+    pt_regs::PtRegs,
     smp,
     task::{Store, Task},
 };
@@ -57,22 +57,22 @@ impl<V: Vendor> Kinds<V> {
     #[inline(always)]
     fn find<'a>(
         &'a self,
-        regs: &'a ThisCpu,
+        this_cpu: &'a ThisCpu,
         is_it: impl Fn(&Cpu<'a, V>) -> bool,
     ) -> Option<Cpu<'a, V>> {
-        let if_it = |cpus: &'a Arc<Cpus<V>>| Some(cpus.this(regs)).filter(&is_it);
+        let if_it = |cpus: &'a Arc<Cpus<V>>| Some(cpus.this(this_cpu)).filter(&is_it);
         if_it(&self.first).or_else(|| self.all.iter().skip(1).find_map(if_it))
     }
 
     /// This CPU, as one of its own kind.
     #[inline(always)]
-    fn this<'a>(&'a self, regs: &'a ThisCpu) -> Option<Cpu<'a, V>> {
-        self.find(regs, |cpu| !cpu.state().is_foreign.get())
+    fn this<'a>(&'a self, this_cpu: &'a ThisCpu) -> Option<Cpu<'a, V>> {
+        self.find(this_cpu, |cpu| !cpu.state().is_foreign.get())
     }
 
     /// The same, if its registers are in use.
-    fn taken<'a>(&'a self, regs: &'a ThisCpu) -> Option<Cpu<'a, V>> {
-        self.find(regs, |cpu| cpu.state().is_taken.get())
+    fn taken<'a>(&'a self, this_cpu: &'a ThisCpu) -> Option<Cpu<'a, V>> {
+        self.find(this_cpu, |cpu| cpu.state().is_taken.get())
     }
 
     /// Whether any kind can record branches or precise samples.
@@ -91,8 +91,8 @@ impl<V: Vendor> Kinds<V> {
     pub(super) fn expose_counters(&self) {
         if !self.is_wiped.get() {
             self.all.iter().for_each(|cpus| cpus.is_exposed.set(true));
-            smp::on_each_cpu(|regs| {
-                if let Some(cpu) = self.this(regs) {
+            smp::on_each_cpu(|this_cpu| {
+                if let Some(cpu) = self.this(this_cpu) {
                     cpu.exclusive(|| cpu.wipe_idle_counters());
                 }
             });
@@ -107,14 +107,17 @@ impl<V: Vendor> Counters for Kinds<V> {
         self.first.hw.general_registers()
     }
 
-    fn identify(&self, regs: &ThisCpu) {
+    fn identify(&self, this_cpu: &ThisCpu) {
         if !self.are_several() {
             return;
         }
         for cpus in &self.all {
-            cpus.this(regs).state().is_foreign.set(!cpus.hw.fits(regs));
+            cpus.this(this_cpu)
+                .state()
+                .is_foreign
+                .set(!cpus.hw.fits(this_cpu));
         }
-        if self.this(regs).is_none() {
+        if self.this(this_cpu).is_none() {
             pr_warn!(
                 "CPU {} lacks counters that its kind of core should have, and is left out; if no \
                  CPU of that kind was online, load rpmu again\n",
@@ -123,8 +126,10 @@ impl<V: Vendor> Counters for Kinds<V> {
         }
     }
 
-    fn resume(&self, regs: &ThisCpu) {
-        let Some(cpu) = self.this(regs) else { return };
+    fn resume(&self, this_cpu: &ThisCpu) {
+        let Some(cpu) = self.this(this_cpu) else {
+            return;
+        };
         let deferral = &cpu.state().deferral;
         deferral.set(Busy);
         cpu.reset();
@@ -138,8 +143,10 @@ impl<V: Vendor> Counters for Kinds<V> {
         cpu.make_up();
     }
 
-    fn suspend(&self, regs: &ThisCpu) {
-        let Some(cpu) = self.taken(regs) else { return };
+    fn suspend(&self, this_cpu: &ThisCpu) {
+        let Some(cpu) = self.taken(this_cpu) else {
+            return;
+        };
         // Until `resume`, what the counters hold means nothing.
         cpu.state().deferral.set(Busy);
         cpu.bank().disable_all();
@@ -150,52 +157,54 @@ impl<V: Vendor> Counters for Kinds<V> {
 
     fn hand_back(&self) {
         for cpus in &self.all {
-            cpus.taken.on_each(|regs| {
-                let cpu = cpus.this(regs);
+            cpus.taken.on_each(|this_cpu| {
+                let cpu = cpus.this(this_cpu);
                 cpu.set_taken(false);
                 cpu.bank().hand_back();
             });
         }
     }
 
-    fn abandon(&self, regs: &ThisCpu) {
-        if let Some(cpu) = self.taken(regs) {
+    fn abandon(&self, this_cpu: &ThisCpu) {
+        if let Some(cpu) = self.taken(this_cpu) {
             cpu.set_taken(false);
             cpu.bank().put_back();
         }
     }
 
     #[inline(always)]
-    fn handle_overflows(&self, regs: &ThisCpu, nmi: &Nmi) -> u32 {
+    fn handle_overflows(&self, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
         // A CPU that is not taken has only spurious ones.
-        let Some(cpu) = self.this(regs) else { return 0 };
+        let Some(cpu) = self.this(this_cpu) else {
+            return 0;
+        };
         cpu.handle_overflows(nmi)
     }
 
     #[cold]
     #[inline(never)]
-    fn handle_late_nmi(&self, regs: &ThisCpu) -> u32 {
-        self.this(regs).map_or(0, |cpu| cpu.handle_late_nmi())
+    fn handle_late_nmi(&self, this_cpu: &ThisCpu) -> u32 {
+        self.this(this_cpu).map_or(0, |cpu| cpu.handle_late_nmi())
     }
 
-    fn follow_up(&self, regs: &ThisCpu, entry: &Regs) {
-        if let Some(cpu) = self.taken(regs) {
+    fn follow_up(&self, this_cpu: &ThisCpu, entry: &PtRegs) {
+        if let Some(cpu) = self.taken(this_cpu) {
             cpu.follow_up(entry);
         }
     }
 
-    fn switch_tasks(&self, regs: &ThisCpu, old: &Task, new: &Task) {
-        if let Some(cpu) = self.find(regs, |cpu| cpu.state().whole_cpu_users.get() != 0) {
+    fn switch_tasks(&self, this_cpu: &ThisCpu, old: &Task, new: &Task) {
+        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.state().whole_cpu_users.get() != 0) {
             cpu.exclusive(|| {
                 cpu.switch_task(old, false);
                 cpu.switch_task(new, true);
-                Cpu::settle_recorders(cpu.all, regs);
+                Cpu::settle_recorders(cpu.all, this_cpu);
             });
         }
     }
 
-    fn set_in_guest(&self, regs: &ThisCpu, in_guest: bool) {
-        if let Some(cpu) = self.find(regs, |cpu| cpu.state().is_recording.get()) {
+    fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool) {
+        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.state().is_recording.get()) {
             cpu.exclusive(|| cpu.set_in_guest(in_guest));
         }
     }

@@ -91,7 +91,7 @@ impl Driver {
             smt: x86::smt_possible(),
             unlisted_cpu: options.unlisted_cpu,
             allow_tsx_force_abort: options.allow_tsx_force_abort,
-            built_in_tsx_switch: perf.built_in_switch(c"allow_tsx_force_abort"),
+            built_in_tsx_toggle: perf.built_in_toggle(c"allow_tsx_force_abort"),
             has_pebs: pebs::is_available(),
             isolates_page_tables: pebs::isolates_page_tables(),
             ibs_type: perf.ibs_type(),

@@ -7,12 +7,12 @@ use super::{
     defer::State::{self, Busy, Ready, Sampling},
     details::Ended,
     event::{throttle::Spent, Data, Event},
-    hw::{bank::Found, lbr::Recording, Recorded, Registers, Vendor},
+    hw::{bank::Found, lbr::Unit, Lookup, Registers, Vendor},
     state::{Cpu, Cpus},
     stats::Stat,
 };
 use crate::counter::{Counter, CounterMask};
-use crate::sys::{nmi::Nmi, percpu::ThisCpu, perf::Scheduled, regs::Regs, x86};
+use crate::sys::{nmi::Nmi, percpu::ThisCpu, perf::Scheduled, pt_regs::PtRegs, x86};
 
 /// What the throttle knows at the start of an interrupt.
 struct Moment {
@@ -26,16 +26,16 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     pub(super) fn handle_overflows(&self, nmi: &Nmi) -> u32 {
         #[inline(never)]
-        fn while_recording<V: Vendor>(all: &Cpus<V>, regs: &ThisCpu, nmi: &Nmi) -> u32 {
-            let cpu = all.this(regs);
-            cpu.branches().iter().for_each(Recording::enter_nmi);
+        fn while_recording<V: Vendor>(all: &Cpus<V>, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
+            let cpu = all.this(this_cpu);
+            cpu.branches().iter().for_each(Unit::enter_nmi);
             let causes = cpu.handle::<true>(nmi);
-            cpu.branches().iter().for_each(Recording::leave_nmi);
+            cpu.branches().iter().for_each(Unit::leave_nmi);
             causes
         }
 
         match self.state().is_recording.get() {
-            true => while_recording(self.all, self.regs, nmi),
+            true => while_recording(self.all, self.this_cpu, nmi),
             false => self.handle::<false>(nmi),
         }
     }
@@ -49,7 +49,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             return 0;
         }
         if state.deferral.state() != Ready {
-            return Self::put_all_off(self.all, self.regs);
+            return Self::put_all_off(self.all, self.this_cpu);
         }
         let found = bank.frozen(|| {
             let moment = self.moment();
@@ -77,11 +77,11 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// the counters or charging the budget. An overflow is charged when it is made up.
     #[cold]
     #[inline(never)]
-    fn put_all_off(all: &Cpus<V>, regs: &ThisCpu) -> u32 {
-        let cpu = all.this(regs);
+    fn put_all_off(all: &Cpus<V>, this_cpu: &ThisCpu) -> u32 {
+        let cpu = all.this(this_cpu);
         let (bank, deferral) = (cpu.bank(), &cpu.state().deferral);
         let found = bank.collect(
-            (deferral.waiting(), regs.now()),
+            (deferral.waiting(), this_cpu.now()),
             cpu.state().is_recording.get(),
             |status| cpu.take_records(status, false),
             |overflowed| cpu.put_off(cpu.running_of(overflowed)),
@@ -113,13 +113,13 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         }
         if causes != 0 {
             stats.add_in_nmi(Stat::Nmis, 1);
-            x86::count_pmi(self.regs);
+            x86::count_pmi(self.this_cpu);
         }
         causes
     }
 
     /// Takes the samples for which an NMI found the task's registers not saved yet.
-    pub(super) fn follow_up(&self, entry: &Regs) {
+    pub(super) fn follow_up(&self, entry: &PtRegs) {
         let deferral = &self.state().deferral;
         deferral.set(Sampling);
         let moment = self.moment();
@@ -144,7 +144,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     #[inline(always)]
     fn moment(&self) -> Moment {
-        let now = self.regs.now();
+        let now = self.this_cpu.now();
         Moment {
             now,
             spent: self.state().budget.spent(&self.all.limits, now),
@@ -153,7 +153,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     #[inline(always)]
     fn charge(&self, since: &Moment, overflows: u32) {
-        let time = self.regs.now().wrapping_sub(since.now);
+        let time = self.this_cpu.now().wrapping_sub(since.now);
         self.state().budget.charge(time, overflows);
     }
 
@@ -173,7 +173,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     fn serve<const RECORDS: bool>(&self, counters: CounterMask, nmi: &Nmi, moment: &Moment) {
         for (counter, event) in self.events(counters) {
-            if event.is_pmu_disabled(self.regs) {
+            if event.is_pmu_disabled(self.this_cpu) {
                 self.put_off(counter.into());
             // An earlier sample may have stopped it, which has brought it up to date.
             } else if !event.is_running() {
@@ -212,10 +212,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         moment: &Moment,
     ) {
         let found = match self.bank().record_of(counter, &event.data().encoding) {
-            Recorded::Found(record, branches) => Some((record, branches)),
-            Recorded::Missing => return self.leave_due(counter, event),
+            Lookup::Found(record, branches) => Some((record, branches)),
+            Lookup::Missing => return self.leave_due(counter, event),
             // To try again could be to try for ever.
-            Recorded::Lost => None,
+            Lookup::Lost => None,
         };
         self.serve_event(counter, event, (moment, Ready), |period| {
             found.is_some_and(|found| {
@@ -236,7 +236,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// The registers that an event's sample is to show, if they can be had yet.
     #[inline(always)]
-    fn registers_for<'r>(&self, event: &Event<V::Config>, nmi: &'r Nmi) -> Option<&'r Regs>
+    fn registers_for<'r>(&self, event: &Event<V::Config>, nmi: &'r Nmi) -> Option<&'r PtRegs>
     where
         'a: 'r,
     {
@@ -244,7 +244,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             return Some(nmi);
         }
         // The NMI has skidded into the kernel. The overflow was where the task left user mode.
-        nmi.at_kernel_entry(self.regs)
+        nmi.at_kernel_entry(self.this_cpu)
     }
 
     fn put_off(&self, counters: CounterMask) {
@@ -261,7 +261,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         self.leave_due(counter, event);
         if event.sample_period() != 0 && event.data().period.is_due() {
             self.state().stats.add_in_nmi(Stat::Deferred, 1);
-            nmi.request_follow_up(self.regs);
+            nmi.request_follow_up(self.this_cpu);
         }
     }
 

@@ -15,7 +15,7 @@ use crate::sys::{
     nmi::{self, Nmi},
     percpu::ThisCpu,
     perf::SoftwarePmu,
-    regs::Regs,
+    pt_regs::PtRegs,
     smp, syscore,
     task::Task,
     tracepoint, x86,
@@ -28,13 +28,13 @@ pub(super) trait Counters: Send + Sync + 'static {
     fn registers(&self) -> impl Iterator<Item = GeneralRegisters>;
 
     /// Finds out what a CPU that has come online is, whoever has the counters.
-    fn identify(&self, cpu: &ThisCpu);
+    fn identify(&self, this_cpu: &ThisCpu);
 
     /// Resets the hardware, whatever has happened to it, and has any running event go on.
-    fn resume(&self, cpu: &ThisCpu);
+    fn resume(&self, this_cpu: &ThisCpu);
 
     /// Brings every running event up to date, and stops counting until [`Self::resume`].
-    fn suspend(&self, cpu: &ThisCpu);
+    fn suspend(&self, this_cpu: &ThisCpu);
 
     /// Leaves the hardware of each online CPU that has been used fit for its next owner. No event is
     /// left. An NMI handler that still thinks the counters are ours ends before its CPU can run another
@@ -42,21 +42,21 @@ pub(super) trait Counters: Send + Sync + 'static {
     fn hand_back(&self);
 
     /// For a CPU that was offline at that time: touches no counter.
-    fn abandon(&self, cpu: &ThisCpu);
+    fn abandon(&self, this_cpu: &ThisCpu);
 
     /// As [`nmi::Handler::handle`], while the counters are ours.
-    fn handle_overflows(&self, cpu: &ThisCpu, nmi: &Nmi) -> u32;
+    fn handle_overflows(&self, this_cpu: &ThisCpu, nmi: &Nmi) -> u32;
 
     /// The same when they no longer are. Any overflow is then the built-in driver's.
-    fn handle_late_nmi(&self, cpu: &ThisCpu) -> u32;
+    fn handle_late_nmi(&self, this_cpu: &ThisCpu) -> u32;
 
     /// As [`nmi::Handler::follow_up`].
-    fn follow_up(&self, cpu: &ThisCpu, entry: &Regs);
+    fn follow_up(&self, this_cpu: &ThisCpu, entry: &PtRegs);
 
     /// As in [`tracepoint::Handler`], and so is the next.
-    fn switch_tasks(&self, cpu: &ThisCpu, old: &Task, new: &Task);
+    fn switch_tasks(&self, this_cpu: &ThisCpu, old: &Task, new: &Task);
 
-    fn set_in_guest(&self, cpu: &ThisCpu, in_guest: bool);
+    fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool);
 }
 
 /// No CPU has more general counters.
@@ -112,18 +112,18 @@ impl<C> Handler<C> {
 
 impl<C: Counters> nmi::Handler for Handler<C> {
     #[inline(always)]
-    fn handle(&self, cpu: &ThisCpu, nmi: &Nmi) -> u32 {
+    fn handle(&self, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
         if !self.owned.get() {
-            return self.counters.handle_late_nmi(cpu);
+            return self.counters.handle_late_nmi(this_cpu);
         }
         if self.is_traced() {
             self.disturbed.give();
         }
-        self.counters.handle_overflows(cpu, nmi)
+        self.counters.handle_overflows(this_cpu, nmi)
     }
 
-    fn follow_up(&self, cpu: &ThisCpu, entry: &Regs) {
-        self.counters.follow_up(cpu, entry);
+    fn follow_up(&self, this_cpu: &ThisCpu, entry: &PtRegs) {
+        self.counters.follow_up(this_cpu, entry);
     }
 }
 
@@ -199,7 +199,7 @@ impl<C: Counters> Owner<C> {
 
     /// Has every running event programmed anew.
     pub(super) fn restart(&self) {
-        self.locked(|| smp::on_each_cpu(|cpu| self.restart_on(cpu)));
+        self.locked(|| smp::on_each_cpu(|this_cpu| self.restart_on(this_cpu)));
     }
 
     /// Runs `action` while the counters are neither taken nor given back.
@@ -208,9 +208,9 @@ impl<C: Counters> Owner<C> {
         action();
     }
 
-    fn restart_on(&self, cpu: &ThisCpu) {
-        syscore::Handler::suspend(self, cpu);
-        syscore::Handler::resume(self, cpu);
+    fn restart_on(&self, this_cpu: &ThisCpu) {
+        syscore::Handler::suspend(self, this_cpu);
+        syscore::Handler::resume(self, this_cpu);
     }
 
     /// Undoes [`Self::acquire`].
@@ -229,37 +229,37 @@ impl<C: Counters> Owner<C> {
 impl<C: Counters> cpuhp::Handler for Owner<C> {
     fn online(&self, _cpu: CpuId) {
         let _lease = self.lease.lock();
-        smp::on_this_cpu(|cpu| {
-            self.counters().identify(cpu);
+        smp::on_this_cpu(|this_cpu| {
+            self.counters().identify(this_cpu);
             if !self.nmi.owned.get() {
-                self.counters().abandon(cpu);
+                self.counters().abandon(this_cpu);
             }
             // Threads that are bound to this CPU may have started events on it already.
-            self.restart_on(cpu);
+            self.restart_on(this_cpu);
         });
     }
 }
 
 impl<C: Counters> tracepoint::Handler for Owner<C> {
-    fn switch_tasks(&self, cpu: &ThisCpu, old: &Task, new: &Task) {
-        self.counters().switch_tasks(cpu, old, new);
+    fn switch_tasks(&self, this_cpu: &ThisCpu, old: &Task, new: &Task) {
+        self.counters().switch_tasks(this_cpu, old, new);
     }
 
-    fn set_in_guest(&self, cpu: &ThisCpu, in_guest: bool) {
-        self.counters().set_in_guest(cpu, in_guest);
+    fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool) {
+        self.counters().set_in_guest(this_cpu, in_guest);
     }
 }
 
 impl<C: Counters> syscore::Handler for Owner<C> {
-    fn suspend(&self, cpu: &ThisCpu) {
+    fn suspend(&self, this_cpu: &ThisCpu) {
         if self.nmi.owned.get() {
-            self.counters().suspend(cpu);
+            self.counters().suspend(this_cpu);
         }
     }
 
-    fn resume(&self, cpu: &ThisCpu) {
+    fn resume(&self, this_cpu: &ThisCpu) {
         if self.nmi.owned.get() {
-            self.counters().resume(cpu);
+            self.counters().resume(this_cpu);
         }
     }
 }

@@ -19,8 +19,8 @@ use crate::sys::{
     perf::{self, Added, Attr, Driver, Request},
     poller::Poller,
     smp,
-    task::{Cache, Task},
-    tracepoint::{Guests, Switches},
+    task::{Slab, Task},
+    tracepoint::{Guests, TaskSwitches},
     x86,
 };
 use kernel::{cpu::CpuId, prelude::*, sync::Arc};
@@ -46,7 +46,7 @@ fn print_no_guests() {
 #[pin_data]
 pub(super) struct Probes<V: Vendor> {
     #[pin]
-    switches: Switches<Owner<Kinds<V>>>,
+    switches: TaskSwitches<Owner<Kinds<V>>>,
     guests: Pin<KBox<Guests<Owner<Kinds<V>>>>>,
 }
 
@@ -54,7 +54,7 @@ impl<V: Vendor> Probes<V> {
     pub(super) fn new(owner: &Arc<Owner<Kinds<V>>>) -> Result<Arc<Self>> {
         let guests = Guests::new(owner.clone())?;
         let probes = pin_init!(Self {
-            switches <- Switches::new(owner.clone()),
+            switches <- TaskSwitches::new(owner.clone()),
             guests,
         });
         Arc::pin_init(probes, GFP_KERNEL)
@@ -118,7 +118,7 @@ impl<V: Vendor> CorePmu<V> {
     /// it to every other, newest first. It is meant for that driver's E-core PMU, and here it looks
     /// like one that names ours. But our P-core PMU is the newest, declines it too, and marks it.
     fn refuse(&self, request: &Request<'_, Data<V::Config>>, why: Refusal) -> Error {
-        let error = self.shared.refusals.record(why);
+        let error = self.shared.refusals.report(why);
         if error == ENOENT && self.shared.is_beside {
             request.pass_over();
         }
@@ -133,7 +133,7 @@ impl<V: Vendor> CorePmu<V> {
         request: &Request<'_, Data<V::Config>>,
         mut data: Data<V::Config>,
     ) -> Result<Data<V::Config>> {
-        let error = self.shared.refusals.record(Refusal::Busy);
+        let error = self.shared.refusals.report(Refusal::Busy);
         if !(self.has_some_cpus()
             && request.is_per_task()
             && request.attr().is_trial()
@@ -158,7 +158,7 @@ impl<V: Vendor> CorePmu<V> {
             .probes
             .as_ref()
             .filter(|probes| probes.guests.sees_all());
-        let probes = probes.ok_or_else(|| refusals.record(Refusal::GuestsUnseen))?;
+        let probes = probes.ok_or_else(|| refusals.report(Refusal::GuestsUnseen))?;
         // Its parent has seen to every CPU that an inherited event can run on.
         if data.encoding.is_precise && !request.is_inherited() {
             self.cpus.allocate_records(request.cpu())?;
@@ -176,7 +176,7 @@ impl<V: Vendor> CorePmu<V> {
         match data.hears_of_switches {
             true if request.stands_alone() => probes.switches.add(),
             // The lock of its group nests inside those that the first probe needs.
-            true if !probes.switches.join() => Err(refusals.record(Refusal::BranchesWithoutLeader)),
+            true if !probes.switches.join() => Err(refusals.report(Refusal::BranchesWithoutLeader)),
             _ => Ok(()),
         }
     }
@@ -281,8 +281,8 @@ impl<V: Vendor> Driver for CorePmu<V> {
         self.cpus.has(cpu)
     }
 
-    fn task_cache(&self) -> Option<&Cache> {
-        self.cpus.stacks.as_ref().map(|stacks| stacks.cache())
+    fn task_slab(&self) -> Option<&Slab> {
+        self.cpus.stacks.as_ref().map(|stacks| stacks.slab())
     }
 
     fn samples_xmm(&self) -> bool {

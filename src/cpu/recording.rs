@@ -6,7 +6,7 @@
 use super::{
     event::{Data, Event},
     hw::{
-        lbr::{Filter, Recording},
+        lbr::{Filter, Unit},
         Vendor, BRANCHES_FROZEN,
     },
     state::{Cpu, Cpus},
@@ -18,11 +18,11 @@ fn count(users: &Local<u8>, add: bool) {
 }
 
 impl<'a, V: Vendor> Cpu<'a, V> {
-    pub(super) fn branches(&self) -> Option<Recording<'a, V::Lbr, ThisCpu>> {
-        Some(Recording {
+    pub(super) fn branches(&self) -> Option<Unit<'a, V::Lbr, ThisCpu>> {
+        Some(Unit {
             lbr: self.all.hw.lbr()?,
-            regs: self.regs,
-            state: &self.state().recorder,
+            cpu: self.this_cpu,
+            state: &self.state().lbr,
         })
     }
 
@@ -37,16 +37,20 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         }
         match data.hears_of_switches {
             true => count(&state.whole_cpu_users, add),
-            false => event.count_switch_user(self.regs, add),
+            false => event.count_switch_user(self.this_cpu, add),
         }
     }
 
     /// Takes what such an event needs beside a counter, if that is to be had.
     #[cold]
     #[inline(never)]
-    pub(super) fn claim_recorders(all: &Cpus<V>, regs: &ThisCpu, event: &Event<V::Config>) -> bool {
-        let cpu = all.this(regs);
-        let claim = |filter: Filter| cpu.state().recorder.claim(filter.selection);
+    pub(super) fn claim_recorders(
+        all: &Cpus<V>,
+        this_cpu: &ThisCpu,
+        event: &Event<V::Config>,
+    ) -> bool {
+        let cpu = all.this(this_cpu);
+        let claim = |filter: Filter| cpu.state().lbr.claim(filter.selection);
         let is_granted = event.data().encoding.branches.is_none_or(claim);
         if is_granted {
             cpu.state().is_recording.set(true);
@@ -58,15 +62,15 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// Undoes [`Self::claim_recorders`].
     #[cold]
     #[inline(never)]
-    pub(super) fn release_recorders(all: &Cpus<V>, regs: &ThisCpu, event: &Event<V::Config>) {
+    pub(super) fn release_recorders(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V::Config>) {
         let (
             cpu,
             Data {
                 counter, encoding, ..
             },
-        ) = (all.this(regs), event.data());
+        ) = (all.this(this_cpu), event.data());
         if encoding.branches.is_some() {
-            cpu.state().recorder.release();
+            cpu.state().lbr.release();
         }
         cpu.state().paused.remove(counter.get().into());
         cpu.count_recording_event(event, false);
@@ -76,10 +80,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// an event off only to put it back, so this waits until it enables the PMU.
     #[cold]
     #[inline(never)]
-    pub(super) fn settle_recorders(all: &Cpus<V>, regs: &ThisCpu) {
-        let cpu = all.this(regs);
+    pub(super) fn settle_recorders(all: &Cpus<V>, this_cpu: &ThisCpu) {
+        let cpu = all.this(this_cpu);
         if let Some(branches) = cpu.branches() {
-            branches.settle(|| all.hw.acknowledge(regs, BRANCHES_FROZEN));
+            branches.settle(|| all.hw.acknowledge(this_cpu, BRANCHES_FROZEN));
         }
         let state = cpu.state();
         state.is_recording.set(state.recording_events.get() != 0);
@@ -89,7 +93,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     pub(super) fn enable(&self) {
         if self.state().is_recording.get() {
-            Self::settle_recorders(self.all, self.regs);
+            Self::settle_recorders(self.all, self.this_cpu);
         }
         self.enable_all();
     }
@@ -104,7 +108,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             .stacks
             .as_ref()
             .filter(|_| branches.is_call_stack());
-        match (stacks.and_then(|stacks| stacks.of(task, self.regs)), is_in) {
+        match (
+            stacks.and_then(|stacks| stacks.of(task, self.this_cpu)),
+            is_in,
+        ) {
             (saved, true) => branches.switch_in(saved),
             (Some(saved), false) => branches.switch_out(saved),
             (None, false) => {}
@@ -118,9 +125,9 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         if !in_guest {
             let events = self.events(paused.take() - self.bank().running());
             events.for_each(|(_, event)| self.start(&event));
-            return Self::settle_recorders(self.all, self.regs);
+            return Self::settle_recorders(self.all, self.this_cpu);
         }
-        self.branches().iter().for_each(Recording::pause);
+        self.branches().iter().for_each(Unit::pause);
         for (counter, event) in self.events(self.bank().running()) {
             if event.data().encoding.is_precise {
                 self.stop(&event);

@@ -17,13 +17,13 @@ pub(super) struct Refusals {
 }
 
 impl Refusals {
-    /// Records a reason, and returns its error.
-    pub(super) fn record(&self, refusal: Refusal) -> Error {
+    /// Notes a reason, and returns its error.
+    pub(super) fn report(&self, refusal: Refusal) -> Error {
         self.last.set(Some(refusal));
         // The perf tool runs into these by itself, but for the last, which the owner logs.
         let is_routine = matches!(
             refusal,
-            Refusal::Precise
+            Refusal::NoPreciseSamples
                 | Refusal::TooPrecise
                 | Refusal::NotInIbs
                 | Refusal::NoPreciseCounter

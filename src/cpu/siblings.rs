@@ -65,8 +65,8 @@ impl Cores {
         Ok(Self(cores))
     }
 
-    pub(super) fn this_thread(&self, cpu: &ThisCpu) -> Option<Thread<'_>> {
-        let (core, is_second) = topology::core_and_thread(cpu);
+    pub(super) fn this_thread(&self, this_cpu: &ThisCpu) -> Option<Thread<'_>> {
+        let (core, is_second) = topology::core_and_thread(this_cpu);
         Some(Thread {
             core: self.0.get(core as usize)?,
             is_second,

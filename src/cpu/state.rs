@@ -16,7 +16,7 @@ use super::{
     },
     hw::{
         bank::{self, Bank},
-        lbr::{Recorder, SavedStack},
+        lbr::{self, SavedStack},
         Reading, Registers, Vendor,
     },
     siblings::Cores,
@@ -60,7 +60,7 @@ pub(super) struct State<S> {
     pub(super) whole_cpu_users: Local<u8>,
     /// The precise counters that have been stopped for a guest.
     pub(super) paused: LocalMask,
-    pub(super) recorder: Recorder,
+    pub(super) lbr: lbr::State,
 }
 
 pub(super) struct SlotNumbers([Local<u8>; COUNTERS]);
@@ -130,11 +130,11 @@ impl<V: Vendor> Cpus<V> {
         }))
     }
 
-    pub(super) fn this<'a>(&'a self, regs: &'a ThisCpu) -> Cpu<'a, V> {
+    pub(super) fn this<'a>(&'a self, this_cpu: &'a ThisCpu) -> Cpu<'a, V> {
         Cpu {
             all: self,
-            regs,
-            local: self.slots.local(regs),
+            this_cpu,
+            local: self.slots.local(this_cpu),
         }
     }
 
@@ -162,7 +162,7 @@ impl<V: Vendor> Cpus<V> {
 /// This CPU. Whatever changes an event must do so in [`Cpu::exclusive`].
 pub(super) struct Cpu<'a, V: Vendor> {
     pub(super) all: &'a Cpus<V>,
-    pub(super) regs: &'a ThisCpu,
+    pub(super) this_cpu: &'a ThisCpu,
     pub(super) local: LocalSlots<'a, Data<V::Config>, State<V::State>, MAX_EVENTS>,
 }
 
@@ -174,7 +174,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     pub(super) fn bank(&self) -> Bank<'a, V, ThisCpu> {
         Bank {
             hw: &self.all.hw,
-            regs: self.regs,
+            cpu: self.this_cpu,
             state: &self.state().bank,
         }
     }
@@ -182,13 +182,13 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// Resets the hardware, whatever has happened to it. All counters are then disabled.
     pub(super) fn reset(&self) {
         self.bank().reset();
-        self.state().recorder.forget();
-        self.state().budget.open(self.regs.now());
+        self.state().lbr.forget();
+        self.state().budget.open(self.this_cpu.now());
     }
 
     pub(super) fn set_taken(&self, is_taken: bool) {
         self.state().is_taken.set(is_taken);
-        self.all.taken.set(self.regs, is_taken);
+        self.all.taken.set(self.this_cpu, is_taken);
     }
 
     /// The events on some running counters.
@@ -230,29 +230,29 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         // Passing `self` would have every operation put it on the stack.
         #[cold]
         #[inline(never)]
-        fn until_none_waits<V: Vendor>(all: &Cpus<V>, regs: &ThisCpu) {
-            let cpu = all.this(regs);
+        fn until_none_waits<V: Vendor>(all: &Cpus<V>, this_cpu: &ThisCpu) {
+            let cpu = all.this(this_cpu);
             let deferral = &cpu.state().deferral;
             // A counter that counts the kernel can overflow again before this ends, so each round
             // leaves it more room.
             let mut at_least = 0u64;
             while !deferral.waiting().is_empty() && !cpu.bank().is_disabled() {
                 deferral.set(Busy);
-                Cpu::reload_waiting(all, regs, at_least);
+                Cpu::reload_waiting(all, this_cpu, at_least);
                 deferral.set(Ready);
                 at_least = at_least.saturating_mul(8).max(256);
             }
         }
 
         if !self.state().deferral.waiting().is_empty() {
-            until_none_waits(self.all, self.regs);
+            until_none_waits(self.all, self.this_cpu);
         }
     }
 
     #[cold]
     #[inline(never)]
-    fn reload_waiting(all: &Cpus<V>, regs: &ThisCpu, at_least: u64) {
-        let cpu = all.this(regs);
+    fn reload_waiting(all: &Cpus<V>, this_cpu: &ThisCpu, at_least: u64) {
+        let cpu = all.this(this_cpu);
         let waiting = cpu.state().deferral.take_waiting();
         for (counter, event) in cpu.events(waiting & cpu.bank().running()) {
             cpu.refresh(counter, &event);
@@ -265,7 +265,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(always)]
     pub(super) fn enable_all(&self) {
         if !self.state().deferral.waiting().is_empty() {
-            Self::reload_waiting(self.all, self.regs, 0);
+            Self::reload_waiting(self.all, self.this_cpu, 0);
         }
         self.bank().enable_all();
     }
@@ -309,7 +309,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let value = self.bank().load(counter, &data.encoding, distance);
         event.prev_count().set(value & data.page_bits);
         if event.offers_rdpmc() {
-            event.update_user_page(self.regs);
+            event.update_user_page(self.this_cpu);
         }
     }
 
@@ -327,7 +327,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             .prev_count()
             .set(self.bank().start(counter.get(), encoding, distance) & page_bits);
         event.set_running(true);
-        event.update_user_page(self.regs);
+        event.update_user_page(self.this_cpu);
     }
 
     /// Starts an event that has a counter and is stopped.
@@ -361,7 +361,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         if self.all.is_exposed.get() {
             Self::wipe(
                 self.all,
-                self.regs,
+                self.this_cpu,
                 encoding.constraint.occupied(counter.get()),
             );
         }
@@ -373,15 +373,15 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let idle = running.fold(self.all.hw.layout().counters, |idle, (counter, event)| {
             idle - event.data().encoding.constraint.occupied(counter)
         });
-        Self::wipe(self.all, self.regs, idle);
+        Self::wipe(self.all, self.this_cpu, idle);
     }
 
     #[cold]
     #[inline(never)]
-    fn wipe(all: &Cpus<V>, regs: &ThisCpu, counters: CounterMask) {
+    fn wipe(all: &Cpus<V>, this_cpu: &ThisCpu, counters: CounterMask) {
         counters
             .iter()
-            .for_each(|counter| all.hw.wipe(regs, counter));
+            .for_each(|counter| all.hw.wipe(this_cpu, counter));
     }
 
     /// Brings an event up to date for a reader, if it is running.
@@ -389,7 +389,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     pub(super) fn read(&self, event: &Event<V::Config>) {
         let data = event.data();
         if data.encoding.reading != Reading::Direct {
-            return Self::read_whole_or_share(self.all, self.regs, event);
+            return Self::read_whole_or_share(self.all, self.this_cpu, event);
         }
         self.exclusive(|| {
             if event.is_running() {
@@ -401,8 +401,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     #[cold]
     #[inline(never)]
-    fn read_whole_or_share(all: &Cpus<V>, regs: &ThisCpu, event: &Event<V::Config>) {
-        let (cpu, counter) = (all.this(regs), event.data().counter.get());
+    fn read_whole_or_share(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V::Config>) {
+        let (cpu, counter) = (all.this(this_cpu), event.data().counter.get());
         cpu.exclusive(|| match event.data().encoding.reading {
             _ if !event.is_running() => {}
             Reading::ShareOf(whole) => {

@@ -18,7 +18,8 @@ fn on_kind<V: Vendor, T: Send>(
     kind: usize,
     action: impl Fn(&ThisCpu) -> T + Sync,
 ) -> Option<T> {
-    let if_of_kind = |regs: &ThisCpu| (V::kind_of(regs, environment) == kind).then(|| action(regs));
+    let if_of_kind =
+        |this_cpu: &ThisCpu| (V::kind_of(this_cpu, environment) == kind).then(|| action(this_cpu));
     smp::online_cpus().find_map(|cpu| smp::on_cpu(cpu, if_of_kind).ok().flatten())
 }
 
@@ -34,7 +35,9 @@ fn test_registers<V: Vendor>(kinds: &[V], environment: &Environment) -> Result {
     };
     let mut running = None;
     for (kind, hw) in kinds.iter().enumerate() {
-        let found = on_kind::<V, _>(environment, kind, |regs| trial::test_registers(hw, regs));
+        let found = on_kind::<V, _>(environment, kind, |this_cpu| {
+            trial::test_registers(hw, this_cpu)
+        });
         let found = found.transpose();
         running = running.or(found
             .map_err(|why| why.report(&environment.identity))?
@@ -54,8 +57,8 @@ fn test_registers<V: Vendor>(kinds: &[V], environment: &Environment) -> Result {
 /// with `ENODEV`, and logs why, if one cannot be driven.
 pub(super) fn kinds<V: Vendor>(environment: &Environment) -> Result<KVec<V>> {
     let mut kinds = KVec::new();
-    for kind in 0..smp::on_this_cpu(|regs| V::kind_count(regs, environment)) {
-        let probe = |regs: &ThisCpu| V::probe(regs, environment, kind);
+    for kind in 0..smp::on_this_cpu(|this_cpu| V::kind_count(this_cpu, environment)) {
+        let probe = |this_cpu: &ThisCpu| V::probe(this_cpu, environment, kind);
         let hw = on_kind::<V, _>(environment, kind, probe)
             .unwrap_or_else(|| smp::on_this_cpu(probe))
             .map_err(|why: Unsupported| why.report(&environment.identity))?;

@@ -17,7 +17,7 @@ pub(crate) mod pebs;
 pub(crate) mod percpu;
 pub(crate) mod perf;
 pub(crate) mod poller;
-pub(crate) mod regs;
+pub(crate) mod pt_regs;
 pub(crate) mod smp;
 pub(crate) mod sort;
 pub(crate) mod syscore;

@@ -5,7 +5,7 @@
 use super::{
     bindings,
     percpu::{PerCpu, ThisCpu},
-    regs::Regs,
+    pt_regs::PtRegs,
 };
 use core::{ops::Deref, ptr};
 use kernel::{
@@ -27,12 +27,12 @@ pub(crate) trait Handler: Send + Sync + 'static {
 
     /// Runs in an ordinary interrupt, after [`Nmi::request_follow_up`]. By then the current task's
     /// registers have been saved, and `entry` are those with which it entered the kernel.
-    fn follow_up(&self, cpu: &ThisCpu, entry: &Regs);
+    fn follow_up(&self, cpu: &ThisCpu, entry: &PtRegs);
 }
 
 /// The registers that an NMI has interrupted. Only [`Handler::handle`] is given one.
 #[repr(transparent)]
-pub(crate) struct Nmi(Regs);
+pub(crate) struct Nmi(PtRegs);
 
 impl Nmi {
     /// Has [`Handler::follow_up`] called on this CPU as soon as interrupts are on.
@@ -44,9 +44,9 @@ impl Nmi {
 }
 
 impl Deref for Nmi {
-    type Target = Regs;
+    type Target = PtRegs;
 
-    fn deref(&self) -> &Regs {
+    fn deref(&self) -> &PtRegs {
         &self.0
     }
 }
@@ -93,7 +93,7 @@ impl Default for FollowUp {
 ///
 /// Only the kernel's NMI code may call this, while a [`Registration`] lives.
 #[no_mangle]
-unsafe extern "C" fn rpmu_nmi_handler(_kind: c_uint, regs: *mut bindings::pt_regs) -> c_int {
+unsafe extern "C" fn rpmu_nmi_handler(_nmi_type: c_uint, regs: *mut bindings::pt_regs) -> c_int {
     let head = registered();
     // SAFETY: By the contract `head` is alive and this is an NMI. `Nmi` is transparent.
     unsafe { ((*head).handle)(head, &*regs.cast()) as c_int }
@@ -259,7 +259,7 @@ impl<T: Handler> Registration<T> {
     unsafe fn follow_up(this: *const Head) {
         // SAFETY: By the contract.
         let (this, cpu) = unsafe { (&*this.cast::<Self>(), ThisCpu::assume()) };
-        this.handler.follow_up(&cpu, Regs::of_current_task(&cpu));
+        this.handler.follow_up(&cpu, PtRegs::of_current_task(&cpu));
     }
 }
 

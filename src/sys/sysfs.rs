@@ -28,7 +28,7 @@ pub(crate) trait Text: Send + Sync + 'static {
     fn show(&self, out: &mut Formatter<'_>) -> Result;
 
     /// Whether root may turn the file on and off.
-    fn is_switch(&self) -> bool {
+    fn is_toggle(&self) -> bool {
         false
     }
 
@@ -156,7 +156,7 @@ impl Group {
         attribute.attr.name = name.as_char_ptr();
         attribute.attr.mode = READ_ONLY;
         compat::function!(attribute, show in __bindgen_anon_1) = Some(show);
-        if text.is_switch() {
+        if text.is_toggle() {
             attribute.attr.mode = WRITABLE;
             compat::function!(attribute, store in __bindgen_anon_2) = Some(store);
         }

@@ -25,20 +25,20 @@ impl Task {
 /// # Invariants
 ///
 /// The pointer is to a cache that is merged with no other.
-pub(crate) struct Cache(NonNull<bindings::kmem_cache>);
+pub(crate) struct Slab(NonNull<bindings::kmem_cache>);
 
 // SAFETY: The slab allocator does its own locking.
-unsafe impl Send for Cache {}
+unsafe impl Send for Slab {}
 // SAFETY: As above.
-unsafe impl Sync for Cache {}
+unsafe impl Sync for Slab {}
 
-impl Cache {
+impl Slab {
     pub(super) fn as_raw(&self) -> *mut bindings::kmem_cache {
         self.0.as_ptr()
     }
 }
 
-impl Drop for Cache {
+impl Drop for Slab {
     fn drop(&mut self) {
         // SAFETY: A PMU keeps its cache, so each event that asked for data has been freed.
         unsafe { bindings::rpmu_destroy_cache_after_rcu(self.as_raw()) };
@@ -47,7 +47,7 @@ impl Drop for Cache {
 
 /// A `T` for each task of an event that [asks for it](super::perf::Request::attach_task_data). It
 /// begins as zeros, and is never dropped.
-pub(crate) struct Store<T>(Cache, PhantomData<T>);
+pub(crate) struct Store<T>(Slab, PhantomData<T>);
 
 impl<T: Zeroable + Sync> Store<T> {
     /// `name` shows in `/proc/slabinfo`.
@@ -56,11 +56,11 @@ impl<T: Zeroable + Sync> Store<T> {
         // SAFETY: The name is a C string.
         let cache = unsafe { bindings::rpmu_create_own_cache(name.as_char_ptr(), size, align) };
         // INVARIANT: The helper sees to that.
-        Ok(Self(Cache(NonNull::new(cache).ok_or(ENOMEM)?), PhantomData))
+        Ok(Self(Slab(NonNull::new(cache).ok_or(ENOMEM)?), PhantomData))
     }
 
     /// For the PMU to give to perf.
-    pub(crate) fn cache(&self) -> &Cache {
+    pub(crate) fn slab(&self) -> &Slab {
         &self.0
     }
 

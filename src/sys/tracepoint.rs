@@ -88,14 +88,14 @@ pub(crate) trait Handler: Send + Sync + 'static {
 ///
 /// The probe is on just while `users` is not 0, and that changes to or from 0 under `lock`.
 #[pin_data(PinnedDrop)]
-pub(crate) struct Switches<T: Handler> {
+pub(crate) struct TaskSwitches<T: Handler> {
     handler: Arc<T>,
     users: Atomic<u32>,
     #[pin]
     lock: Mutex<()>,
 }
 
-impl<T: Handler> Switches<T> {
+impl<T: Handler> TaskSwitches<T> {
     /// With no user yet.
     pub(crate) fn new(handler: Arc<T>) -> impl PinInit<Self> {
         pin_init!(Self {
@@ -169,7 +169,7 @@ impl<T: Handler> Switches<T> {
 }
 
 #[pinned_drop]
-impl<T: Handler> PinnedDrop for Switches<T> {
+impl<T: Handler> PinnedDrop for TaskSwitches<T> {
     fn drop(self: Pin<&mut Self>) {
         if self.users.load(Relaxed) != 0 {
             let _ = self.turn(false);

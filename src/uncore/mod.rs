@@ -86,7 +86,7 @@ impl Driver {
             wiring
                 .boxes
                 .iter()
-                .filter(|found| found.id.kind == topology::TypeId::LINK)
+                .filter(|found| found.id.type_id == topology::TypeId::LINK)
                 .count(),
             wiring.roots.len()
         );
@@ -100,7 +100,7 @@ fn report_rejects(generation: &Generation, wiring: &Wiring) {
         (count, Some(id)) => pr_notice!(
             "left out {count} of the discovery tables' entries, which make no sense or name what is \
              hidden; the first is that of {}\n",
-            Name::new(id, generation.layout.box_type(id.kind), false)
+            Name::new(id, generation.layout.box_type(id.type_id), false)
         ),
         (count, None) => pr_notice!(
             "left out {count} of the discovery tables' entries; the first is a table's header, and \
@@ -124,8 +124,8 @@ impl Pmus {
         wiring: &Wiring,
     ) -> Result<Self> {
         let (mut all, dies) = (KVec::new(), Dies::new()?);
-        for of_type in wiring.boxes.chunk_by(|a, b| a.id.kind == b.id.kind) {
-            let box_type = generation.layout.box_type(of_type[0].id.kind);
+        for of_type in wiring.boxes.chunk_by(|a, b| a.id.type_id == b.id.type_id) {
+            let box_type = generation.layout.box_type(of_type[0].id.type_id);
             let files = sysfs::describe_type(box_type)?;
             let ids = || {
                 of_type

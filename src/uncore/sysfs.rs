@@ -40,7 +40,7 @@ pub(super) struct Name {
 impl Name {
     /// The only box of a type that could have any number goes without its own.
     pub(super) fn new(id: BoxId, box_type: &BoxType, is_alone: bool) -> Self {
-        let is_always_numbered = matches!(id.kind, TypeId::LINK | TypeId::STACK)
+        let is_always_numbered = matches!(id.type_id, TypeId::LINK | TypeId::STACK)
             || matches!(
                 box_type.place,
                 Place::Functions { .. } | Place::FreeOfStacks(_)
@@ -59,7 +59,7 @@ impl Name {
             .filter(|&(_, first)| self.id.number >= first);
         let has_one = pmu.generation.layout.has_tables()
             && self.word.is_some()
-            && matches!(self.id.kind, TypeId::Programmable(_));
+            && matches!(self.id.type_id, TypeId::Programmable(_));
         has_one.then_some(Self {
             word: listed.map(|(word, _)| word),
             ..self
@@ -69,10 +69,10 @@ impl Name {
 
 impl fmt::Display for Name {
     fn fmt(&self, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.word, self.id.kind) {
+        match (self.word, self.id.type_id) {
             (Some(word), _) => write!(out, "uncore_{word}")?,
-            (None, TypeId::Programmable(kind) | TypeId::FreeRunning(kind)) => {
-                write!(out, "uncore_type_{kind}")?
+            (None, TypeId::Programmable(type_id) | TypeId::FreeRunning(type_id)) => {
+                write!(out, "uncore_type_{type_id}")?
             }
         }
         match self.is_numbered {
@@ -167,11 +167,11 @@ pub(super) fn describe(pmu: &Arc<Pmu<Uncore>>, name: Name, of_type: Arc<Groups>)
     if let Some(alias) = name.alias(pmu) {
         own.add(fmt!("alias"), fmt!("{alias}"))?;
     }
-    if pmu.id.kind == TypeId::LINK {
+    if pmu.id.type_id == TypeId::LINK {
         own.add_live(fmt!("untrained"), Untrained(pmu.clone()))?;
     }
     let mut groups = kernel::kvec![own]?;
-    if matches!(pmu.id.kind, TypeId::LINK | TypeId::STACK) {
+    if matches!(pmu.id.type_id, TypeId::LINK | TypeId::STACK) {
         // Last, and apart from the rest, since they are refreshed when a die comes online.
         let mut dies = Group::new(None)?;
         for die in pmu.dies.all() {

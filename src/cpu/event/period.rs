@@ -111,7 +111,7 @@ mod tests {
     }
 
     #[test]
-    fn errata_shape_the_distance() {
+    fn a_counter_is_loaded_within_the_periods_that_errata_allow() {
         let range = PeriodRange {
             min: 128,
             zeros: 0x3f,

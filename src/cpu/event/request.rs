@@ -5,7 +5,7 @@
 use super::data::Data;
 use crate::assign::Assignment;
 use crate::cpu::hw::{Encoding, Reading, Refusal, Vendor};
-use crate::sys::perf::{self, Attr, Generic, Request, Selection};
+use crate::sys::perf::{self, Attr, EventType, Generic, Request};
 use core::num::NonZero;
 
 pub(in crate::cpu) fn accept<V: Vendor>(
@@ -83,10 +83,10 @@ fn first_period(hw: &impl Vendor, attr: &Attr) -> Option<NonZero<u32>> {
         Generic::CacheReferences | Generic::CacheMisses => CACHE,
         _ => EVERY_CYCLE,
     };
-    let rate = match attr.selection().ok()? {
-        Selection::Generic(event) => rate_of(event),
-        Selection::Cache(_) => CACHE,
-        Selection::Raw(config) => hw
+    let rate = match attr.event_type().ok()? {
+        EventType::Generic(event) => rate_of(event),
+        EventType::Cache(_) => CACHE,
+        EventType::Raw(config) => hw
             .generic_events()
             .find(|&(_, own)| own == config)
             .map_or(UNKNOWN, |(event, _)| rate_of(event)),

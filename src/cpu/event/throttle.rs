@@ -200,7 +200,7 @@ mod tests {
     }
 
     #[test]
-    fn a_modest_rate_is_left_alone() -> Result {
+    fn a_modest_sample_rate_is_not_throttled() -> Result {
         let floor = Floor::default();
         assert_eq!(
             sample(&Limits::new(25, 100_000)?, &floor, 18_000, &[2_000]),
@@ -218,7 +218,7 @@ mod tests {
     }
 
     #[test]
-    fn nmis_keep_to_their_share_however_long_they_take() -> Result {
+    fn nmis_keep_to_their_share_of_a_cpu_however_long_they_take() -> Result {
         let costs: [&[u64]; 6] = [
             &[20_000],
             &[200_000],
@@ -257,7 +257,7 @@ mod tests {
     }
 
     #[test]
-    fn a_storm_that_goes_on_does_not_hold_its_window_open() -> Result {
+    fn an_endless_nmi_storm_does_not_hold_the_throttles_window_open() -> Result {
         let (limits, budget) = (Limits::new(25, 100_000)?, Budget::default());
         for now in (0..100 * MS).step_by(5_000) {
             budget.spent(&limits, now);
@@ -268,7 +268,7 @@ mod tests {
     }
 
     #[test]
-    fn another_events_storm_does_not_stretch_a_slow_one() {
+    fn one_events_nmi_storm_does_not_stretch_a_slow_events_period() {
         let floor = Floor::default();
         for now in (1..100).map(|sample| sample * 10 * MS) {
             assert!(!floor.adjust(
@@ -283,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn the_floor_halves_for_each_quiet_window() {
+    fn a_stretched_period_halves_for_each_quiet_window() {
         let floor = Floor::default();
         floor.adjust(1000, Some(Spent { since: 0 }), 0);
         floor.adjust(1000, Some(Spent { since: 0 }), 0);

@@ -9,7 +9,7 @@ use super::{
     late::Credits,
     lvtpc,
     registers::Registers,
-    vendor::{Encoding, Overflows, Reading, Recorded, Vendor},
+    vendor::{Encoding, Lookup, Overflows, Reading, Vendor},
 };
 use crate::counter::{Counter, CounterMask, LocalMask};
 use crate::sys::local::LocalByte;
@@ -52,7 +52,7 @@ pub(in crate::cpu) struct Found {
 
 pub(in crate::cpu) struct Bank<'a, V: Vendor, R> {
     pub(in crate::cpu) hw: &'a V,
-    pub(in crate::cpu) regs: &'a R,
+    pub(in crate::cpu) cpu: &'a R,
     pub(in crate::cpu) state: &'a State<V::State>,
 }
 
@@ -74,7 +74,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     pub(in crate::cpu) fn disable_all(&self) {
         if self.is_enabled() {
             self.hw
-                .disable_all(self.regs, &self.state.vendor, self.running());
+                .disable_all(self.cpu, &self.state.vendor, self.running());
         }
         self.state.control.set(Control::Disabled);
     }
@@ -86,14 +86,14 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
             true => Control::Idle,
             false => Control::Enabled,
         });
-        self.hw.enable_all(self.regs, &self.state.vendor, running);
+        self.hw.enable_all(self.cpu, &self.state.vendor, running);
     }
 
     /// Whether KVM has given the PMU to a guest. perf has then taken every event off this CPU, and
     /// LVTPC delivers the guest's interrupts by a vector. No NMI is ours, and no register.
     #[inline(always)]
     pub(in crate::cpu) fn is_lent_to_guest(&self) -> bool {
-        self.running().is_empty() && !self.regs.is_lvtpc_nmi()
+        self.running().is_empty() && !self.cpu.is_lvtpc_nmi()
     }
 
     /// See [`Vendor::claim`].
@@ -108,7 +108,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     /// See [`Vendor::take_records`], and so for the next two.
     #[inline(always)]
     pub(in crate::cpu) fn take_records(&self, status: CounterMask) -> Overflows {
-        self.hw.take_records(self.regs, &self.state.vendor, status)
+        self.hw.take_records(self.cpu, &self.state.vendor, status)
     }
 
     pub(in crate::cpu) fn precise_counters(&self) -> CounterMask {
@@ -120,7 +120,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         &self,
         counter: Counter,
         event: &Encoding<V::Config>,
-    ) -> Recorded<'a> {
+    ) -> Lookup<'a> {
         self.hw
             .record_of(&self.state.vendor, counter, &event.config)
     }
@@ -128,8 +128,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     /// The counter's value, sign-extended: negative until it overflows.
     #[inline(always)]
     pub(in crate::cpu) fn read(&self, counter: Counter, reading: Reading) -> u64 {
-        self.hw
-            .read(self.regs, &self.state.vendor, counter, reading)
+        self.hw.read(self.cpu, &self.state.vendor, counter, reading)
     }
 
     /// Sets a counter to overflow after `distance` events, which must be in the event's period
@@ -141,7 +140,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         distance: u64,
     ) -> u64 {
         self.hw.load(
-            self.regs,
+            self.cpu,
             &self.state.vendor,
             counter,
             &event.config,
@@ -159,7 +158,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     ) -> u64 {
         let state = self.state;
         let value = self.hw.first_load(
-            self.regs,
+            self.cpu,
             &state.vendor,
             counter,
             &event.config,
@@ -170,14 +169,14 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
             state.in_kernel.insert(counter.into());
         }
         self.hw.start(
-            self.regs,
+            self.cpu,
             &state.vendor,
             counter,
             &event.config,
             self.is_enabled(),
         );
         if state.control.get() == Control::Idle {
-            Self::wake(self.hw, self.regs, state);
+            Self::wake(self.hw, self.cpu, state);
         }
         value
     }
@@ -185,8 +184,8 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     /// perf nearly always has the PMU disabled when it starts an event.
     #[cold]
     #[inline(never)]
-    fn wake(hw: &V, regs: &R, state: &State<V::State>) {
-        Bank { hw, regs, state }.enable_all();
+    fn wake(hw: &V, cpu: &R, state: &State<V::State>) {
+        Bank { hw, cpu, state }.enable_all();
     }
 
     /// Stops a counter and returns its last value.
@@ -194,7 +193,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     pub(in crate::cpu) fn stop(&self, counter: Counter, event: &Encoding<V::Config>) -> u64 {
         let state = self.state;
         let value = self.hw.stop(
-            self.regs,
+            self.cpu,
             &state.vendor,
             counter,
             &event.config,
@@ -202,7 +201,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         );
         // Its NMI may come when there is nothing left to show for it.
         if value as i64 >= 0 && event.reading == Reading::Direct {
-            state.credits.grant(counter.into(), self.regs.now());
+            state.credits.grant(counter.into(), self.cpu.now());
         }
         state.running.remove(counter.into());
         state.in_kernel.remove(counter.into());
@@ -213,33 +212,33 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     /// are running must be started again.
     pub(in crate::cpu) fn reset(&self) {
         self.state.control.set(Control::Disabled);
-        self.hw.reset(self.regs, &self.state.vendor);
+        self.hw.reset(self.cpu, &self.state.vendor);
         self.discard_overflows();
         self.state.lvtpc.reset();
-        self.regs.unmask_lvtpc();
+        self.cpu.unmask_lvtpc();
     }
 
     /// Leaves nothing for the next owner to trip over. No counter is running.
     pub(in crate::cpu) fn hand_back(&self) {
-        self.hw.tidy(self.regs, &self.state.vendor);
+        self.hw.tidy(self.cpu, &self.state.vendor);
         self.discard_overflows();
         self.put_back();
     }
 
     /// The part of that which is safe when the next owner may be at work.
     pub(in crate::cpu) fn put_back(&self) {
-        self.hw.put_back(self.regs, &self.state.vendor);
+        self.hw.put_back(self.cpu, &self.state.vendor);
     }
 
     fn discard_overflows(&self) {
         let status = self.overflowed(CounterMask::EMPTY, false);
-        self.acknowledge(status, status, self.regs.now());
+        self.acknowledge(status, status, self.cpu.now());
     }
 
     #[inline(always)]
     fn overflowed(&self, known: CounterMask, with_freeze: bool) -> CounterMask {
         if self.hw.has_global_registers() {
-            return self.hw.status(self.regs, with_freeze);
+            return self.hw.status(self.cpu, with_freeze);
         }
         (self.running() - known)
             .iter()
@@ -254,7 +253,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
             return;
         }
         if self.hw.has_global_registers() {
-            self.hw.acknowledge(self.regs, status);
+            self.hw.acknowledge(self.cpu, status);
         }
         self.state.credits.grant(counters, now);
     }
@@ -264,15 +263,15 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     pub(in crate::cpu) fn claim_late_nmi(&self) -> bool {
         let credits = &self.state.credits;
         credits.any()
-            && (!V::MASKS_LVTPC || self.regs.is_lvtpc_masked())
-            && credits.spend(self.regs.now())
+            && (!V::MASKS_LVTPC || self.cpu.is_lvtpc_masked())
+            && credits.spend(self.cpu.now())
     }
 
     /// For an NMI that has found no overflow: the counters whose overflow it has undone itself, by
     /// aborting a transaction.
     fn rolled_back(&self) -> CounterMask {
         let counters = self.hw.checkpointed(&self.state.vendor) & self.running();
-        match !counters.is_empty() && self.regs.is_lvtpc_masked() {
+        match !counters.is_empty() && self.cpu.is_lvtpc_masked() {
             true => counters,
             false => CounterMask::EMPTY,
         }
@@ -313,7 +312,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         mut serve: impl FnMut(CounterMask),
     ) -> Found {
         if !V::MASKS_LVTPC {
-            self.state.lvtpc.rearm(self.regs);
+            self.state.lvtpc.rearm(self.cpu);
         }
         let mut found = Found::default();
         let mut status = self.overflowed(known, is_recording);
@@ -321,7 +320,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         if pending.is_empty() {
             self.state.lvtpc.doubt();
             // Such as the bit of a precise counter that has written no record.
-            let is_evident = V::MASKS_LVTPC && !status.is_empty() && self.regs.is_lvtpc_masked();
+            let is_evident = V::MASKS_LVTPC && !status.is_empty() && self.cpu.is_lvtpc_masked();
             pending = self.rolled_back();
             status = status | pending;
             found.late = pending.is_empty() && (is_evident || self.claim_late_nmi());
@@ -337,7 +336,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
             // status was read has lost its interrupt, so look once more. One since the unmasking
             // has an NMI waiting, which the kernel excuses because this one has found several
             // causes.
-            self.regs.unmask_lvtpc();
+            self.cpu.unmask_lvtpc();
             status = self.overflowed(known, is_recording);
             if status.is_empty() {
                 return found;

@@ -9,7 +9,7 @@ use super::{
     vendor::{Code, Vendor},
 };
 use crate::format::Field;
-use crate::sys::perf::{Attr, Cache, Selection};
+use crate::sys::perf::{Attr, Cache, EventType};
 
 /// The fields that the driver sets from the rest of an event's attributes.
 const CONTROL: u64 = Select::USR_MASK | Select::OS_MASK | Select::INT_MASK | Select::EN_MASK;
@@ -37,20 +37,20 @@ fn cache_event(hw: &impl Vendor, event: Cache) -> Result<Code, Refusal> {
 
 /// What `attr` asks to have counted. Fails if it has a field that means nothing to the event.
 pub(super) fn requested(hw: &impl Vendor, attr: &Attr) -> Result<Code, Refusal> {
-    let selection = attr.selection().map_err(|_| Refusal::UndefinedGeneric)?;
-    let code = match selection {
-        Selection::Raw(config) => Code {
+    let event_type = attr.event_type().map_err(|_| Refusal::UndefinedGeneric)?;
+    let code = match event_type {
+        EventType::Raw(config) => Code {
             // Libraries such as libpfm set these, and expect them to be ignored.
             config: config & !CONTROL,
             config1: attr.config1(),
         },
-        Selection::Generic(event) => {
+        EventType::Generic(event) => {
             let found = hw.generic_events().find(|&(own, _)| own == event);
             found.ok_or(Refusal::AbsentGeneric)?.1.into()
         }
-        Selection::Cache(event) => cache_event(hw, event)?,
+        EventType::Cache(event) => cache_event(hw, event)?,
     };
-    let has_unused_config1 = attr.config1() != 0 && !matches!(selection, Selection::Raw(_));
+    let has_unused_config1 = attr.config1() != 0 && !matches!(event_type, EventType::Raw(_));
     let [xmm, user_xmm] = attr.names_xmm();
     let refusals = [
         (

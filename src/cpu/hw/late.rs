@@ -62,7 +62,7 @@ mod tests {
     const MS: u64 = 1_000_000;
 
     #[test]
-    fn one_for_each_counter_however_often_it_overflows() {
+    fn a_counter_earns_one_credit_however_often_it_overflows() {
         let credits = Credits::default();
         assert!(!credits.spend(0));
         for _ in 0..10 {
@@ -72,7 +72,7 @@ mod tests {
     }
 
     #[test]
-    fn they_lapse_and_a_new_one_does_not_revive_them() {
+    fn credits_lapse_and_a_new_one_does_not_revive_them() {
         let credits = Credits::default();
         credits.grant(CounterMask::new(0b11, 0), 0);
         assert!(credits.spend(100 * MS));

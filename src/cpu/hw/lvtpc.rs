@@ -35,12 +35,12 @@ impl Keeper {
 
     /// To be called in each NMI. An overflow after this has an interrupt of its own.
     #[inline(always)]
-    pub(super) fn rearm(&self, regs: &impl Registers) {
+    pub(super) fn rearm(&self, cpu: &impl Registers) {
         match self.looks.get() {
             0 => {}
-            looks if looks == GETS_MASKED || regs.is_lvtpc_masked() => {
+            looks if looks == GETS_MASKED || cpu.is_lvtpc_masked() => {
                 self.looks.set(GETS_MASKED);
-                regs.unmask_lvtpc();
+                cpu.unmask_lvtpc();
             }
             looks => self.looks.set(looks.wrapping_sub(1)),
         }

@@ -9,7 +9,7 @@ mod select;
 
 mod refusal;
 
-mod switch;
+mod toggle;
 
 pub(super) mod probe;
 
@@ -41,7 +41,7 @@ pub(super) use amd::Amd;
 pub(super) use intel::Intel;
 pub(super) use refusal::Refusal;
 pub(super) use registers::Registers;
-pub(super) use switch::Switch;
+pub(super) use toggle::Toggle;
 pub(super) use vendor::{
-    Code, Encoding, GeneralRegisters, PeriodRange, Reading, Recorded, Vendor, BRANCHES_FROZEN,
+    Code, Encoding, GeneralRegisters, Lookup, PeriodRange, Reading, Vendor, BRANCHES_FROZEN,
 };

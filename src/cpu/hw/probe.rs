@@ -2,7 +2,7 @@
 
 //! What decides whether a CPU's counters can be driven, and the reasons why not.
 
-use crate::sys::{perf::BuiltInSwitch, x86::Identity};
+use crate::sys::{perf::BuiltInToggle, x86::Identity};
 use kernel::prelude::*;
 
 /// What a vendor's probe must know beside the registers.
@@ -17,7 +17,7 @@ pub(in crate::cpu) struct Environment {
     /// Whether a counter may be used at the cost of making transactions abort.
     pub(in crate::cpu) allow_tsx_force_abort: bool,
     /// The built-in driver's setting of the same, which must be on too.
-    pub(in crate::cpu) built_in_tsx_switch: Option<BuiltInSwitch>,
+    pub(in crate::cpu) built_in_tsx_toggle: Option<BuiltInToggle>,
     /// Whether the kernel has found a debug store that PEBS can write to.
     pub(in crate::cpu) has_pebs: bool,
     pub(in crate::cpu) isolates_page_tables: bool,
@@ -39,7 +39,7 @@ pub(in crate::cpu) enum Unsupported {
 
 impl Unsupported {
     /// Logs the reason, and gives the error to fail with.
-    pub(in crate::cpu) fn report(self, cpu: &Identity) -> Error {
+    pub(in crate::cpu) fn report(self, identity: &Identity) -> Error {
         let reason = match self {
             Self::Vendor => "only AMD, Hygon and Intel are supported",
             Self::NoCounters => "CPUID lists no performance counters",
@@ -58,13 +58,13 @@ impl Unsupported {
         };
         let cure = match self {
             Self::Vendor | Self::Unlisted | Self::Unreservable => "",
-            _ if cpu.is_virtual => {
+            _ if identity.is_virtual => {
                 "; have the hypervisor pass on its host's CPU and PMU (QEMU: -cpu host,pmu=on)"
             }
             Self::TooOld => "",
             _ => "; if this is a virtual machine that hides its hypervisor, turn its PMU on",
         };
-        pr_warn!("no core PMU on {}: {}{}\n", cpu, reason, cure);
+        pr_warn!("no core PMU on {}: {}{}\n", identity, reason, cure);
         ENODEV
     }
 }

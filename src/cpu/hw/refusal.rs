@@ -52,7 +52,7 @@ refusals! {
     UnusedConfig, EINVAL, "config1 or a later one is set, and the event has no use for it";
     ReservedExtraBits, EINVAL, "config1, such as offcore_rsp, has a bit that the CPU reserves";
     AbsentExtraRegister, ENXIO, "the hypervisor does not offer the event's extra register";
-    Precise, EOPNOTSUPP, "precise samples need IBS, or the PEBS of Ice Lake, Tremont or a later CPU";
+    NoPreciseSamples, EOPNOTSUPP, "precise samples need IBS, or the PEBS of Ice Lake, Tremont or a later CPU";
     Isolation, EOPNOTSUPP, "page-table isolation hides the PEBS buffer from user mode; pti=off ends it";
     TooPrecise, EOPNOTSUPP, "this CPU does not sample that precisely";
     NotInIbs, ENOENT, "IBS samples only cycles and retired operations, 0x76 and 0xc1";

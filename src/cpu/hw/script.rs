@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Registers for KUnit: they read as the test has set them, and record what is written.
+//! Registers for KUnit: they read as the test has set them, and note what is written.
 
 use super::{probe::Environment, registers::Registers};
 use crate::sys::{
@@ -29,7 +29,7 @@ pub(super) struct Script {
     writes: Cell<KVec<(u32, u64)>>,
 }
 
-fn record<T>(list: &Cell<KVec<T>>, entry: T) {
+fn append<T>(list: &Cell<KVec<T>>, entry: T) {
     let mut entries = list.take();
     // An entry that is lost fails the test that looks for it.
     let _ = entries.push(entry, GFP_KERNEL);
@@ -38,21 +38,21 @@ fn record<T>(list: &Cell<KVec<T>>, entry: T) {
 
 impl Script {
     fn new(vendor: [&[u8; 4]; 3], signature: u32) -> (Self, Environment) {
-        let regs = Self::default();
+        let cpu = Self::default();
         for (register, text) in [1, 3, 2].into_iter().zip(vendor) {
-            regs.set_cpuid(0, register, u32::from_le_bytes(*text));
+            cpu.set_cpuid(0, register, u32::from_le_bytes(*text));
         }
-        regs.set_cpuid(1, 0, signature);
-        let identity = Identity::read(|leaf| regs.cpuid(leaf));
+        cpu.set_cpuid(1, 0, signature);
+        let identity = Identity::read(|leaf| cpu.cpuid(leaf));
         (
-            regs,
+            cpu,
             Environment {
                 identity,
                 built_in: true,
                 smt: false,
                 unlisted_cpu: false,
                 allow_tsx_force_abort: true,
-                built_in_tsx_switch: None,
+                built_in_tsx_toggle: None,
                 has_pebs: true,
                 isolates_page_tables: false,
                 ibs_type: None,
@@ -64,20 +64,20 @@ impl Script {
     pub(super) fn amd(family: u32, model: u32, counters: u32) -> (Self, Environment) {
         let signature =
             ((family - 0xf) << 20) | ((model >> 4) << 16) | 0xf00 | ((model & 0xf) << 4);
-        let (regs, environment) = Self::new([b"Auth", b"enti", b"cAMD"], signature);
-        regs.set_cpuid(0x8000_0001, 2, 1 << 23);
-        regs.set_cpuid(0x8000_0022, 0, (counters != 0).into());
-        regs.set_cpuid(0x8000_0022, 1, counters);
-        (regs, environment)
+        let (cpu, environment) = Self::new([b"Auth", b"enti", b"cAMD"], signature);
+        cpu.set_cpuid(0x8000_0001, 2, 1 << 23);
+        cpu.set_cpuid(0x8000_0022, 0, (counters != 0).into());
+        cpu.set_cpuid(0x8000_0022, 1, counters);
+        (cpu, environment)
     }
 
     /// With eight general counters, and three fixed or, from version 5, four.
     pub(super) fn intel(model: u32, version: u32) -> (Self, Environment) {
         let signature = ((model >> 4) << 16) | 0x600 | ((model & 0xf) << 4);
-        let (regs, environment) = Self::new([b"Genu", b"ineI", b"ntel"], signature);
-        regs.set_cpuid(0xa, 0, 0x0730_0800 | version);
-        regs.set_cpuid(0xa, 3, 0x600 | (version - 1));
-        (regs, environment)
+        let (cpu, environment) = Self::new([b"Genu", b"ineI", b"ntel"], signature);
+        cpu.set_cpuid(0xa, 0, 0x0730_0800 | version);
+        cpu.set_cpuid(0xa, 3, 0x600 | (version - 1));
+        (cpu, environment)
     }
 
     pub(super) fn set_cpuid(&self, leaf: u32, register: usize, value: u32) {
@@ -85,7 +85,7 @@ impl Script {
     }
 
     pub(super) fn set_subleaf(&self, leaf: u32, subleaf: u32, register: usize, value: u32) {
-        record(&self.cpuid, ((leaf, subleaf), register, value));
+        append(&self.cpuid, ((leaf, subleaf), register, value));
     }
 
     /// Whether exactly these writes have happened since the last call.
@@ -111,7 +111,7 @@ impl Registers for Script {
     }
 
     fn wrmsr(&self, msr: Msr, value: u64) {
-        record(&self.writes, (msr.address(), value));
+        append(&self.writes, (msr.address(), value));
     }
 
     fn try_rdmsr(&self, msr: Msr) -> Result<u64> {
@@ -124,7 +124,7 @@ impl Registers for Script {
     }
 
     fn set_shared(&self, msr: SharedMsr, bits: u64) {
-        record(&self.writes, (msr.address(), bits));
+        append(&self.writes, (msr.address(), bits));
     }
 
     fn rdpmc(&self, index: u32) -> u64 {
@@ -141,7 +141,7 @@ impl Registers for Script {
 
     fn unmask_lvtpc(&self) {
         self.lvtpc_masked.set(false);
-        record(&self.writes, UNMASK);
+        append(&self.writes, UNMASK);
     }
 
     fn is_lvtpc_nmi(&self) -> bool {

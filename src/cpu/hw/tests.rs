@@ -28,23 +28,23 @@ mod suite {
     const INTEL_CLEAR: u32 = 0x390;
 
     fn on_amd(counters: u32, test: impl FnOnce(&Bank<'_, Amd, Script>)) -> Result {
-        let (regs, environment) = Script::amd(0x19, 0x11, counters);
-        let hw = Amd::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
+        let (cpu, environment) = Script::amd(0x19, 0x11, counters);
+        let hw = Amd::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         test(&Bank {
             hw: &hw,
-            regs: &regs,
+            cpu: &cpu,
             state: &State::default(),
         });
         Ok(())
     }
 
     fn on_intel(test: impl FnOnce(&Bank<'_, Intel, Script>)) -> Result {
-        let (regs, environment) = Script::intel(0x55, 4);
-        regs.set_cpuid(7, 3, 1 << 13);
-        let hw = Intel::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
+        let (cpu, environment) = Script::intel(0x55, 4);
+        cpu.set_cpuid(7, 3, 1 << 13);
+        let hw = Intel::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         test(&Bank {
             hw: &hw,
-            regs: &regs,
+            cpu: &cpu,
             state: &State::default(),
         });
         Ok(())
@@ -79,12 +79,12 @@ mod suite {
     }
 
     #[test]
-    fn a_context_switch_touches_only_what_it_must() -> Result {
+    fn a_context_switch_writes_only_the_registers_that_it_must() -> Result {
         on_amd(6, |bank| {
             bank.disable_all();
             start(bank, 1, USER);
             bank.enable_all();
-            assert!(bank.regs.wrote(&[
+            assert!(bank.cpu.wrote(&[
                 (AMD_CTL + 3, TOP - 100),
                 (AMD_CTL + 2, USER),
                 (AMD_GLOBAL_CTL, 0x3f)
@@ -93,7 +93,7 @@ mod suite {
             stop(bank, 1);
             bank.enable_all();
             assert!(bank
-                .regs
+                .cpu
                 .wrote(&[(AMD_GLOBAL_CTL, 0), (AMD_CTL + 2, USER & !ENABLE)]));
         })
     }
@@ -103,12 +103,12 @@ mod suite {
         on_amd(0, |bank| {
             bank.disable_all();
             start(bank, 0, USER);
-            assert!(bank.regs.wrote(&[(AMD_CTL + 1, TOP - 100)]));
+            assert!(bank.cpu.wrote(&[(AMD_CTL + 1, TOP - 100)]));
             bank.enable_all();
-            assert!(bank.regs.wrote(&[(AMD_CTL, USER)]));
+            assert!(bank.cpu.wrote(&[(AMD_CTL, USER)]));
             bank.disable_all();
             stop(bank, 0);
-            assert!(bank.regs.wrote(&[(AMD_CTL, USER & !ENABLE)]));
+            assert!(bank.cpu.wrote(&[(AMD_CTL, USER & !ENABLE)]));
         })
     }
 
@@ -118,21 +118,21 @@ mod suite {
         on_amd(6, |bank| {
             bank.disable_all();
             for (svm, expected) in [(false, USER), (true, USER | HOST_ONLY)] {
-                bank.regs.virtualization.set(svm);
+                bank.cpu.virtualization.set(svm);
                 start(bank, 0, USER | HOST_ONLY);
                 assert!(bank
-                    .regs
+                    .cpu
                     .wrote(&[(AMD_CTL + 1, TOP - 100), (AMD_CTL, expected)]));
             }
         })
     }
 
     #[test]
-    fn an_idle_counter_is_handled_and_only_counter_bits_are_cleared() -> Result {
+    fn an_idle_counters_overflow_is_handled_and_only_counter_bits_are_cleared() -> Result {
         on_amd(6, |bank| {
-            bank.regs.reads.set(&[1 << 58 | 1 << 9 | 0b10_0100]);
+            bank.cpu.reads.set(&[1 << 58 | 1 << 9 | 0b10_0100]);
             assert_eq!(nmi(bank, 0), (2, 0b10_0100));
-            assert!(bank.regs.wrote(&[(AMD_CLEAR, 0b10_0100)]));
+            assert!(bank.cpu.wrote(&[(AMD_CLEAR, 0b10_0100)]));
         })
     }
 
@@ -148,19 +148,19 @@ mod suite {
                 ),
             ] {
                 start(bank, bit, select);
-                bank.regs.wrote(&[]);
-                bank.regs.reads.set(&[1]);
+                bank.cpu.wrote(&[]);
+                bank.cpu.reads.set(&[1]);
                 nmi(bank, 0);
-                assert!(bank.regs.wrote(expected));
+                assert!(bank.cpu.wrote(expected));
             }
         })
     }
 
     #[test]
-    fn without_status_only_a_running_counter_can_have_overflowed() -> Result {
+    fn without_a_status_register_only_a_running_counter_can_have_overflowed() -> Result {
         on_amd(0, |bank| {
             (0..3).for_each(|bit| start(bank, bit, USER));
-            bank.regs.counters.set([5, TOP - 1, 0, 0, 0, 0, 0, 0]);
+            bank.cpu.counters.set([5, TOP - 1, 0, 0, 0, 0, 0, 0]);
             assert_eq!(nmi(bank, 0), (2, 0b101));
             assert_eq!(nmi(bank, 0b100), (1, 0b001));
         })
@@ -170,7 +170,7 @@ mod suite {
     fn stopping_an_overflowed_counter_earns_a_credit() -> Result {
         on_amd(0, |bank| {
             (0..2).for_each(|bit| start(bank, bit, USER));
-            bank.regs.counters.set([TOP - 1, 3, 0, 0, 0, 0, 0, 0]);
+            bank.cpu.counters.set([TOP - 1, 3, 0, 0, 0, 0, 0, 0]);
             assert_eq!(stop(bank, 0), u64::MAX);
             assert!(!bank.claim_late_nmi());
             assert_eq!(stop(bank, 1), 3);
@@ -179,30 +179,27 @@ mod suite {
     }
 
     #[test]
-    fn intel_unmasks_even_for_nothing_and_looks_again_afterwards() -> Result {
+    fn on_intel_every_nmi_unmasks_lvtpc_and_then_reads_the_status_again() -> Result {
         on_intel(|bank| {
-            bank.regs.reads.set(&[1 << 63, 1 << 63]);
+            bank.cpu.reads.set(&[1 << 63, 1 << 63]);
             assert_eq!(nmi(bank, 0), (0, 0));
-            assert!(bank.regs.wrote(&[UNMASK]));
+            assert!(bank.cpu.wrote(&[UNMASK]));
 
-            bank.regs.reads.set(&[1 << 55 | 1 << 33, 0b10]);
+            bank.cpu.reads.set(&[1 << 55 | 1 << 33, 0b10]);
             assert_eq!(nmi(bank, 0), (2, 0b10));
-            assert!(bank.regs.wrote(&[
-                (INTEL_CLEAR, 1 << 33),
-                UNMASK,
-                (INTEL_CLEAR, 0b10),
-                UNMASK
-            ]));
+            assert!(bank
+                .cpu
+                .wrote(&[(INTEL_CLEAR, 1 << 33), UNMASK, (INTEL_CLEAR, 0b10), UNMASK]));
         })
     }
 
     #[test]
     fn on_intel_only_an_nmi_that_has_masked_lvtpc_can_be_late() -> Result {
         on_intel(|bank| {
-            bank.regs.reads.set(&[0b11]);
+            bank.cpu.reads.set(&[0b11]);
             assert_eq!(nmi(bank, 0), (2, 0b11));
             assert_eq!(nmi(bank, 0), (0, 0));
-            bank.regs.lvtpc_masked.set(true);
+            bank.cpu.lvtpc_masked.set(true);
             assert_eq!(nmi(bank, 0), (1, 0));
             assert_eq!(nmi(bank, 0), (0, 0));
         })
@@ -212,42 +209,42 @@ mod suite {
     fn on_amd_lvtpc_is_unmasked_only_if_it_gets_masked() -> Result {
         on_amd(6, |bank| {
             let overflow = |masked| {
-                bank.regs.lvtpc_masked.set(masked);
-                bank.regs.reads.set(&[1]);
+                bank.cpu.lvtpc_masked.set(masked);
+                bank.cpu.reads.set(&[1]);
                 nmi(bank, 0);
             };
             bank.reset();
-            bank.regs.wrote(&[]);
+            bank.cpu.wrote(&[]);
             overflow(false);
-            assert!(bank.regs.wrote(&[(AMD_CLEAR, 1)]));
+            assert!(bank.cpu.wrote(&[(AMD_CLEAR, 1)]));
             for _ in 0..20 {
                 overflow(true);
-                assert!(bank.regs.wrote(&[UNMASK, (AMD_CLEAR, 1)]));
+                assert!(bank.cpu.wrote(&[UNMASK, (AMD_CLEAR, 1)]));
             }
         })
     }
 
     #[test]
-    fn the_probe_writes_only_to_a_counter_that_is_idle() -> Result {
+    fn the_trial_of_the_registers_writes_only_to_an_idle_counter() -> Result {
         const PATTERN: u64 = 0x5a5a_a5a5;
         on_amd(3, |bank| {
             let running = || {
-                let found = trial::test_registers(bank.hw, bank.regs);
+                let found = trial::test_registers(bank.hw, bank.cpu);
                 found.ok().flatten().map(|(msr, _)| msr.address())
             };
-            bank.regs.reads.set(&[USER, 0, USER, PATTERN]);
+            bank.cpu.reads.set(&[USER, 0, USER, PATTERN]);
             assert_eq!(running(), Some(AMD_CTL));
-            assert!(bank.regs.wrote(&[(AMD_CTL + 3, PATTERN)]));
-            bank.regs.reads.set(&[USER; 3]);
+            assert!(bank.cpu.wrote(&[(AMD_CTL + 3, PATTERN)]));
+            bank.cpu.reads.set(&[USER; 3]);
             assert_eq!(running(), Some(AMD_CTL));
-            assert!(bank.regs.wrote(&[]));
+            assert!(bank.cpu.wrote(&[]));
         })
     }
 
     #[test]
-    fn values_extend_at_the_counters_width() -> Result {
+    fn a_value_is_sign_extended_from_the_counters_width() -> Result {
         on_amd(6, |bank| {
-            bank.regs
+            bank.cpu
                 .counters
                 .set([TOP - 2, !(TOP - 1) | 5, 0, 0, 0, 0, 0, 0]);
             let values = [0, 1].map(|bit| {
@@ -258,9 +255,9 @@ mod suite {
     }
 
     #[test]
-    fn a_bit_that_never_clears_ends_the_loop() -> Result {
+    fn the_nmi_handler_gives_up_on_a_status_bit_that_never_clears() -> Result {
         on_intel(|bank| {
-            bank.regs.reads.set(&[1; 100]);
+            bank.cpu.reads.set(&[1; 100]);
             let found = bank.collect((CounterMask::EMPTY, 0), false, |status| status, |_| ());
             assert!(found.stuck);
             assert_eq!(found.overflows, MAX_ROUNDS);
@@ -271,7 +268,7 @@ mod suite {
     fn fixed_counters_share_their_control_register() -> Result {
         on_intel(|bank| {
             start(bank, 32, USER);
-            assert!(bank.regs.wrote(&[
+            assert!(bank.cpu.wrote(&[
                 (0x309, TOP - 100),
                 (0x38d, 0xa),
                 (INTEL_GLOBAL_CTRL, 0x7_0000_00ff)
@@ -279,7 +276,7 @@ mod suite {
             start(bank, 34, BOTH);
             stop(bank, 32);
             assert!(bank
-                .regs
+                .cpu
                 .wrote(&[(0x30b, TOP - 100), (0x38d, 0xb0a), (0x38d, 0xb00)]));
         })
     }
@@ -288,11 +285,11 @@ mod suite {
     fn transactions_abort_from_before_counter_3_is_loaded_until_it_is_cleared() -> Result {
         on_intel(|bank| {
             bank.disable_all();
-            bank.regs.reads.set(&[0b100, 0b101]);
+            bank.cpu.reads.set(&[0b100, 0b101]);
             start(bank, 3, USER);
             stop(bank, 3);
             bank.enable_all();
-            assert!(bank.regs.wrote(&[
+            assert!(bank.cpu.wrote(&[
                 (0x10f, 0b101),
                 (0xc4, TOP - 100),
                 (0x189, USER),
@@ -303,18 +300,18 @@ mod suite {
     }
 
     #[test]
-    fn while_all_are_disabled_a_select_is_written_only_if_it_changes() -> Result {
+    fn while_all_counters_are_disabled_a_select_is_written_only_if_it_changes() -> Result {
         on_intel(|bank| {
             bank.disable_all();
             for bit in 0..3 {
                 start(bank, bit, USER);
                 stop(bank, bit);
             }
-            bank.regs.wrote(&[]);
+            bank.cpu.wrote(&[]);
             start(bank, 0, USER);
             start(bank, 1, BOTH);
             bank.enable_all();
-            assert!(bank.regs.wrote(&[
+            assert!(bank.cpu.wrote(&[
                 (0xc1, TOP - 100),
                 (0xc2, TOP - 100),
                 (0x187, BOTH),

@@ -10,7 +10,7 @@ use kernel::prelude::*;
 /// counter running, if any does, and its value. Such a counter is firmware's, and is left alone.
 pub(in crate::cpu) fn test_registers(
     hw: &impl Vendor,
-    regs: &impl Registers,
+    cpu: &impl Registers,
 ) -> Result<Option<(Msr, u64)>, Unsupported> {
     // Positive, so that it is the same after a write that extends the sign.
     const PATTERN: u64 = 0x5a5a_a5a5;
@@ -18,22 +18,22 @@ pub(in crate::cpu) fn test_registers(
     let test = || -> Result<_> {
         let (mut running, mut idle) = (None, None);
         for general in hw.general_registers() {
-            let select = regs.try_rdmsr(general.select)?;
+            let select = cpu.try_rdmsr(general.select)?;
             match Select::from_raw(select).en() {
                 true => running = running.or(Some((general.select, select))),
                 false => idle = Some(general.counter),
             }
         }
         if let Some((control, enable)) = hw.fixed_control() {
-            let value = regs.try_rdmsr(control)?;
+            let value = cpu.try_rdmsr(control)?;
             running = running.or((value & enable != 0).then_some((control, value)));
         }
         // If firmware runs them all, their selects have kept what it wrote, which is proof enough.
         let Some(counter) = idle else {
             return Ok((true, running));
         };
-        regs.try_wrmsr(counter, PATTERN)?;
-        Ok((regs.try_rdmsr(counter)? == PATTERN, running))
+        cpu.try_wrmsr(counter, PATTERN)?;
+        Ok((cpu.try_rdmsr(counter)? == PATTERN, running))
     };
     match test() {
         Ok((true, running)) => Ok(running),

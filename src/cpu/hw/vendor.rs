@@ -7,7 +7,7 @@ use super::{
     probe::{Environment, Unsupported},
     refusal::Refusal,
     registers::Registers,
-    switch::Switch,
+    toggle::Toggle,
 };
 use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask};
@@ -15,7 +15,7 @@ use crate::format::Field;
 use crate::sys::{
     local::Local,
     msr::Msr,
-    perf::{Attr, Cache, Generic, Precise},
+    perf::{Attr, Cache, Generic, Instruction},
 };
 use kernel::{cpu::CpuId, error::Result};
 
@@ -150,9 +150,9 @@ pub(in crate::cpu) struct Overflows {
 }
 
 /// What an interrupt has for a precise event whose counter has overflowed.
-pub(in crate::cpu) enum Recorded<'a> {
+pub(in crate::cpu) enum Lookup<'a> {
     /// Its record, and the branches in that.
-    Found(Precise<'a>, &'a [Local<u64>]),
+    Found(Instruction<'a>, &'a [Local<u64>]),
     /// None of its own, so the counter must overflow again.
     Missing,
     /// None that can be used.
@@ -209,24 +209,24 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
 
     /// How many kinds of core this model of CPU can have. Those of a hybrid are numbered Core, Atom
     /// and low-power Atom.
-    fn kind_count(_regs: &impl Registers, _environment: &Environment) -> usize {
+    fn kind_count(_cpu: &impl Registers, _environment: &Environment) -> usize {
         1
     }
 
     /// The number of this CPU's kind.
-    fn kind_of(_regs: &impl Registers, _environment: &Environment) -> usize {
+    fn kind_of(_cpu: &impl Registers, _environment: &Environment) -> usize {
         0
     }
 
     /// Finds out what the PMU of one kind has. On a CPU of another kind, that is presumed.
     fn probe(
-        regs: &impl Registers,
+        cpu: &impl Registers,
         environment: &Environment,
         kind: usize,
     ) -> Result<Self, Unsupported>;
 
     /// Whether this CPU is of the kind, and has all that was found or presumed.
-    fn fits(&self, _regs: &impl Registers) -> bool {
+    fn fits(&self, _cpu: &impl Registers) -> bool {
         true
     }
 
@@ -262,7 +262,7 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
         core::iter::empty()
     }
 
-    fn switches(&self) -> impl Iterator<Item = &Switch> {
+    fn toggles(&self) -> impl Iterator<Item = &Toggle> {
         core::iter::empty()
     }
 
@@ -315,7 +315,7 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
     /// A counter's value, sign-extended.
     fn read(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &Self::State,
         counter: Counter,
         reading: Reading,
@@ -325,7 +325,7 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
     /// [directly](Reading::Direct). Returns what [`Self::read`] would now give.
     fn load(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &Self::State,
         counter: Counter,
         config: &Self::Config,
@@ -335,22 +335,22 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
     /// The same for a counter that is about to be started.
     fn first_load(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &Self::State,
         counter: Counter,
         config: &Self::Config,
         value: u64,
     ) -> u64 {
-        self.load(regs, state, counter, config, value)
+        self.load(cpu, state, counter, config, value)
     }
 
     /// Leaves nothing for `rdpmc` to see in a counter that is not running.
-    fn wipe(&self, regs: &impl Registers, counter: Counter);
+    fn wipe(&self, cpu: &impl Registers, counter: Counter);
 
     /// Has a counter count: at once if `all_enabled`, and otherwise from [`Self::enable_all`] on.
     fn start(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &Self::State,
         counter: Counter,
         config: &Self::Config,
@@ -360,7 +360,7 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
     /// Undoes [`Self::start`], and returns the counter's last value.
     fn stop(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &Self::State,
         counter: Counter,
         config: &Self::Config,
@@ -368,33 +368,33 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
     ) -> u64;
 
     /// Lets the `running` counters count. If there is none, all stay disabled.
-    fn enable_all(&self, regs: &impl Registers, state: &Self::State, running: CounterMask);
+    fn enable_all(&self, cpu: &impl Registers, state: &Self::State, running: CounterMask);
 
     /// Deselects the counters that [`Self::enable_all`] has left selected because none was running.
-    fn tidy(&self, _regs: &impl Registers, _state: &Self::State) {}
+    fn tidy(&self, _cpu: &impl Registers, _state: &Self::State) {}
 
     /// Restores the registers whose values the built-in driver remembers. That may have the counters
     /// already.
-    fn put_back(&self, _regs: &impl Registers, _state: &Self::State) {}
+    fn put_back(&self, _cpu: &impl Registers, _state: &Self::State) {}
 
     /// Keeps the `running` counters from counting. An overflow that has happened still interrupts.
-    fn disable_all(&self, regs: &impl Registers, state: &Self::State, running: CounterMask);
+    fn disable_all(&self, cpu: &impl Registers, state: &Self::State, running: CounterMask);
 
     /// Leaves all counters disabled and stopped, whatever firmware or another driver has done.
-    fn reset(&self, regs: &impl Registers, state: &Self::State);
+    fn reset(&self, cpu: &impl Registers, state: &Self::State);
 
     /// The counters that have overflowed since they were last acknowledged. Needs
     /// [`Self::has_global_registers`], as does [`Self::acknowledge`].
     ///
     /// A buffer of records has a bit too, as if it were a counter. So has [`BRANCHES_FROZEN`], but only
     /// `with_freeze`.
-    fn status(&self, regs: &impl Registers, with_freeze: bool) -> CounterMask;
+    fn status(&self, cpu: &impl Registers, with_freeze: bool) -> CounterMask;
 
     /// Empties the buffer if its bit is in `status`, and puts the counters that have written to it in
     /// that bit's place.
     fn take_records(
         &self,
-        _regs: &impl Registers,
+        _cpu: &impl Registers,
         _state: &Self::State,
         status: CounterMask,
     ) -> Overflows {
@@ -415,8 +415,8 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
         _state: &'a Self::State,
         _counter: Counter,
         _config: &Self::Config,
-    ) -> Recorded<'a> {
-        Recorded::Lost
+    ) -> Lookup<'a> {
+        Lookup::Lost
     }
 
     /// The counters whose overflow can be taken back, status bit and all, after it has interrupted.
@@ -425,5 +425,5 @@ pub(in crate::cpu) trait Vendor: Sized + Send + Sync + 'static {
     }
 
     /// Clears these counters' status bits and no others.
-    fn acknowledge(&self, regs: &impl Registers, counters: CounterMask);
+    fn acknowledge(&self, cpu: &impl Registers, counters: CounterMask);
 }

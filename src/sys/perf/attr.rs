@@ -84,7 +84,7 @@ impl Cache {
 
 /// What an event is to count.
 #[derive(Clone, Copy)]
-pub(crate) enum Selection {
+pub(crate) enum EventType {
     /// `config` in the PMU's own format.
     Raw(u64),
     /// An event of `PERF_TYPE_HARDWARE`.
@@ -130,15 +130,15 @@ impl Attr {
     }
 
     /// What to count. Fails with `EINVAL` if perf defines no such generic event.
-    pub(crate) fn selection(&self) -> Result<Selection> {
+    pub(crate) fn event_type(&self) -> Result<EventType> {
         let config = self.0.config;
         match self.0.type_ {
             bindings::PERF_TYPE_HARDWARE => Generic::ALL
                 .into_iter()
                 .find(|&generic| generic as u64 == config)
-                .map(Selection::Generic),
-            bindings::PERF_TYPE_HW_CACHE => Cache::from_config(config).map(Selection::Cache),
-            _ => Some(Selection::Raw(config)),
+                .map(EventType::Generic),
+            bindings::PERF_TYPE_HW_CACHE => Cache::from_config(config).map(EventType::Cache),
+            _ => Some(EventType::Raw(config)),
         }
         .ok_or(EINVAL)
     }
@@ -146,7 +146,7 @@ impl Attr {
     /// Whether these are the attributes with which the perf tool tries a core PMU: generic cycles,
     /// disabled, and with nothing said of how to read, sample or inherit them.
     pub(crate) fn is_trial(&self) -> bool {
-        matches!(self.selection(), Ok(Selection::Generic(Generic::Cycles)))
+        matches!(self.event_type(), Ok(EventType::Generic(Generic::Cycles)))
             && self.0.disabled() != 0
             && !self.is_sampling()
             && self.0.enable_on_exec() | self.0.inherit() | self.0.read_format == 0

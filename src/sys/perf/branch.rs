@@ -34,7 +34,7 @@ bitfield! {
         /// It ran speculatively.
         24:24 speculative => bool;
         /// A [`BranchType`].
-        23:20 kind;
+        23:20 branch_type;
         /// Since the branch before it.
         19:4 cycles => u16;
         /// It is the abort of a transaction.
@@ -52,8 +52,10 @@ impl BranchFlags {
     }
 
     /// For flags that have no type yet.
-    pub(crate) fn with_type(self, kind: BranchType) -> Self {
-        Self::from_raw(self.into_raw() | ((kind as u64) << Self::KIND_MASK.trailing_zeros()))
+    pub(crate) fn with_type(self, branch_type: BranchType) -> Self {
+        Self::from_raw(
+            self.into_raw() | ((branch_type as u64) << Self::BRANCH_TYPE_MASK.trailing_zeros()),
+        )
     }
 }
 

@@ -13,15 +13,15 @@ use kernel::{bindings as core_bindings, page::PAGE_SIZE, prelude::*};
 ///
 /// `attribute` is a file of `device`, and neither is ever freed.
 #[derive(Clone, Copy)]
-pub(crate) struct BuiltInSwitch {
+pub(crate) struct BuiltInToggle {
     device: *mut core_bindings::device,
     attribute: *mut core_bindings::device_attribute,
 }
 
 // SAFETY: sysfs too calls the file's function from any thread.
-unsafe impl Send for BuiltInSwitch {}
+unsafe impl Send for BuiltInToggle {}
 // SAFETY: As above.
-unsafe impl Sync for BuiltInSwitch {}
+unsafe impl Sync for BuiltInToggle {}
 
 /// The entries of a list that ends in null, or none if `list` is null.
 ///
@@ -34,7 +34,7 @@ unsafe fn entries<T>(list: *const *mut T) -> impl Iterator<Item = NonNull<T>> {
     (0..end).map_while(move |index| NonNull::new(unsafe { *list.add(index) }))
 }
 
-impl BuiltInSwitch {
+impl BuiltInToggle {
     /// Looks among the files that a PMU has for some CPUs only.
     ///
     /// # Safety

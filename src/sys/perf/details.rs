@@ -6,7 +6,7 @@ use super::branch::{BranchRequest, BranchStack};
 use crate::sys::{
     bindings::{self, perf_sample_data, x86_perf_regs},
     local::Local,
-    regs::Regs,
+    pt_regs::PtRegs,
     x86::is_kernel_address,
 };
 use core::ptr;
@@ -50,7 +50,7 @@ pub(crate) struct Access {
 }
 
 /// What the hardware has recorded of one instruction.
-pub(crate) struct Precise<'a> {
+pub(crate) struct Instruction<'a> {
     /// Its address.
     pub(crate) ip: u64,
     /// After it: the flags, the next address, and the general registers as instructions number them.
@@ -63,10 +63,10 @@ pub(crate) struct Precise<'a> {
     pub(crate) retire_latency: u16,
 }
 
-impl Precise<'_> {
+impl Instruction<'_> {
     /// The instruction's own registers. What was not recorded is the `interrupt`'s if that came in
     /// the same mode, and otherwise 0.
-    pub(super) fn recorded(&self, interrupt: &Regs) -> x86_perf_regs {
+    pub(super) fn recorded(&self, interrupt: &PtRegs) -> x86_perf_regs {
         let is_kernel = is_kernel_address(self.ip);
         let mut all = x86_perf_regs::zeroed();
         let regs = &mut all.regs;
@@ -97,7 +97,7 @@ impl Precise<'_> {
     pub(super) fn for_unwinding(
         &self,
         recorded: &x86_perf_regs,
-        interrupt: &Regs,
+        interrupt: &PtRegs,
     ) -> x86_perf_regs {
         let (mut all, is_kernel) = (*recorded, is_kernel_address(self.ip));
         if is_kernel != interrupt.is_user() {
@@ -114,8 +114,8 @@ impl Precise<'_> {
 
 /// The parts of one sample.
 pub(super) struct Details<'a> {
-    /// With [`Precise::recorded`].
-    pub(super) precise: Option<(&'a Precise<'a>, &'a x86_perf_regs)>,
+    /// With [`Instruction::recorded`].
+    pub(super) precise: Option<(&'a Instruction<'a>, &'a x86_perf_regs)>,
     pub(super) branches: Option<&'a mut BranchStack>,
 }
 

@@ -13,7 +13,7 @@ use super::{
 use crate::sys::{
     bindings,
     percpu::ThisCpu,
-    task::{Cache, Task},
+    task::{Slab, Task},
 };
 use core::ops::Deref;
 use kernel::{
@@ -53,7 +53,7 @@ pub(crate) trait Driver: Sized + Send + Sync + 'static {
     }
 
     /// Where perf is to get [tasks' data](Request::attach_task_data). Is asked once, as is the next.
-    fn task_cache(&self) -> Option<&Cache> {
+    fn task_slab(&self) -> Option<&Slab> {
         None
     }
 
@@ -173,8 +173,8 @@ impl<T: Driver> Pmu<T> {
         if self.driver.has_some_cpus() {
             table.filter = Some(Self::filter_callback);
         }
-        if let Some(cache) = self.driver.task_cache() {
-            table.task_ctx_cache = cache.as_raw();
+        if let Some(slab) = self.driver.task_slab() {
+            table.task_ctx_cache = slab.as_raw();
         }
         if T::HAS_SWITCH_TASK {
             table.sched_task = Some(Self::sched_task_callback);
@@ -232,8 +232,8 @@ impl<T: Driver> Pmu<T> {
             if is_loading || !is_ours {
                 return Err(ENOENT);
             }
-            if let Some((kind, config)) = driver.forward(request.attr()) {
-                return Err(request.forward(kind, config));
+            if let Some((pmu_type, config)) = driver.forward(request.attr()) {
+                return Err(request.forward(pmu_type, config));
             }
             // First, so that nothing can fail once the driver has accepted.
             let private = KBox::new_uninit(GFP_KERNEL)?;

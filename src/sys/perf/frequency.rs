@@ -28,7 +28,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn the_period_moves_an_eighth_of_the_way() {
+    fn the_period_moves_an_eighth_of_the_way_toward_its_frequency() {
         assert_eq!(next_period(1000, 4000, 1000, 250_000), 1000);
         assert_eq!(next_period(1000, 4000, 1000, 125_000), 1125);
         assert_eq!(next_period(1000, 4000, 1000, 500_000), 937);
@@ -36,7 +36,7 @@ mod tests {
     }
 
     #[test]
-    fn no_time_or_a_long_one_tells_nothing() {
+    fn an_interval_of_no_time_or_of_two_ticks_leaves_the_period_alone() {
         assert_eq!(next_period(1000, 4000, 1000, 0), 1000);
         assert_eq!(next_period(1000, 4000, 1000, u64::MAX), 1000);
         assert_eq!(

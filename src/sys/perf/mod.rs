@@ -36,12 +36,12 @@ mod driver;
 
 mod registration;
 
-pub(crate) use attr::{Attr, Cache, Generic, Selection};
+pub(crate) use attr::{Attr, Cache, EventType, Generic};
 pub(crate) use branch::{
     Branch, BranchFlags, BranchRequest, BranchStack, BranchType, MAX_BRANCHES,
 };
-pub(crate) use built_in::{wait_for_built_in, BuiltInSwitch};
-pub(crate) use details::{Access, Precise};
+pub(crate) use built_in::{wait_for_built_in, BuiltInToggle};
+pub(crate) use details::{Access, Instruction};
 pub(crate) use driver::{Driver, Pmu};
 pub(crate) use event::Event;
 pub(crate) use registration::{Registration, Role, Unregistered};

@@ -11,12 +11,12 @@
 use super::{
     attr::Attr,
     branch::BranchStack,
-    details::{Details, Precise, UNWINDING},
+    details::{Details, Instruction, UNWINDING},
     event::{Delivery, Event},
     frequency,
     slots::Scheduled,
 };
-use crate::sys::{bindings, local::Local, regs::Regs};
+use crate::sys::{bindings, local::Local, pt_regs::PtRegs};
 use core::{mem::MaybeUninit, ptr};
 
 type RawEvent = *mut bindings::perf_event;
@@ -99,7 +99,7 @@ unsafe extern "C" fn complete_sample<D>(
 unsafe fn call_handler(
     (event, delivery): (RawEvent, &Delivery),
     period: u64,
-    regs: &Regs,
+    regs: &PtRegs,
     details: Option<&mut Details<'_>>,
 ) {
     /// The one indirect call of a sample has a name, by which the test of the NMI's path knows it.
@@ -145,7 +145,7 @@ impl<D> Scheduled<'_, D> {
     /// The event must be running, and its [PMU enabled](Event::is_pmu_disabled). perf does not
     /// throttle these samples. It may call the driver's `read` and `stop`.
     #[inline(always)]
-    pub(crate) fn overflow(&self, period: u64, now: u64, regs: &Regs) -> bool {
+    pub(crate) fn overflow(&self, period: u64, now: u64, regs: &PtRegs) -> bool {
         self.deliver(period, now, regs, None)
     }
 
@@ -153,8 +153,8 @@ impl<D> Scheduled<'_, D> {
     #[inline(always)]
     pub(crate) fn overflow_with(
         &self,
-        (period, now, regs): (u64, u64, &Regs),
-        precise: Option<&Precise<'_>>,
+        (period, now, regs): (u64, u64, &PtRegs),
+        precise: Option<&Instruction<'_>>,
         branches: Option<&mut BranchStack>,
     ) -> bool {
         let Some(precise) = precise else {
@@ -172,7 +172,7 @@ impl<D> Scheduled<'_, D> {
             }
         };
         // SAFETY: They begin with a `struct pt_regs`, which perf only reads.
-        let shown = unsafe { &*ptr::from_ref(shown).cast::<Regs>() };
+        let shown = unsafe { &*ptr::from_ref(shown).cast::<PtRegs>() };
         let precise = Some((precise, &recorded));
         self.deliver(period, now, shown, Some(&mut Details { precise, branches }))
     }
@@ -182,7 +182,7 @@ impl<D> Scheduled<'_, D> {
         &self,
         period: u64,
         now: u64,
-        regs: &Regs,
+        regs: &PtRegs,
         details: Option<&mut Details<'_>>,
     ) -> bool {
         let (raw, delivery) = (self.as_raw(), &self.private().delivery);
@@ -235,7 +235,7 @@ fn follow_frequency<D>(event: &Event<D>, period: u64, now: u64) {
 fn through_tracing<D>(
     event: &Event<D>,
     period: u64,
-    regs: &Regs,
+    regs: &PtRegs,
     details: Option<&mut Details<'_>>,
 ) -> bool {
     let raw = event.as_raw();

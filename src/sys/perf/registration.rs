@@ -28,7 +28,7 @@ impl<T: Driver> Unregistered<T> {
     }
 }
 
-/// What kind of PMU perf is to see.
+/// What sort of PMU perf is to see.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Role {
     /// The CPU's own: it has `PERF_TYPE_RAW` and is offered the generic events.
@@ -63,7 +63,7 @@ impl<T: Driver> Registration<T> {
         role: Role,
         groups: Groups,
     ) -> Result<Self> {
-        let (kind, context, capabilities) = {
+        let (pmu_type, context, capabilities) = {
             let (hardware, mediated) = (
                 bindings::perf_hw_context,
                 bindings::PERF_PMU_CAP_MEDIATED_VPMU,
@@ -98,7 +98,7 @@ impl<T: Driver> Registration<T> {
                 capabilities: (capabilities | registers) as c_int,
                 ..pmu.callbacks()
             });
-            bindings::perf_pmu_register(raw, name.as_char_ptr(), kind)
+            bindings::perf_pmu_register(raw, name.as_char_ptr(), pmu_type)
         })?;
         // INVARIANT: Just registered.
         Ok(Self {

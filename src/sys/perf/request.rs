@@ -124,11 +124,11 @@ impl<'a, D> Request<'a, D> {
         unsafe { (*self.event).attach_state |= bindings::PERF_ATTACH_TASK_DATA };
     }
 
-    /// Has perf offer the event to the PMU of type `kind`, with this `config`. Returns the error that
+    /// Has perf offer the event to the PMU of type `pmu_type`, with this `config`. Returns the error that
     /// the driver must then give. perf does not for a generic event that names a PMU.
-    pub(crate) fn forward(self, kind: u32, config: u64) -> Error {
+    pub(crate) fn forward(self, pmu_type: u32, config: u64) -> Error {
         // SAFETY: By the invariant nobody else can see the event, and nothing borrows `self`.
-        unsafe { ((*self.event).attr.type_, (*self.event).attr.config) = (kind, config) };
+        unsafe { ((*self.event).attr.type_, (*self.event).attr.config) = (pmu_type, config) };
         ENOENT
     }
 

@@ -2,7 +2,7 @@
 
 //! perf itself, and the PMUs that the kernel has of its own.
 
-use super::built_in::BuiltInSwitch;
+use super::built_in::BuiltInToggle;
 use crate::sys::bindings;
 use core::ptr;
 use kernel::{bindings as core_bindings, error::from_err_ptr, prelude::*};
@@ -131,14 +131,14 @@ impl Subsystem {
     }
 
     /// A setting of the built-in core driver, if that is there and has it.
-    pub(crate) fn built_in_switch(&self, name: &CStr) -> Option<BuiltInSwitch> {
+    pub(crate) fn built_in_toggle(&self, name: &CStr) -> Option<BuiltInToggle> {
         let pmu = self.find_pmu(|own| own == b"cpu")?;
         // SAFETY: The PMU was found by its device, and one without a module is built in.
         unsafe {
             (*pmu)
                 .module
                 .is_null()
-                .then(|| BuiltInSwitch::find(pmu, name))?
+                .then(|| BuiltInToggle::find(pmu, name))?
         }
     }
 

@@ -12,7 +12,7 @@ use crate::format::Field;
 use crate::sys::{
     local::Local,
     percpu::ThisCpu,
-    perf::{self, Added, Attr, Request, Selection},
+    perf::{self, Added, Attr, EventType, Request},
     smp,
     timer::Timer,
     topology::{self, Die},
@@ -68,7 +68,7 @@ impl Uncore {
         }
         Ok(Self {
             id,
-            box_type: generation.layout.box_type(id.kind),
+            box_type: generation.layout.box_type(id.type_id),
             generation,
             dies,
             parts,
@@ -90,7 +90,7 @@ impl Uncore {
                 };
                 part.polled.populate(polled);
             }
-            let connection = match self.id.kind {
+            let connection = match self.id.type_id {
                 TypeId::LINK => wiring.peer(self.id.number, die).map(Connection::Link),
                 TypeId::STACK => wiring.root(self.id.number, die).map(Connection::Pci),
                 _ => None,
@@ -111,7 +111,9 @@ impl Uncore {
     /// Whether a die has the box. A link's function can go away, and then reads as all ones.
     fn has_box_on(&self, die: Die) -> bool {
         self.box_on(die).is_some_and(|polled| {
-            let link = polled.function().filter(|_| self.id.kind == TypeId::LINK);
+            let link = polled
+                .function()
+                .filter(|_| self.id.type_id == TypeId::LINK);
             link.is_none_or(|function| function.read(0).is_some_and(|ids| ids != u32::MAX))
         })
     }
@@ -126,7 +128,7 @@ impl Uncore {
         let link = self
             .box_on(die)?
             .function()
-            .filter(|_| is_told && self.id.kind == TypeId::LINK)?;
+            .filter(|_| is_told && self.id.type_id == TypeId::LINK)?;
         upi::is_trained(|offset| link.read(offset))
     }
 
@@ -234,7 +236,7 @@ impl perf::Driver for Uncore {
 
     fn event_init(&self, request: &Request<'_, EventData>) -> Result<EventData> {
         let attr = request.attr();
-        let Selection::Raw(config) = attr.selection()? else {
+        let EventType::Raw(config) = attr.event_type()? else {
             return Err(ENOENT);
         };
         let setting = self

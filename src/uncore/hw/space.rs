@@ -141,7 +141,7 @@ mod tests {
     }
 
     #[test]
-    fn a_carry_between_the_halves_is_not_torn() {
+    fn a_carry_between_a_counters_halves_does_not_tear_its_read() {
         assert_eq!(
             read(0x5_0000_0001, 0x5_ffff_ffff, 1),
             (Some(0x6_0000_0001), 4)
@@ -150,7 +150,7 @@ mod tests {
     }
 
     #[test]
-    fn all_ones_and_junk_are_no_count() {
+    fn a_counter_that_reads_as_all_ones_or_junk_gives_no_count() {
         assert_eq!(read(0, u64::MAX, 0).0, None);
         assert_eq!(read(0, 0, 1 << 32), (None, 8));
     }

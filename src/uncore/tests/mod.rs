@@ -96,11 +96,11 @@ fn roots(wiring: &Wiring) -> impl Iterator<Item = (u32, u16, u32, u8)> + '_ {
 }
 
 /// Die, PMU and address.
-fn of_type(wiring: &Wiring, kind: TypeId) -> impl Iterator<Item = (u32, u16, Address)> + '_ {
+fn of_type(wiring: &Wiring, type_id: TypeId) -> impl Iterator<Item = (u32, u16, Address)> + '_ {
     let own = wiring
         .boxes
         .iter()
-        .filter(move |found| found.id.kind == kind);
+        .filter(move |found| found.id.type_id == type_id);
     own.filter_map(|found| Some((found.die?.0, found.id.number, found.address)))
 }
 
@@ -114,11 +114,12 @@ const IN_MEMORY: u64 = 0x4000_0000_0830_4004;
 const IN_CONFIG: u64 = 0x8000_0000_0830_3004;
 
 /// Adds an entry to the table.
-fn list(script: &mut Script, registers: u64, address: u64, kind: u64, number: u64) -> Result {
+fn list(script: &mut Script, registers: u64, address: u64, type_id: u64, number: u64) -> Result {
     script.table[0] += 1 << 16;
-    Ok(script
-        .table
-        .extend_from_slice(&[registers, address, kind | (number << 16), 0], GFP_KERNEL)?)
+    Ok(script.table.extend_from_slice(
+        &[registers, address, type_id | (number << 16), 0],
+        GFP_KERNEL,
+    )?)
 }
 
 #[kunit_tests(rpmu_survey)]
@@ -154,7 +155,7 @@ mod suite {
     }
 
     #[test]
-    fn a_doubtful_far_end_is_left_out() -> Result {
+    fn a_upi_links_doubtful_far_end_is_left_out() -> Result {
         // Gone, a node that is not there, a link that no die has, its own node.
         for far_end in [!0, 0x3_0200, 0x0_1f00, 0x5_0200] {
             let mut script = skylake()?;
@@ -265,7 +266,7 @@ mod suite {
     }
 
     #[test]
-    fn a_bad_entry_in_the_table_is_passed_over() -> Result {
+    fn a_bad_entry_in_a_discovery_table_is_passed_over() -> Result {
         // An empty entry, or one of a link, is no fault of the table's.
         for (word, value, rejects) in [
             (4, 0, 0),
@@ -295,17 +296,17 @@ mod suite {
 
     #[test]
     fn a_box_in_ram_or_in_no_function_or_on_another_box_is_passed_over() -> Result {
-        for (registers, address, kind) in [
+        for (registers, address, type_id) in [
             (IN_MEMORY, 0x10_0000, 6),
             (IN_MSRS, 0x2800, 6),
             (IN_CONFIG, 0x7e6_0438, 7),
             (IN_MSRS, 0x3010, 2),
         ] {
             let mut script = sapphire_rapids(&[0])?;
-            list(&mut script, registers, address, kind, 0)?;
+            list(&mut script, registers, address, type_id, 0)?;
             let wiring = script.survey(0x8f, 8)?;
             assert_eq!(
-                of_type(&wiring, TypeId::Programmable(kind as u16)).count(),
+                of_type(&wiring, TypeId::Programmable(type_id as u16)).count(),
                 0
             );
             assert_eq!((boxes(&wiring).count(), wiring.rejects.count), (2, 1));
@@ -314,7 +315,7 @@ mod suite {
     }
 
     #[test]
-    fn an_entry_may_repeat_but_not_contradict_another() -> Result {
+    fn a_discovery_entry_may_repeat_but_not_contradict_another() -> Result {
         for (second, count) in [(0x3400, 1), (0x3410, 0)] {
             let mut script = sapphire_rapids(&[0])?;
             list(&mut script, IN_MSRS, 0x3400, 2, 0)?;
@@ -330,7 +331,7 @@ mod suite {
     }
 
     #[test]
-    fn the_msr_that_counts_the_chas_wins_over_the_table() -> Result {
+    fn the_msr_that_counts_the_chas_wins_over_the_discovery_table() -> Result {
         let cases: [(&[_], _); 3] = [(&[Some(2)], 2), (&[Some(0)], 3), (&[None], 3)];
         for (msrs, count) in cases {
             let mut script = sapphire_rapids(&[0])?;
@@ -345,7 +346,7 @@ mod suite {
     }
 
     #[test]
-    fn a_table_in_a_high_segment_names_its_own_functions() -> Result {
+    fn a_discovery_table_in_a_high_pci_segment_names_its_own_functions() -> Result {
         let mut script = Script::with(&[0]);
         script.set(at(9, 0x6a, 3, 1), &[(0, 0x09a7), (0x108, 1)])?;
         script.set(at(9, 0xfe, 16, 1), &[(0, 0x3241)])?;
@@ -359,7 +360,7 @@ mod suite {
     }
 
     #[test]
-    fn without_numa_a_table_goes_by_the_socket_of_its_stack() -> Result {
+    fn without_numa_a_discovery_table_goes_by_the_socket_of_its_stack() -> Result {
         let mut script = Script::with(&[0, 1]);
         script.set(at(0, 0x6a, 3, 1), &[(0, 0x09a7), (0x108, 1)])?;
         script
@@ -373,7 +374,7 @@ mod suite {
     }
 
     #[test]
-    fn a_bad_table_leaves_the_links() -> Result {
+    fn the_upi_links_are_found_despite_a_bad_discovery_table() -> Result {
         for (shape, count) in [
             (0, 0),
             (!0, 0),

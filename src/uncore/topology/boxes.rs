@@ -47,8 +47,11 @@ pub(super) struct Search<'a, P> {
 }
 
 /// How many numbers it takes to count every box of a type that has been found so far.
-fn numbers(wiring: &Wiring, kind: TypeId) -> u16 {
-    let own = wiring.boxes.iter().filter(|found| found.id.kind == kind);
+fn numbers(wiring: &Wiring, type_id: TypeId) -> u16 {
+    let own = wiring
+        .boxes
+        .iter()
+        .filter(|found| found.id.type_id == type_id);
     own.map(|found| found.id.number.saturating_add(1))
         .max()
         .unwrap_or(0)
@@ -132,14 +135,14 @@ impl<P: Platform> Search<'_, P> {
     }
 
     /// Adds the boxes of a type. Its free-running counters must come after a type's other boxes.
-    pub(super) fn add(&self, kind: TypeId, place: &Place, wiring: &mut Wiring) -> Result {
+    pub(super) fn add(&self, type_id: TypeId, place: &Place, wiring: &mut Wiring) -> Result {
         let dies = || (0..self.platform.die_count()).map(|die| Some(Die(die)));
-        let (TypeId::Programmable(number) | TypeId::FreeRunning(number)) = kind;
+        let (TypeId::Programmable(number) | TypeId::FreeRunning(number)) = type_id;
         let programmable = numbers(wiring, TypeId::Programmable(number));
         let Wiring { boxes, links, .. } = wiring;
         let mut add = |die, number, address, shape: Option<Shape>| {
             let found = Found {
-                id: BoxId { kind, number },
+                id: BoxId { type_id, number },
                 die,
                 address,
                 shape,
@@ -148,7 +151,7 @@ impl<P: Platform> Search<'_, P> {
             let is_new = boxes
                 .iter()
                 .rev()
-                .take_while(|other| other.id.kind == kind)
+                .take_while(|other| other.id.type_id == type_id)
                 .all(|other| *other != found);
             let is_usable =
                 !matches!(address, Address::Memory(_)) || self.platform.may_have_box(address, 0);

@@ -67,7 +67,7 @@ bitfield! {
 bitfield! {
     struct Name(u64) {
         31:16 id => u16;
-        15:0 kind => u16;
+        15:0 type_id => u16;
     }
 }
 
@@ -223,7 +223,7 @@ pub(super) fn add_boxes(
         for entry in entries {
             let name = Name::from_raw(entry[2]);
             let id = BoxId {
-                kind: TypeId::Programmable(name.kind()),
+                type_id: TypeId::Programmable(name.type_id()),
                 number: name.id(),
             };
             let Some(known) = known(id) else {

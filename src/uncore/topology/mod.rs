@@ -53,9 +53,9 @@ impl Layout {
         self.types.iter().copied().flatten()
     }
 
-    pub(super) fn box_type(&self, kind: TypeId) -> &'static BoxType {
+    pub(super) fn box_type(&self, type_id: TypeId) -> &'static BoxType {
         self.rows()
-            .find(|row| row.0 == kind)
+            .find(|row| row.0 == type_id)
             .map_or(&BoxType::UNLISTED, |row| &row.1)
     }
 
@@ -70,9 +70,9 @@ impl Layout {
             .cha_count
             .and_then(|msr| dies.find_map(|die| platform.msr(die, msr)));
         let known = |id: BoxId| -> Option<Discovered> {
-            let is_extra_cha = id.kind == TypeId::CHA
+            let is_extra_cha = id.type_id == TypeId::CHA
                 && chas.is_some_and(|count| count != 0 && u64::from(id.number) >= count);
-            match self.box_type(id.kind).place {
+            match self.box_type(id.type_id).place {
                 Place::Discovered(known) if !is_extra_cha => Some(known),
                 _ => None,
             }
@@ -109,9 +109,9 @@ impl Layout {
             global: self.global,
             controllers: self.controllers,
         };
-        for (index, (kind, box_type)) in self.rows().enumerate() {
-            if self.rows().position(|row| row.0 == *kind) == Some(index) {
-                search.add(*kind, &box_type.place, &mut wiring)?;
+        for (index, (type_id, box_type)) in self.rows().enumerate() {
+            if self.rows().position(|row| row.0 == *type_id) == Some(index) {
+                search.add(*type_id, &box_type.place, &mut wiring)?;
             }
         }
         self.root_buses.find(platform, sockets, &mut wiring)?;

@@ -25,7 +25,7 @@ impl TypeId {
 /// What tells a box from the others on its die. Each has a PMU.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(in crate::uncore) struct BoxId {
-    pub(in crate::uncore) kind: TypeId,
+    pub(in crate::uncore) type_id: TypeId,
     pub(in crate::uncore) number: u16,
 }
 

@@ -55,37 +55,37 @@ impl Lbr for AmdLbr {
         }
     }
 
-    fn select(&self, regs: &impl Registers, selection: Selection) {
-        regs.wrmsr(LBR_SELECT, selection.as_suppressors());
+    fn select(&self, cpu: &impl Registers, selection: Selection) {
+        cpu.wrmsr(LBR_SELECT, selection.as_suppressors());
         if self.freezes {
-            regs.set_shared(DEBUG_CONTROL, FREEZE_LBRS_ON_PMI);
+            cpu.set_shared(DEBUG_CONTROL, FREEZE_LBRS_ON_PMI);
         }
     }
 
-    fn start(&self, regs: &impl Registers, _selection: Selection) {
-        regs.set_shared(DEBUG_EXTENSIONS, u64::MAX);
+    fn start(&self, cpu: &impl Registers, _selection: Selection) {
+        cpu.set_shared(DEBUG_EXTENSIONS, u64::MAX);
     }
 
     #[inline(always)]
-    fn stop(&self, regs: &impl Registers) {
-        regs.set_shared(DEBUG_EXTENSIONS, 0);
+    fn stop(&self, cpu: &impl Registers) {
+        cpu.set_shared(DEBUG_EXTENSIONS, 0);
     }
 
     /// An entry is valid only by the bits of its target.
-    fn clear(&self, regs: &impl Registers) {
-        (0..self.depth).for_each(|age| regs.wrmsr(LBR_TO.at(age), 0));
+    fn clear(&self, cpu: &impl Registers) {
+        (0..self.depth).for_each(|age| cpu.wrmsr(LBR_TO.at(age), 0));
     }
 
-    fn top(&self, _regs: &impl Registers) -> u64 {
+    fn top(&self, _cpu: &impl Registers) -> u64 {
         0
     }
 
     /// There can be valid entries after one that is not.
-    fn read(&self, regs: &impl Registers, _selection: Selection, into: &RawStack) {
+    fn read(&self, cpu: &impl Registers, _selection: Selection, into: &RawStack) {
         into.fill(self.depth, |age| {
-            Some(match regs.rdmsr(LBR_TO.at(age)) {
+            Some(match cpu.rdmsr(LBR_TO.at(age)) {
                 0 => [u64::MAX, 0, 0],
-                to => [regs.rdmsr(LBR_FROM.at(age)), to, 0],
+                to => [cpu.rdmsr(LBR_FROM.at(age)), to, 0],
             })
         });
     }

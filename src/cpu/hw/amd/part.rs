@@ -17,8 +17,8 @@ use crate::sys::x86::Identity;
 
 macro_rules! amd {
     ($($family:literal [$($models:pat),*] => $kind:ident;)*) => {
-        fn listed(cpu: &Identity) -> Option<&'static Kind> {
-            match (cpu.family, cpu.model) {
+        fn listed(identity: &Identity) -> Option<&'static Kind> {
+            match (identity.family, identity.model) {
                 $(($family, $($models)|*) => Some(&cores::$kind),)*
                 _ => None,
             }
@@ -43,16 +43,16 @@ pub(in crate::cpu) struct Amd {
 
 impl Amd {
     pub(super) fn new(
-        regs: &impl Registers,
+        cpu: &impl Registers,
         environment: &Environment,
     ) -> Result<Self, Unsupported> {
-        let cpu = &environment.identity;
+        let identity = &environment.identity;
         // A guest may be shown any old model. Its host sees to the errata of the true one.
-        if cpu.family < FIRST_ZEN_FAMILY && !cpu.is_virtual {
+        if identity.family < FIRST_ZEN_FAMILY && !identity.is_virtual {
             return Err(Unsupported::TooOld);
         }
-        let is_extended = Features::from_raw(regs.cpuid(0x8000_0001)[2]).perf_ctr_ext_core();
-        let [features, sizes, ..] = regs.cpuid(0x8000_0022);
+        let is_extended = Features::from_raw(cpu.cpuid(0x8000_0001)[2]).perf_ctr_ext_core();
+        let [features, sizes, ..] = cpu.cpuid(0x8000_0022);
         let (features, sizes) = (
             PerfMonFeatures::from_raw(features),
             PerfMonSizes::from_raw(sizes),
@@ -75,7 +75,7 @@ impl Amd {
                 unused_bits: u64::BITS - WIDTH,
                 leaks_to_sibling: false,
             },
-            listed: listed(cpu),
+            listed: listed(identity),
             lbr: AmdLbr::new(features, sizes).filter(|_| has_global_registers),
             ibs_type: environment.ibs_type,
         })

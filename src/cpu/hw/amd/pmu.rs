@@ -22,7 +22,7 @@ use crate::format::Field;
 use crate::sys::{
     local::Local,
     msr::Msr,
-    perf::{Attr, Cache, Generic, Selection},
+    perf::{Attr, Cache, EventType, Generic},
 };
 use kernel::{error::Result, macros::kunit_tests};
 
@@ -41,28 +41,28 @@ impl Amd {
         select.into_raw() & EVENT == FLOPS && self.has_pairs
     }
 
-    fn write_select(&self, regs: &impl Registers, counter: Counter, value: u64) {
-        regs.wrmsr(self.addresses.select.at(counter.bit()), value);
+    fn write_select(&self, cpu: &impl Registers, counter: Counter, value: u64) {
+        cpu.wrmsr(self.addresses.select.at(counter.bit()), value);
     }
 
-    fn write_counter(&self, regs: &impl Registers, counter: Counter, value: u64) {
-        regs.wrmsr(self.addresses.counter.at(counter.bit()), value);
+    fn write_counter(&self, cpu: &impl Registers, counter: Counter, value: u64) {
+        cpu.wrmsr(self.addresses.counter.at(counter.bit()), value);
     }
 
-    fn enable(&self, regs: &impl Registers, counter: Counter, select: Select) {
+    fn enable(&self, cpu: &impl Registers, counter: Counter, select: Select) {
         // The pair must be joined before it counts, and as long as it does.
         if self.needs_pair(select) {
-            self.write_select(regs, counter.partner(), MERGE | Select::EN_MASK);
+            self.write_select(cpu, counter.partner(), MERGE | Select::EN_MASK);
         }
-        self.write_select(regs, counter, select.into_raw());
+        self.write_select(cpu, counter, select.into_raw());
     }
 
     /// Clears the enable bit alone. An overflow's NMI can trail it by far, and may never come if
     /// the interrupt bit is cleared meanwhile. The counter would then sample no more.
-    fn disable(&self, regs: &impl Registers, counter: Counter, select: Select) {
-        self.write_select(regs, counter, select.with_en(false).into_raw());
+    fn disable(&self, cpu: &impl Registers, counter: Counter, select: Select) {
+        self.write_select(cpu, counter, select.with_en(false).into_raw());
         if self.needs_pair(select) {
-            self.write_select(regs, counter.partner(), 0);
+            self.write_select(cpu, counter.partner(), 0);
         }
     }
 }
@@ -97,11 +97,11 @@ impl Vendor for Amd {
     const FILTERS_GUESTS: bool = true;
 
     fn probe(
-        regs: &impl Registers,
+        cpu: &impl Registers,
         environment: &Environment,
         _kind: usize,
     ) -> Result<Self, Unsupported> {
-        Self::new(regs, environment)
+        Self::new(cpu, environment)
     }
 
     fn is_listed(&self) -> bool {
@@ -149,12 +149,12 @@ impl Vendor for Amd {
     }
 
     fn forward(&self, attr: &Attr) -> Option<(u32, u64)> {
-        let kind = self
+        let pmu_type = self
             .ibs_type
             .filter(|_| matches!(attr.precision(), 1 | 2))?;
-        match attr.selection().ok()? {
-            Selection::Generic(Generic::Cycles) | Selection::Raw(0x76) => Some((kind, 0)),
-            Selection::Raw(0xc1) => Some((kind, IBS_OPERATIONS)),
+        match attr.event_type().ok()? {
+            EventType::Generic(Generic::Cycles) | EventType::Raw(0x76) => Some((pmu_type, 0)),
+            EventType::Raw(0xc1) => Some((pmu_type, IBS_OPERATIONS)),
             _ => None,
         }
     }
@@ -162,7 +162,7 @@ impl Vendor for Amd {
     fn encode(&self, attr: &Attr) -> Result<Encoding<Select>, Refusal> {
         match (attr.precision(), self.ibs_type) {
             (0, _) => {}
-            (_, None) => return Err(Refusal::Precise),
+            (_, None) => return Err(Refusal::NoPreciseSamples),
             (1 | 2, _) => return Err(Refusal::NotInIbs),
             _ => return Err(Refusal::TooPrecise),
         }
@@ -212,17 +212,17 @@ impl Vendor for Amd {
         counter.bit()
     }
 
-    fn read(&self, regs: &impl Registers, _state: &Selects, counter: Counter, _: Reading) -> u64 {
-        self.layout.sign_extend(regs.rdpmc(counter.bit()))
+    fn read(&self, cpu: &impl Registers, _state: &Selects, counter: Counter, _: Reading) -> u64 {
+        self.layout.sign_extend(cpu.rdpmc(counter.bit()))
     }
 
-    fn wipe(&self, regs: &impl Registers, counter: Counter) {
-        self.write_counter(regs, counter, 0);
+    fn wipe(&self, cpu: &impl Registers, counter: Counter) {
+        self.write_counter(cpu, counter, 0);
     }
 
     fn load(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         _state: &Selects,
         counter: Counter,
         config: &Select,
@@ -230,34 +230,34 @@ impl Vendor for Amd {
     ) -> u64 {
         // The top half first: all ones, so that the pair overflows when the bottom half does.
         if self.needs_pair(*config) {
-            self.write_counter(regs, counter.partner(), u16::MAX.into());
+            self.write_counter(cpu, counter.partner(), u16::MAX.into());
         }
-        self.write_counter(regs, counter, value & self.layout.mask());
+        self.write_counter(cpu, counter, value & self.layout.mask());
         value
     }
 
     fn start(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &Selects,
         counter: Counter,
         config: &Select,
         all_enabled: bool,
     ) {
         // While SVM is off all is the host's, yet a counter with this filter would count nothing.
-        let select = match config.host_only() && !regs.virtualization_enabled() {
+        let select = match config.host_only() && !cpu.virtualization_enabled() {
             true => config.with_host_only(false),
             false => *config,
         };
         state.set(counter, select.into_raw());
         if all_enabled || self.has_global_registers {
-            self.enable(regs, counter, select);
+            self.enable(cpu, counter, select);
         }
     }
 
     fn stop(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &Selects,
         counter: Counter,
         config: &Select,
@@ -266,54 +266,52 @@ impl Vendor for Amd {
         // In case this has interrupted `enable_all`.
         state.set(counter, 0);
         if all_enabled || self.has_global_registers {
-            self.disable(regs, counter, *config);
+            self.disable(cpu, counter, *config);
         }
-        self.read(regs, state, counter, Reading::Direct)
+        self.read(cpu, state, counter, Reading::Direct)
     }
 
     #[inline(always)]
-    fn enable_all(&self, regs: &impl Registers, state: &Selects, running: CounterMask) {
+    fn enable_all(&self, cpu: &impl Registers, state: &Selects, running: CounterMask) {
         match self.has_global_registers {
             _ if running.is_empty() => {}
-            true => regs.wrmsr(GLOBAL_CTL, self.layout.counters.bits()),
-            false => state.for_each(running, |counter, select| {
-                self.enable(regs, counter, select)
-            }),
+            true => cpu.wrmsr(GLOBAL_CTL, self.layout.counters.bits()),
+            false => state.for_each(running, |counter, select| self.enable(cpu, counter, select)),
         }
     }
 
     #[inline(always)]
-    fn disable_all(&self, regs: &impl Registers, state: &Selects, running: CounterMask) {
+    fn disable_all(&self, cpu: &impl Registers, state: &Selects, running: CounterMask) {
         match self.has_global_registers {
-            true => regs.wrmsr(GLOBAL_CTL, 0),
+            true => cpu.wrmsr(GLOBAL_CTL, 0),
             false => state.for_each(running, |counter, select| {
-                self.disable(regs, counter, select)
+                self.disable(cpu, counter, select)
             }),
         }
     }
 
-    fn reset(&self, regs: &impl Registers, _state: &Selects) {
+    fn reset(&self, cpu: &impl Registers, _state: &Selects) {
         if self.has_global_registers {
-            regs.wrmsr(GLOBAL_CTL, 0);
+            cpu.wrmsr(GLOBAL_CTL, 0);
         }
         for general in self.general_registers() {
-            regs.wrmsr(general.select, 0);
+            cpu.wrmsr(general.select, 0);
         }
     }
 
     #[inline(always)]
-    fn status(&self, regs: &impl Registers, with_freeze: bool) -> CounterMask {
+    fn status(&self, cpu: &impl Registers, with_freeze: bool) -> CounterMask {
         let frozen = if with_freeze {
             BRANCHES_FROZEN
         } else {
             CounterMask::EMPTY
         };
         // Some microcode sets reserved bits.
-        CounterMask::from_bits(regs.rdmsr(GLOBAL_STATUS)) & (self.layout.counters | frozen)
+        CounterMask::from_bits(cpu.rdmsr(GLOBAL_STATUS)) & (self.layout.counters | frozen)
     }
 
-    fn acknowledge(&self, regs: &impl Registers, counters: CounterMask) {
-        regs.wrmsr(GLOBAL_STATUS_CLR, counters.bits());
+    fn acknowledge(&self, cpu: &impl Registers, counters: CounterMask) {
+        cpu.wrmsr(GLOBAL_STATUS_CLR, counters.bits());
     }
 }
 
@@ -324,13 +322,13 @@ mod tests {
     use kernel::error::code::ENODEV;
 
     fn probe(family: u32, model: u32, is_virtual: bool) -> Result<Amd, Unsupported> {
-        let (regs, mut environment) = Script::amd(family, model, 6);
+        let (cpu, mut environment) = Script::amd(family, model, 6);
         environment.identity.is_virtual = is_virtual;
-        Amd::probe(&regs, &environment, 0)
+        Amd::probe(&cpu, &environment, 0)
     }
 
     #[test]
-    fn a_newer_model_or_a_guests_old_one_counts_only_the_basics() -> Result {
+    fn a_newer_amd_model_or_a_guests_old_one_counts_only_the_basic_events() -> Result {
         assert!(probe(0x15, 0x02, false).err() == Some(Unsupported::TooOld));
         for (family, is_virtual) in [(0x1b, false), (0x15, true)] {
             let amd = probe(family, 0x02, is_virtual).map_err(|_| ENODEV)?;
@@ -342,10 +340,10 @@ mod tests {
     }
 
     #[test]
-    fn the_four_old_counters_have_no_pairs_and_no_global_registers() -> Result {
-        let (regs, environment) = Script::amd(0x19, 0x11, 6);
-        regs.set_cpuid(0x8000_0001, 2, 0);
-        let amd = Amd::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
+    fn amds_four_old_counters_have_no_pairs_and_no_global_registers() -> Result {
+        let (cpu, environment) = Script::amd(0x19, 0x11, 6);
+        cpu.set_cpuid(0x8000_0001, 2, 0);
+        let amd = Amd::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         let constraint = amd.encode(&Attr::raw(0xff03))?.constraint;
         assert!(constraint == Constraint::one_of(CounterMask::new(0b1111, 0)));
         assert!(!amd.has_global_registers());
@@ -353,9 +351,9 @@ mod tests {
     }
 
     #[test]
-    fn a_pair_needs_both_of_its_counters() -> Result {
-        let (regs, environment) = Script::amd(0x19, 0x11, 5);
-        let amd = Amd::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
+    fn a_last_counter_without_a_partner_begins_no_pair() -> Result {
+        let (cpu, environment) = Script::amd(0x19, 0x11, 5);
+        let amd = Amd::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         let constraint = amd.encode(&Attr::raw(0xff03))?.constraint;
         assert!(constraint == Constraint::pair(CounterMask::new(0b00101, 0)));
         assert!(amd.encode(&Attr::raw(0xf_0000_00ff)).is_err());

@@ -269,7 +269,7 @@ impl Intel {
         let Some(own) = &self.allow_tsx_force_abort else {
             return false;
         };
-        !(own.is_on.get() && self.built_in_tsx_switch.is_none_or(|switch| switch.is_on()))
+        !(own.is_on.get() && self.built_in_tsx_toggle.is_none_or(|toggle| toggle.is_on()))
     }
 
     /// The counters for an event with this select, its filters included.

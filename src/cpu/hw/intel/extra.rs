@@ -71,15 +71,15 @@ pub(super) struct Present([bool; MSRS.len()]);
 
 impl Present {
     /// CPUID does not list them, and a hypervisor may leave them out.
-    pub(super) fn probe(regs: &impl Registers, kind: &Kind, is_virtual: bool) -> Self {
+    pub(super) fn probe(cpu: &impl Registers, kind: &Kind, is_virtual: bool) -> Self {
         /// Every one of them has these bits.
         const PATTERN: u64 = 0x11;
 
         let keeps_a_write = |msr| -> kernel::error::Result<bool> {
-            let before = regs.try_rdmsr(msr)?;
-            regs.try_wrmsr(msr, before ^ PATTERN)?;
-            let after = regs.try_rdmsr(msr);
-            regs.try_wrmsr(msr, before)?;
+            let before = cpu.try_rdmsr(msr)?;
+            cpu.try_wrmsr(msr, before ^ PATTERN)?;
+            let after = cpu.try_rdmsr(msr);
+            cpu.try_wrmsr(msr, before)?;
             Ok(after? == before ^ PATTERN)
         };
         Self(core::array::from_fn(|index| {
@@ -182,13 +182,13 @@ impl Shares {
     }
 
     /// Writes the register that an event has claimed, and returns its select for that register.
-    pub(super) fn program(&self, regs: &impl Registers, extra: &Extra, select: Select) -> Select {
+    pub(super) fn program(&self, cpu: &impl Registers, extra: &Extra, select: Select) -> Select {
         let Some((register, code, share)) = self.claimed(extra) else {
             return select;
         };
         if !share.is_written.get() {
             share.is_written.set(true);
-            regs.wrmsr(MSRS[register as usize], extra.value);
+            cpu.wrmsr(MSRS[register as usize], extra.value);
         }
         let [event, umask] = code.to_le_bytes();
         select.with_event(event).with_umask(umask)

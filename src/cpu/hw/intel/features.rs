@@ -15,16 +15,16 @@ pub(super) fn low_bits(count: u32) -> u32 {
     1u32.checked_shl(count).map_or(u32::MAX, |bit| bit - 1)
 }
 
-pub(super) fn capabilities(regs: &impl Registers) -> PerfCapabilities {
-    PerfCapabilities::from_raw(match Features::from_raw(regs.cpuid(1)[2]).pdcm() {
-        true => regs.try_rdmsr(PERF_CAPABILITIES).unwrap_or(0),
+pub(super) fn capabilities(cpu: &impl Registers) -> PerfCapabilities {
+    PerfCapabilities::from_raw(match Features::from_raw(cpu.cpuid(1)[2]).pdcm() {
+        true => cpu.try_rdmsr(PERF_CAPABILITIES).unwrap_or(0),
         false => 0,
     })
 }
 
 /// The counters in leaf 0xa. In a hybrid, every core has these.
-fn common_counters(regs: &impl Registers) -> CounterMask {
-    let [eax, _, fixed_bits, edx] = regs.cpuid(0xa);
+fn common_counters(cpu: &impl Registers) -> CounterMask {
+    let [eax, _, fixed_bits, edx] = cpu.cpuid(0xa);
     let (perfmon, fixed) = (PerfMon::from_raw(eax), FixedPerfMon::from_raw(edx));
     let fixed = match perfmon.version().get() {
         _ if fixed.width().get() != perfmon.width().get() => 0,
@@ -44,29 +44,29 @@ pub(super) struct CoreFeatures {
 
 impl CoreFeatures {
     /// What this CPU has.
-    pub(super) fn read(regs: &impl Registers, product: Product, is_virtual: bool) -> Self {
-        let kind = product.kinds.get(product.kind_of(regs));
+    pub(super) fn read(cpu: &impl Registers, product: Product, is_virtual: bool) -> Self {
+        let kind = product.kinds.get(product.kind_of(cpu));
         // An unlisted hybrid has one PMU, for what all of its cores have.
-        let has_own_leaf = LaterFeatures::from_raw(regs.cpuid_count(7, 1)[0]).arch_perfmon_ext()
+        let has_own_leaf = LaterFeatures::from_raw(cpu.cpuid_count(7, 1)[0]).arch_perfmon_ext()
             && (kind.is_some() || !product.is_hybrid);
         let [subleaves, select, ..] = if has_own_leaf {
-            regs.cpuid(0x23)
+            cpu.cpuid(0x23)
         } else {
             [0; 4]
         };
         let counters = match kind {
             _ if PerfMonSubleaves::from_raw(subleaves).counters() => {
-                let [general, fixed, ..] = regs.cpuid_count(0x23, 1);
+                let [general, fixed, ..] = cpu.cpuid_count(0x23, 1);
                 CounterMask::new(general, fixed)
             }
             // Alder Lake's P-cores have more than leaf 0xa says.
             Some(kind) if product.is_hybrid && !is_virtual => kind.counters,
-            _ => common_counters(regs),
+            _ => common_counters(cpu),
         } & CounterMask::new(low_bits(GENERAL_COUNTERS), low_bits(FIXED_COUNTERS));
 
         let has_metrics = |kind: &&&Kind| {
             counters.contains(SLOTS)
-                && (capabilities(regs).perf_metrics() || (kind.hides_metrics && !is_virtual))
+                && (capabilities(cpu).perf_metrics() || (kind.hides_metrics && !is_virtual))
         };
         Self {
             counters,

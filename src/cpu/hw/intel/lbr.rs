@@ -41,13 +41,13 @@ pub(in crate::cpu) struct IntelLbr {
 
 impl IntelLbr {
     pub(super) fn find(
-        regs: &impl Registers,
+        cpu: &impl Registers,
         kind: &Kind,
         capabilities: PerfCapabilities,
         (version, has_tsx): (u32, bool),
     ) -> Option<Self> {
-        if ExtendedFeatures::from_raw(regs.cpuid(7)[3]).arch_lbr() {
-            return Self::architectural(regs);
+        if ExtendedFeatures::from_raw(cpu.cpuid(7)[3]).arch_lbr() {
+            return Self::architectural(cpu);
         }
         let (format, info_bits) = match capabilities.lbr_format().get() {
             4 => (Format::FlagsInSource, FLAGS),
@@ -72,11 +72,11 @@ impl IntelLbr {
         })
     }
 
-    fn architectural(regs: &impl Registers) -> Option<Self> {
+    fn architectural(cpu: &impl Registers) -> Option<Self> {
         /// The filters by privilege and by type, and call stacks. Every CPU so far has all three.
         const FILTERS: u32 = 0b111;
 
-        let [depths, filters, information, _] = regs.cpuid(0x1c);
+        let [depths, filters, information, _] = cpu.cpuid(0x1c);
         let has = |bit: u32, mask: u64| if information >> bit & 1 != 0 { mask } else { 0 };
         // Bit n stands for a depth of 8 * (n + 1).
         let depth = 8 * ((depths & 0xf).checked_ilog2()? + 1);
@@ -88,7 +88,7 @@ impl IntelLbr {
                 | BranchInfo::ABORT_MASK
                 | has(0, BranchInfo::MISPREDICTED_MASK)
                 | has(1, BranchInfo::CYCLES_MASK | BranchInfo::HAS_CYCLES_MASK)
-                | has(2, BranchInfo::KIND_MASK),
+                | has(2, BranchInfo::BRANCH_TYPE_MASK),
             has_tsx: true,
             freezing: Freezing::ByStatus,
         })
@@ -136,20 +136,20 @@ impl Lbr for IntelLbr {
         Ok(())
     }
 
-    fn select(&self, regs: &impl Registers, selection: Selection) {
+    fn select(&self, cpu: &impl Registers, selection: Selection) {
         if self.format != Format::Architectural {
-            regs.wrmsr(LBR_SELECT, selection.as_suppressors());
+            cpu.wrmsr(LBR_SELECT, selection.as_suppressors());
         }
     }
 
-    fn start(&self, regs: &impl Registers, selection: Selection) {
+    fn start(&self, cpu: &impl Registers, selection: Selection) {
         let freeze = if selection.call_stack() {
             0
         } else {
             FREEZE_LBRS_ON_PMI
         };
         if self.format != Format::Architectural {
-            return regs.set_shared(DEBUG_CONTROL, freeze | RING_ON);
+            return cpu.set_shared(DEBUG_CONTROL, freeze | RING_ON);
         }
         let control = LbrControl::from_raw(0)
             .with_on(true)
@@ -163,72 +163,72 @@ impl Lbr for IntelLbr {
             .with_indirect_call(selection.indirect_call())
             .with_near_return(selection.near_return())
             .with_other(selection.far());
-        regs.set_shared(DEBUG_CONTROL, freeze);
-        regs.wrmsr(LBR_CONTROL, control.into_raw());
+        cpu.set_shared(DEBUG_CONTROL, freeze);
+        cpu.wrmsr(LBR_CONTROL, control.into_raw());
     }
 
-    fn stop(&self, regs: &impl Registers) {
+    fn stop(&self, cpu: &impl Registers) {
         match self.format {
-            Format::Architectural => regs.wrmsr(LBR_CONTROL, 0),
-            _ => regs.set_shared(DEBUG_CONTROL, 0),
+            Format::Architectural => cpu.wrmsr(LBR_CONTROL, 0),
+            _ => cpu.set_shared(DEBUG_CONTROL, 0),
         }
     }
 
     /// Nothing is read of a branch whose source is 0, nor of any older one.
-    fn clear(&self, regs: &impl Registers) {
+    fn clear(&self, cpu: &impl Registers) {
         match self.format {
-            Format::Architectural => regs.wrmsr(LBR_DEPTH, self.depth.into()),
-            _ => (0..self.depth).for_each(|place| regs.wrmsr(RING.from.at(place), 0)),
+            Format::Architectural => cpu.wrmsr(LBR_DEPTH, self.depth.into()),
+            _ => (0..self.depth).for_each(|place| cpu.wrmsr(RING.from.at(place), 0)),
         }
     }
 
-    fn top(&self, regs: &impl Registers) -> u64 {
+    fn top(&self, cpu: &impl Registers) -> u64 {
         match self.format {
             Format::Architectural => u64::MAX,
-            _ => regs.rdmsr(LBR_TOP) & u64::from(self.depth.wrapping_sub(1)),
+            _ => cpu.rdmsr(LBR_TOP) & u64::from(self.depth.wrapping_sub(1)),
         }
     }
 
-    fn read(&self, regs: &impl Registers, selection: Selection, into: &RawStack) {
-        let (top, has_info, addresses) = (self.top(regs), self.has_info(selection), self.addresses);
+    fn read(&self, cpu: &impl Registers, selection: Selection, into: &RawStack) {
+        let (top, has_info, addresses) = (self.top(cpu), self.has_info(selection), self.addresses);
         into.top.set(top);
         into.fill(self.depth, |age| {
             let place = self.place(top, age);
-            let from = Some(regs.rdmsr(addresses.from.at(place))).filter(|&from| from != 0)?;
+            let from = Some(cpu.rdmsr(addresses.from.at(place))).filter(|&from| from != 0)?;
             let info = if has_info {
-                regs.rdmsr(addresses.info.at(place))
+                cpu.rdmsr(addresses.info.at(place))
             } else {
                 0
             };
-            Some([from, regs.rdmsr(addresses.to.at(place)), info])
+            Some([from, cpu.rdmsr(addresses.to.at(place)), info])
         });
     }
 
-    fn restore(&self, regs: &impl Registers, selection: Selection, from: &RawStack) {
+    fn restore(&self, cpu: &impl Registers, selection: Selection, from: &RawStack) {
         let (top, addresses, mut age) = (from.top.get(), self.addresses, 0);
         if self.format == Format::Architectural {
-            self.clear(regs);
+            self.clear(cpu);
         }
         for entry in from.words().chunks_exact(3).take(self.depth as usize) {
             let place = self.place(top, age);
-            regs.wrmsr(
+            cpu.wrmsr(
                 addresses.from.at(place),
                 self.writable_source(entry[0].get()),
             );
-            regs.wrmsr(addresses.to.at(place), entry[1].get());
+            cpu.wrmsr(addresses.to.at(place), entry[1].get());
             if self.has_info(selection) {
-                regs.wrmsr(addresses.info.at(place), entry[2].get());
+                cpu.wrmsr(addresses.info.at(place), entry[2].get());
             }
             age = age.wrapping_add(1);
         }
         if self.format != Format::Architectural {
-            (age..self.depth).for_each(|age| regs.wrmsr(RING.from.at(self.place(top, age)), 0));
-            regs.wrmsr(LBR_TOP, self.place(top, 0).into());
+            (age..self.depth).for_each(|age| cpu.wrmsr(RING.from.at(self.place(top, age)), 0));
+            cpu.wrmsr(LBR_TOP, self.place(top, 0).into());
         }
     }
 
-    fn still_has(&self, regs: &impl Registers, stack: &RawStack) -> bool {
-        let newest = regs.rdmsr(self.addresses.from.at(self.place(stack.top.get(), 0)));
+    fn still_has(&self, cpu: &impl Registers, stack: &RawStack) -> bool {
+        let newest = cpu.rdmsr(self.addresses.from.at(self.place(stack.top.get(), 0)));
         newest == stack.words().first().map_or(0, Local::get)
     }
 
@@ -254,8 +254,8 @@ impl Lbr for IntelLbr {
         if self.format != Format::Architectural || known.has_cycles() {
             flags = flags.with_cycles(known.cycles());
         }
-        if self.info_bits & BranchInfo::KIND_MASK != 0 && info != 0 {
-            flags = flags.with_type(TYPES[known.kind().get() as usize % TYPES.len()]);
+        if self.info_bits & BranchInfo::BRANCH_TYPE_MASK != 0 && info != 0 {
+            flags = flags.with_type(TYPES[known.branch_type().get() as usize % TYPES.len()]);
         }
         // An end in a mode that is not recorded reads as all ones.
         (from != u64::MAX && to != u64::MAX).then_some(Branch { from, to, flags })

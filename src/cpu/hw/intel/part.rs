@@ -16,10 +16,10 @@ use crate::cpu::hw::{
     probe::{Environment, Unsupported},
     refusal::Refusal,
     registers::Registers,
-    switch::Switch,
+    toggle::Toggle,
     vendor::Layout,
 };
-use crate::sys::{local::Local, msr::Msr, perf::BuiltInSwitch, x86};
+use crate::sys::{local::Local, msr::Msr, perf::BuiltInToggle, x86};
 use core::array::from_fn;
 
 pub(in crate::cpu) struct Intel {
@@ -51,10 +51,10 @@ pub(in crate::cpu) struct Intel {
     pub(super) tsx: bool,
     is_virtual: bool,
     /// There if transactions must be made to abort while counter 3 is in use.
-    pub(super) allow_tsx_force_abort: Option<Switch>,
-    pub(super) built_in_tsx_switch: Option<BuiltInSwitch>,
+    pub(super) allow_tsx_force_abort: Option<Toggle>,
+    pub(super) built_in_tsx_toggle: Option<BuiltInToggle>,
     /// There if the counters can stand still in SMM, unless the built-in driver sees to that.
-    pub(super) freeze_on_smi: Option<Switch>,
+    pub(super) freeze_on_smi: Option<Toggle>,
 }
 
 fn admit(perfmon: PerfMon, is_listed: bool, environment: &Environment) -> Result<(), Unsupported> {
@@ -84,34 +84,34 @@ fn admit(perfmon: PerfMon, is_listed: bool, environment: &Environment) -> Result
 
 impl Intel {
     pub(super) fn new(
-        regs: &impl Registers,
+        cpu: &impl Registers,
         environment: &Environment,
         place: usize,
     ) -> Result<Self, Unsupported> {
-        let [eax, missing_events, _, edx] = regs.cpuid(0xa);
+        let [eax, missing_events, _, edx] = cpu.cpuid(0xa);
         let (perfmon, fixed) = (PerfMon::from_raw(eax), FixedPerfMon::from_raw(edx));
-        let [_, tsx, _, extended] = regs.cpuid(7);
+        let [_, tsx, _, extended] = cpu.cpuid(7);
         let (tsx, extended) = (
             TsxFeatures::from_raw(tsx),
             ExtendedFeatures::from_raw(extended),
         );
-        let product = Product::find(regs, &environment.identity);
+        let product = Product::find(cpu, &environment.identity);
         let listed = product.kinds.get(place).copied();
         admit(perfmon, listed.is_some(), environment)?;
 
         let kind = listed.unwrap_or(&kind::UNLISTED);
         let (is_virtual, is_here) = (
             environment.identity.is_virtual,
-            product.kind_of(regs) == place,
+            product.kind_of(cpu) == place,
         );
         let features = match is_here {
-            true => CoreFeatures::read(regs, product, is_virtual),
+            true => CoreFeatures::read(cpu, product, is_virtual),
             false => CoreFeatures::presumed(kind),
         };
         if features.counters.general().is_empty() {
             return Err(Unsupported::NoCounters);
         }
-        let (version, capabilities) = (perfmon.version().get(), features::capabilities(regs));
+        let (version, capabilities) = (perfmon.version().get(), features::capabilities(cpu));
         let needs_force_abort = extended.tsx_force_abort() && !extended.rtm_always_abort();
         let addresses = match version {
             6.. => &PERFMON_6,
@@ -122,7 +122,7 @@ impl Intel {
             .with_perf_metrics(features.metrics != 0)
             .into_raw();
         let pebs = Pebs::find(
-            regs,
+            cpu,
             (kind, environment),
             capabilities,
             (features.counters, is_here),
@@ -136,7 +136,7 @@ impl Intel {
             },
             global_bits,
             status_bits: global_bits | pebs.as_ref().map_or(0, Pebs::status_bit),
-            lbr: IntelLbr::find(regs, kind, capabilities, (version, tsx)),
+            lbr: IntelLbr::find(cpu, kind, capabilities, (version, tsx)),
             pebs,
             counter_msrs: from_fn(|bit| match Counter::from_bit(bit as u32).number() {
                 Number::General(number) => addresses.general.at(number),
@@ -149,19 +149,19 @@ impl Intel {
             listed,
             features,
             architectural: low_bits(perfmon.event_bits().get()) & !missing_events,
-            extra_registers: Present::probe(regs, kind, is_virtual && is_here),
+            extra_registers: Present::probe(cpu, kind, is_virtual && is_here),
             full_width_writes: capabilities.fw_write(),
             any_thread: version >= 3 && !fixed.any_thread_deprecated(),
             smt: environment.smt,
             tsx,
             is_virtual,
-            allow_tsx_force_abort: needs_force_abort.then_some(Switch {
+            allow_tsx_force_abort: needs_force_abort.then_some(Toggle {
                 name: "allow_tsx_force_abort",
                 is_on: Local::new(environment.allow_tsx_force_abort),
                 apply: None,
             }),
-            built_in_tsx_switch: environment.built_in_tsx_switch,
-            freeze_on_smi: (capabilities.smm_freeze() && !environment.built_in).then_some(Switch {
+            built_in_tsx_toggle: environment.built_in_tsx_toggle,
+            freeze_on_smi: (capabilities.smm_freeze() && !environment.built_in).then_some(Toggle {
                 name: "freeze_on_smi",
                 is_on: Local::new(true),
                 apply: Some(x86::set_freeze_in_smm),
@@ -173,8 +173,8 @@ impl Intel {
         self.listed.unwrap_or(&kind::UNLISTED)
     }
 
-    pub(super) fn is_fit_for(&self, regs: &impl Registers) -> bool {
-        self.product.kind_of(regs) == self.place
-            && CoreFeatures::read(regs, self.product, self.is_virtual).covers(self.features)
+    pub(super) fn is_fit_for(&self, cpu: &impl Registers) -> bool {
+        self.product.kind_of(cpu) == self.place
+            && CoreFeatures::read(cpu, self.product, self.is_virtual).covers(self.features)
     }
 }

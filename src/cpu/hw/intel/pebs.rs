@@ -16,13 +16,13 @@ use crate::cpu::hw::{
     probe::Environment,
     refusal::Refusal,
     registers::Registers,
-    vendor::{Overflows, Recorded},
+    vendor::{Lookup, Overflows},
 };
 use crate::sys::{
     local::Local,
     pebs::{Buffer, Interface},
     percpu::ThisCpu,
-    perf::{Access, Attr, Precise},
+    perf::{Access, Attr, Instruction},
 };
 
 /// The fixed counter for instructions, which samples them without bias.
@@ -66,12 +66,12 @@ pub(super) struct Pebs {
 impl Pebs {
     /// On a CPU of another kind, unless `is_here`, all `counters` are presumed to have it.
     pub(super) fn find(
-        regs: &impl Registers,
+        cpu: &impl Registers,
         (kind, environment): (&'static Kind, &Environment),
         capabilities: PerfCapabilities,
         (counters, is_here): (CounterMask, bool),
     ) -> Result<Self, Refusal> {
-        let sampling = kind.sampling.as_ref().ok_or(Refusal::Precise)?;
+        let sampling = kind.sampling.as_ref().ok_or(Refusal::NoPreciseSamples)?;
         let plain = Self {
             interface: Interface::DebugStore,
             sampling,
@@ -86,9 +86,9 @@ impl Pebs {
                     false => Ok(plain),
                 }
             }
-            0xf if PerfMonSubleaves::from_raw(regs.cpuid(0x23)[0]).pebs().get() == 0b11 => {
-                let [general, unbiased, fixed, unbiased_fixed] = regs.cpuid_count(0x23, 5);
-                let groups = u64::from(regs.cpuid_count(0x23, 4)[1]) << 32;
+            0xf if PerfMonSubleaves::from_raw(cpu.cpuid(0x23)[0]).pebs().get() == 0b11 => {
+                let [general, unbiased, fixed, unbiased_fixed] = cpu.cpuid_count(0x23, 5);
+                let groups = u64::from(cpu.cpuid_count(0x23, 4)[1]) << 32;
                 let own = CounterMask::new(general, fixed);
                 (groups & FragmentHeader::GROUPS == FragmentHeader::GROUPS)
                     .then_some(Self {
@@ -98,9 +98,9 @@ impl Pebs {
                         has_retire_latency: true,
                         ..plain
                     })
-                    .ok_or(Refusal::Precise)
+                    .ok_or(Refusal::NoPreciseSamples)
             }
-            _ => Err(Refusal::Precise),
+            _ => Err(Refusal::NoPreciseSamples),
         }
     }
 
@@ -210,9 +210,9 @@ impl Pebs {
 
     /// The built-in driver remembers what it last wrote to [`DATA_CONFIG`], and drops each record of
     /// another size. On a CPU that has just come online, it may have written that anew already.
-    pub(super) fn put_back(regs: &impl Registers, state: &State) {
-        if state.is_borrowed.get() && regs.rdmsr(DATA_CONFIG) == state.groups.get() {
-            regs.wrmsr(DATA_CONFIG, state.found.get());
+    pub(super) fn put_back(cpu: &impl Registers, state: &State) {
+        if state.is_borrowed.get() && cpu.rdmsr(DATA_CONFIG) == state.groups.get() {
+            cpu.wrmsr(DATA_CONFIG, state.found.get());
         }
         state.is_borrowed.set(false);
     }
@@ -259,22 +259,22 @@ impl Pebs {
         state: &'a State,
         counter: Counter,
         wanted: &Wanted,
-    ) -> Recorded<'a> {
+    ) -> Lookup<'a> {
         let bit = CounterMask::from(counter).bits();
         let mut rest = state.buffer.records(state.length.get() as usize);
         while let Some(record) = record::parse(&mut rest, self.interface) {
             if record.counters & state.fresh.get() & bit != 0 {
-                return Recorded::Found(self.precise(&record, wanted), record.branches);
+                return Lookup::Found(self.instruction(&record, wanted), record.branches);
             }
         }
         match state.lost.get() & bit {
-            0 => Recorded::Missing,
-            _ => Recorded::Lost,
+            0 => Lookup::Missing,
+            _ => Lookup::Lost,
         }
     }
 
     #[inline(always)]
-    fn precise<'a>(&self, record: &Record<'a>, wanted: &Wanted) -> Precise<'a> {
+    fn instruction<'a>(&self, record: &Record<'a>, wanted: &Wanted) -> Instruction<'a> {
         /// Of the word for a transaction: it was one, and how it has ended.
         const FLAGS: u64 = 0xff << 32;
         const IS_RTM: u64 = 1 << 33;
@@ -311,7 +311,7 @@ impl Pebs {
                     transaction: ((transaction & FLAGS) >> 32) | code,
                 }
             });
-        Precise {
+        Instruction {
             ip: record.ip,
             registers: record.registers.filter(|_| wanted.groups.registers()),
             xmm: record.xmm,

@@ -20,9 +20,9 @@ use crate::cpu::hw::{
     refusal::Refusal,
     registers::Registers,
     select::Select,
-    switch::Switch,
+    toggle::Toggle,
     vendor::{
-        Code, Encoding, GeneralRegisters, Layout, Named, Overflows, Reading, Recorded, Vendor,
+        Code, Encoding, GeneralRegisters, Layout, Lookup, Named, Overflows, Reading, Vendor,
         BRANCHES_FROZEN,
     },
 };
@@ -52,9 +52,9 @@ pub(in crate::cpu) struct State {
 }
 
 impl Intel {
-    fn selects<'a, R>(&'a self, regs: &'a R, state: &'a State) -> Writer<'a, R> {
+    fn selects<'a, R>(&'a self, cpu: &'a R, state: &'a State) -> Writer<'a, R> {
         Writer {
-            regs,
+            cpu,
             state: &state.selects,
             addresses: &self.select_msrs,
             tsx_force_abort: self.allow_tsx_force_abort.is_some(),
@@ -62,12 +62,12 @@ impl Intel {
     }
 
     #[inline(never)]
-    fn clear_selects(&self, regs: &impl Registers, state: &State, among: CounterMask) {
-        self.selects(regs, state).clear_stale(among);
+    fn clear_selects(&self, cpu: &impl Registers, state: &State, among: CounterMask) {
+        self.selects(cpu, state).clear_stale(among);
     }
 
-    fn write(&self, regs: &impl Registers, counter: Counter, value: u64) {
-        regs.wrmsr(
+    fn write(&self, cpu: &impl Registers, counter: Counter, value: u64) {
+        cpu.wrmsr(
             self.counter_msrs[counter.index()],
             value & self.layout.mask(),
         );
@@ -75,43 +75,43 @@ impl Intel {
 
     #[cold]
     #[inline(never)]
-    fn acknowledge_with_metrics(&self, regs: &impl Registers, counters: CounterMask) {
+    fn acknowledge_with_metrics(&self, cpu: &impl Registers, counters: CounterMask) {
         let metrics = self.global_bits & GlobalStatus::PERF_METRICS_MASK;
-        regs.wrmsr(GLOBAL_STATUS_RESET, counters.bits() | metrics);
+        cpu.wrmsr(GLOBAL_STATUS_RESET, counters.bits() | metrics);
     }
 
     /// `None` without PEBS, and for scripted registers.
     #[inline(always)]
-    fn pebs_on<'a>(&'a self, regs: &'a impl Registers) -> Option<(&'a Pebs, &'a ThisCpu)> {
-        self.pebs.as_ref().ok().zip(regs.as_real())
+    fn pebs_on<'a>(&'a self, cpu: &'a impl Registers) -> Option<(&'a Pebs, &'a ThisCpu)> {
+        self.pebs.as_ref().ok().zip(cpu.as_real())
     }
 
     /// Starts the records of a counter whose select is yet to be set, and returns that.
     #[inline(never)]
     fn start_precise(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &State,
         counter: Counter,
         (select, precise): (Select, &Precise),
     ) -> Select {
-        if let Some((pebs, cpu)) = self.pebs_on(regs) {
+        if let Some((pebs, cpu)) = self.pebs_on(cpu) {
             pebs.start(cpu, &state.pebs, counter, &precise.wanted);
         }
         precise
             .extra
             .as_ref()
-            .map_or(select, |extra| state.extra.program(regs, extra, select))
+            .map_or(select, |extra| state.extra.program(cpu, extra, select))
     }
 
     /// Ends the records of a counter that has stopped, and returns its last value.
     #[inline(never)]
-    fn stop_precise(&self, regs: &impl Registers, state: &State, counter: Counter) -> u64 {
-        let Some((pebs, cpu)) = self.pebs_on(regs) else {
-            return self.rdpmc(regs, counter);
+    fn stop_precise(&self, cpu: &impl Registers, state: &State, counter: Counter) -> u64 {
+        let Some((pebs, cpu)) = self.pebs_on(cpu) else {
+            return self.rdpmc(cpu, counter);
         };
         pebs.stop(cpu, &state.pebs, counter);
-        let value = self.rdpmc(regs, counter);
+        let value = self.rdpmc(cpu, counter);
         if value as i64 >= 0 {
             pebs.disown_record(&state.pebs, counter);
         }
@@ -119,8 +119,8 @@ impl Intel {
     }
 
     /// For a real counter.
-    fn rdpmc(&self, regs: &impl Registers, counter: Counter) -> u64 {
-        self.layout.sign_extend(regs.rdpmc(rdpmc_operand(counter)))
+    fn rdpmc(&self, cpu: &impl Registers, counter: Counter) -> u64 {
+        self.layout.sign_extend(cpu.rdpmc(rdpmc_operand(counter)))
     }
 }
 
@@ -139,27 +139,24 @@ impl Vendor for Intel {
     const MASKS_LVTPC: bool = true;
     const FILTERS_GUESTS: bool = false;
 
-    fn kind_count(regs: &impl Registers, environment: &Environment) -> usize {
-        Product::find(regs, &environment.identity)
-            .kinds
-            .len()
-            .max(1)
+    fn kind_count(cpu: &impl Registers, environment: &Environment) -> usize {
+        Product::find(cpu, &environment.identity).kinds.len().max(1)
     }
 
-    fn kind_of(regs: &impl Registers, environment: &Environment) -> usize {
-        Product::find(regs, &environment.identity).kind_of(regs)
+    fn kind_of(cpu: &impl Registers, environment: &Environment) -> usize {
+        Product::find(cpu, &environment.identity).kind_of(cpu)
     }
 
     fn probe(
-        regs: &impl Registers,
+        cpu: &impl Registers,
         environment: &Environment,
         kind: usize,
     ) -> Result<Self, Unsupported> {
-        Self::new(regs, environment, kind)
+        Self::new(cpu, environment, kind)
     }
 
-    fn fits(&self, regs: &impl Registers) -> bool {
-        self.is_fit_for(regs)
+    fn fits(&self, cpu: &impl Registers) -> bool {
+        self.is_fit_for(cpu)
     }
 
     fn is_hybrid(&self) -> bool {
@@ -202,7 +199,7 @@ impl Vendor for Intel {
         self.named()
     }
 
-    fn switches(&self) -> impl Iterator<Item = &Switch> {
+    fn toggles(&self) -> impl Iterator<Item = &Toggle> {
         self.allow_tsx_force_abort.iter().chain(&self.freeze_on_smi)
     }
 
@@ -274,16 +271,10 @@ impl Vendor for Intel {
     }
 
     #[inline(always)]
-    fn read(
-        &self,
-        regs: &impl Registers,
-        state: &State,
-        counter: Counter,
-        reading: Reading,
-    ) -> u64 {
+    fn read(&self, cpu: &impl Registers, state: &State, counter: Counter, reading: Reading) -> u64 {
         match reading {
-            Reading::Direct => self.rdpmc(regs, counter),
-            Reading::Whole => state.topdown.read_slots(regs),
+            Reading::Direct => self.rdpmc(cpu, counter),
+            Reading::Whole => state.topdown.read_slots(cpu),
             Reading::ShareOf(_) => state.topdown.total(counter),
         }
     }
@@ -291,17 +282,17 @@ impl Vendor for Intel {
     #[inline(always)]
     fn load(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &State,
         counter: Counter,
         config: &Config,
         value: u64,
     ) -> u64 {
         match config.more {
-            More::Slots(_) => state.topdown.restart(regs),
+            More::Slots(_) => state.topdown.restart(cpu),
             More::Metric => state.topdown.total(counter),
             More::Nothing | More::Extra(_) | More::Precise(_) => {
-                self.write(regs, counter, value);
+                self.write(cpu, counter, value);
                 value
             }
         }
@@ -310,35 +301,35 @@ impl Vendor for Intel {
     #[inline(always)]
     fn first_load(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &State,
         counter: Counter,
         config: &Config,
         value: u64,
     ) -> u64 {
         match &config.more {
-            More::Slots(saved) => state.topdown.start(regs, saved),
+            More::Slots(saved) => state.topdown.start(cpu, saved),
             More::Metric => state.topdown.total(counter),
             More::Nothing | More::Extra(_) | More::Precise(_) => {
-                self.selects(regs, state).protect(counter);
-                self.write(regs, counter, value);
+                self.selects(cpu, state).protect(counter);
+                self.write(cpu, counter, value);
                 value
             }
         }
     }
 
-    fn wipe(&self, regs: &impl Registers, counter: Counter) {
+    fn wipe(&self, cpu: &impl Registers, counter: Counter) {
         match counter {
-            SLOTS if self.features.metrics != 0 => topdown::write(regs, 0, 0),
+            SLOTS if self.features.metrics != 0 => topdown::write(cpu, 0, 0),
             _ if topdown::is_metric(counter) => {}
-            _ => self.write(regs, counter, 0),
+            _ => self.write(cpu, counter, 0),
         }
     }
 
     #[inline(always)]
     fn start(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &State,
         counter: Counter,
         config: &Config,
@@ -346,80 +337,79 @@ impl Vendor for Intel {
     ) {
         let select = match &config.more {
             More::Metric => return,
-            More::Extra(extra) => state.extra.program(regs, extra, config.select),
+            More::Extra(extra) => state.extra.program(cpu, extra, config.select),
             More::Precise(precise) => {
-                self.start_precise(regs, state, counter, (config.select, precise))
+                self.start_precise(cpu, state, counter, (config.select, precise))
             }
             More::Nothing | More::Slots(_) => config.select,
         };
-        self.selects(regs, state)
-            .set(counter, select, config.tenant);
+        self.selects(cpu, state).set(counter, select, config.tenant);
     }
 
     #[inline(always)]
     fn stop(
         &self,
-        regs: &impl Registers,
+        cpu: &impl Registers,
         state: &State,
         counter: Counter,
         config: &Config,
         all_enabled: bool,
     ) -> u64 {
         if let More::Metric = config.more {
-            return state.topdown.stop_metric(regs, counter);
+            return state.topdown.stop_metric(cpu, counter);
         }
-        self.selects(regs, state)
+        self.selects(cpu, state)
             .stop(counter, all_enabled, config.tenant);
         match &config.more {
-            More::Slots(saved) => state.topdown.stop(regs, saved),
-            More::Precise(_) => self.stop_precise(regs, state, counter),
-            _ => self.rdpmc(regs, counter),
+            More::Slots(saved) => state.topdown.stop(cpu, saved),
+            More::Precise(_) => self.stop_precise(cpu, state, counter),
+            _ => self.rdpmc(cpu, counter),
         }
     }
 
     #[inline(always)]
-    fn enable_all(&self, regs: &impl Registers, state: &State, running: CounterMask) {
+    fn enable_all(&self, cpu: &impl Registers, state: &State, running: CounterMask) {
         let stale = state.selects.in_the_way(running);
         if !stale.is_empty() {
-            self.clear_selects(regs, state, stale);
+            self.clear_selects(cpu, state, stale);
         }
         if !running.is_empty() {
-            regs.wrmsr(GLOBAL_CTRL, self.global_bits);
+            cpu.wrmsr(GLOBAL_CTRL, self.global_bits);
         }
     }
 
-    fn tidy(&self, regs: &impl Registers, state: &State) {
-        self.clear_selects(regs, state, self.layout.counters);
+    fn tidy(&self, cpu: &impl Registers, state: &State) {
+        self.clear_selects(cpu, state, self.layout.counters);
     }
 
-    fn put_back(&self, regs: &impl Registers, state: &State) {
-        Pebs::put_back(regs, &state.pebs);
+    fn put_back(&self, cpu: &impl Registers, state: &State) {
+        Pebs::put_back(cpu, &state.pebs);
     }
 
-    fn disable_all(&self, regs: &impl Registers, _state: &State, _running: CounterMask) {
-        regs.wrmsr(GLOBAL_CTRL, 0);
+    fn disable_all(&self, cpu: &impl Registers, _state: &State, _running: CounterMask) {
+        cpu.wrmsr(GLOBAL_CTRL, 0);
     }
 
-    fn reset(&self, regs: &impl Registers, state: &State) {
-        regs.wrmsr(GLOBAL_CTRL, 0);
-        self.selects(regs, state).reset(self.layout.counters);
+    fn reset(&self, cpu: &impl Registers, state: &State) {
+        cpu.wrmsr(GLOBAL_CTRL, 0);
+        self.selects(cpu, state).reset(self.layout.counters);
         state.extra.forget();
-        if let Some((pebs, cpu)) = self.pebs_on(regs) {
+        if let Some((pebs, cpu)) = self.pebs_on(cpu) {
             pebs.reset(cpu, &state.pebs);
         }
-        if GlobalStatus::from_raw(regs.rdmsr(GLOBAL_STATUS)).ctr_frz() {
-            regs.wrmsr(GLOBAL_STATUS_RESET, GlobalStatus::CTR_FRZ_MASK);
+        if GlobalStatus::from_raw(cpu.rdmsr(GLOBAL_STATUS)).ctr_frz() {
+            cpu.wrmsr(GLOBAL_STATUS_RESET, GlobalStatus::CTR_FRZ_MASK);
         }
         if let Some(freeze) = &self.freeze_on_smi {
-            regs.set_freeze_in_smm(freeze.is_on.get());
+            cpu.set_freeze_in_smm(freeze.is_on.get());
         }
     }
 
     #[inline(always)]
-    fn status(&self, regs: &impl Registers, with_freeze: bool) -> CounterMask {
+    fn status(&self, cpu: &impl Registers, with_freeze: bool) -> CounterMask {
         let frozen = u64::from(with_freeze) * BRANCHES_FROZEN.bits();
         // The other bits belong to other drivers, or to nobody.
-        let status = regs.rdmsr(GLOBAL_STATUS) & (self.status_bits | frozen);
+        let status = cpu.rdmsr(GLOBAL_STATUS) & (self.status_bits | frozen);
         match GlobalStatus::from_raw(status).perf_metrics() {
             true => with_slots_for_metrics(status),
             false => CounterMask::from_bits(status),
@@ -427,8 +417,8 @@ impl Vendor for Intel {
     }
 
     #[inline(always)]
-    fn take_records(&self, regs: &impl Registers, state: &State, status: CounterMask) -> Overflows {
-        match self.pebs_on(regs) {
+    fn take_records(&self, cpu: &impl Registers, state: &State, status: CounterMask) -> Overflows {
+        match self.pebs_on(cpu) {
             Some((pebs, cpu)) => pebs.take(cpu, &state.pebs, status),
             None => Overflows {
                 counters: status,
@@ -442,12 +432,12 @@ impl Vendor for Intel {
     }
 
     #[inline(always)]
-    fn record_of<'a>(&self, state: &'a State, counter: Counter, config: &Config) -> Recorded<'a> {
+    fn record_of<'a>(&self, state: &'a State, counter: Counter, config: &Config) -> Lookup<'a> {
         match (&self.pebs, &config.more) {
             (Ok(pebs), More::Precise(precise)) => {
                 pebs.record_of(&state.pebs, counter, &precise.wanted)
             }
-            _ => Recorded::Lost,
+            _ => Lookup::Lost,
         }
     }
 
@@ -459,10 +449,10 @@ impl Vendor for Intel {
     }
 
     #[inline(always)]
-    fn acknowledge(&self, regs: &impl Registers, counters: CounterMask) {
+    fn acknowledge(&self, cpu: &impl Registers, counters: CounterMask) {
         match counters.contains(SLOTS) {
-            true => self.acknowledge_with_metrics(regs, counters),
-            false => regs.wrmsr(GLOBAL_STATUS_RESET, counters.bits()),
+            true => self.acknowledge_with_metrics(cpu, counters),
+            false => cpu.wrmsr(GLOBAL_STATUS_RESET, counters.bits()),
         }
     }
 }

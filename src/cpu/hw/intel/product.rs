@@ -18,10 +18,10 @@ pub(super) struct Product {
 }
 
 impl Product {
-    pub(super) fn find(regs: &impl Registers, cpu: &Identity) -> Self {
-        let is_hybrid = ExtendedFeatures::from_raw(regs.cpuid(7)[3]).hybrid();
+    pub(super) fn find(cpu: &impl Registers, identity: &Identity) -> Self {
+        let is_hybrid = ExtendedFeatures::from_raw(cpu.cpuid(7)[3]).hybrid();
         let row = LISTED.iter().find(|&&(family, model, kinds)| {
-            (family, model) == (cpu.family, cpu.model) && (kinds.len() > 1 || !is_hybrid)
+            (family, model) == (identity.family, identity.model) && (kinds.len() > 1 || !is_hybrid)
         });
         Self {
             kinds: row.map_or(&[], |&(.., kinds)| kinds),
@@ -31,11 +31,11 @@ impl Product {
 
     /// The place of this CPU's kind among [`Self::kinds`]. A part that is sold without E-cores
     /// does not say what its cores are, and nor does a hypervisor.
-    pub(super) fn kind_of(self, regs: &impl Registers) -> usize {
+    pub(super) fn kind_of(self, cpu: &impl Registers) -> usize {
         const ATOM: u32 = 0x20;
         const CRESTMONT: u32 = 2;
 
-        let core = CoreType::from_raw(regs.cpuid(0x1a)[0]);
+        let core = CoreType::from_raw(cpu.cpuid(0x1a)[0]);
         match (self.kinds.len(), core.family().get()) {
             (3, ATOM) if core.native_model().get() == CRESTMONT => 2,
             (2.., ATOM) => 1,

@@ -114,7 +114,7 @@ bitfield! {
         61:61 abort => bool;
         /// Architectural only, as is the next.
         60:60 has_cycles => bool;
-        59:56 kind;
+        59:56 branch_type;
         15:0 cycles => u16;
     }
 }

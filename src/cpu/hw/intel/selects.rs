@@ -83,14 +83,14 @@ impl Selects {
 
 /// Makes transactions abort, or lets them run again.
 #[cold]
-fn force_abort(regs: &impl Registers, state: &Selects, on: bool) {
+fn force_abort(cpu: &impl Registers, state: &Selects, on: bool) {
     state.aborts_transactions.set(on);
-    let value = TsxForceAbort::from_raw(regs.rdmsr(TSX_FORCE_ABORT));
-    regs.wrmsr(TSX_FORCE_ABORT, value.with_rtm_force_abort(on).into_raw());
+    let value = TsxForceAbort::from_raw(cpu.rdmsr(TSX_FORCE_ABORT));
+    cpu.wrmsr(TSX_FORCE_ABORT, value.with_rtm_force_abort(on).into_raw());
 }
 
 pub(super) struct Writer<'a, R> {
-    pub(super) regs: &'a R,
+    pub(super) cpu: &'a R,
     pub(super) state: &'a Selects,
     pub(super) addresses: &'a [Msr; GENERAL_COUNTERS as usize],
     pub(super) tsx_force_abort: bool,
@@ -103,13 +103,13 @@ impl<R: Registers> Writer<'_, R> {
             && self.tsx_force_abort
             && !self.state.aborts_transactions.get()
         {
-            force_abort(self.regs, self.state, true);
+            force_abort(self.cpu, self.state, true);
         }
     }
 
     fn write_general(&self, number: u32, value: u64) {
         self.state.general(number).set(value);
-        self.regs.wrmsr(
+        self.cpu.wrmsr(
             self.addresses[number.min(GENERAL_COUNTERS - 1) as usize],
             value,
         );
@@ -117,7 +117,7 @@ impl<R: Registers> Writer<'_, R> {
 
     fn write_fixed(&self, value: u64) {
         self.state.fixed.set(value);
-        self.regs.wrmsr(FIXED_CTR_CTRL, value);
+        self.cpu.wrmsr(FIXED_CTR_CTRL, value);
     }
 
     #[inline(always)]
@@ -177,7 +177,7 @@ impl<R: Registers> Writer<'_, R> {
             self.write_fixed(0);
         }
         if self.tsx_force_abort {
-            force_abort(self.regs, self.state, false);
+            force_abort(self.cpu, self.state, false);
         }
     }
 
@@ -192,7 +192,7 @@ impl<R: Registers> Writer<'_, R> {
         self.state.urgent.remove(stale);
         stale.iter().for_each(|counter| self.clear(counter));
         if self.state.aborts_transactions.get() && stale.contains(Counter::from_bit(TSX_COUNTER)) {
-            force_abort(self.regs, self.state, false);
+            force_abort(self.cpu, self.state, false);
         }
     }
 }

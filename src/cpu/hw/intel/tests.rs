@@ -30,9 +30,9 @@ mod suite {
     const HYBRID: u32 = 1 << 15;
 
     fn probe(model: u32, change: impl Fn(&Script, &mut Environment)) -> Result<Intel, Unsupported> {
-        let (regs, mut environment) = Script::intel(model, if model < ICELAKE { 4 } else { 5 });
-        change(&regs, &mut environment);
-        Intel::probe(&regs, &environment, 0)
+        let (cpu, mut environment) = Script::intel(model, if model < ICELAKE { 4 } else { 5 });
+        change(&cpu, &mut environment);
+        Intel::probe(&cpu, &environment, 0)
     }
 
     /// Whether just these general and fixed counters can count `config`.
@@ -68,10 +68,10 @@ mod suite {
         const SAPPHIRE_RAPIDS: u32 = 0x8f;
         const ADAPTIVE_RECORDS: u64 = (1 << 14) | (4 << 8);
 
-        let (regs, environment) = Script::intel(SAPPHIRE_RAPIDS, 5);
-        regs.set_cpuid(1, 2, 1 << 15);
-        regs.reads.set(&[ADAPTIVE_RECORDS; 4]);
-        let intel = Intel::probe(&regs, &environment, 0).map_err(|_| ENODEV)?;
+        let (cpu, environment) = Script::intel(SAPPHIRE_RAPIDS, 5);
+        cpu.set_cpuid(1, 2, 1 << 15);
+        cpu.reads.set(&[ADAPTIVE_RECORDS; 4]);
+        let intel = Intel::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         let counters = |code, precision| {
             let event = intel.encode(&Attr::raw(code).with_precision(precision));
             event.map(|event| event.constraint)
@@ -85,26 +85,26 @@ mod suite {
     }
 
     #[test]
-    fn each_refusal_has_its_reason() {
+    fn each_intel_cpu_that_is_not_driven_is_given_its_reason() {
         let refusal =
             |model, change: &dyn Fn(&Script, &mut Environment)| probe(model, change).err();
         let version = |number: u32| {
-            move |regs: &Script, _: &mut Environment| regs.set_cpuid(0xa, 0, 0x0730_0800 | number)
+            move |cpu: &Script, _: &mut Environment| cpu.set_cpuid(0xa, 0, 0x0730_0800 | number)
         };
         assert!(
-            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, 0)) == Some(Unsupported::NoCounters)
+            refusal(SKYLAKE, &|cpu, _| cpu.set_cpuid(0xa, 0, 0)) == Some(Unsupported::NoCounters)
         );
         assert!(
-            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, !0)) == Some(Unsupported::OddWidth)
+            refusal(SKYLAKE, &|cpu, _| cpu.set_cpuid(0xa, 0, !0)) == Some(Unsupported::OddWidth)
         );
         assert!(
-            refusal(SKYLAKE, &|regs, _| regs.set_cpuid(0xa, 0, 0x0730_0002))
+            refusal(SKYLAKE, &|cpu, _| cpu.set_cpuid(0xa, 0, 0x0730_0002))
                 == Some(Unsupported::NoCounters)
         );
         assert!(refusal(SKYLAKE, &version(1)) == Some(Unsupported::TooOld));
         assert!(refusal(SKYLAKE, &version(6)) == Some(Unsupported::Unreservable));
-        let alone = |regs: &Script, environment: &mut Environment| {
-            version(6)(regs, environment);
+        let alone = |cpu: &Script, environment: &mut Environment| {
+            version(6)(cpu, environment);
             environment.built_in = false;
         };
         assert!(refusal(UNHEARD_OF, &alone).is_none());
@@ -121,17 +121,17 @@ mod suite {
     }
 
     /// Has leaf 0x23 list these counters.
-    fn enumerate(regs: &Script, general: u32, fixed: u32) {
-        regs.set_subleaf(7, 1, 0, 1 << 8);
-        regs.set_cpuid(0x23, 0, 0b11);
-        regs.set_subleaf(0x23, 1, 0, general);
-        regs.set_subleaf(0x23, 1, 1, fixed);
+    fn enumerate(cpu: &Script, general: u32, fixed: u32) {
+        cpu.set_subleaf(7, 1, 0, 1 << 8);
+        cpu.set_cpuid(0x23, 0, 0b11);
+        cpu.set_subleaf(0x23, 1, 0, general);
+        cpu.set_subleaf(0x23, 1, 1, fixed);
     }
 
     #[test]
     fn leaf_0x23_gives_the_counters_as_far_as_they_have_addresses() -> Result {
         for (listed, expected) in [((0xf3, 0x77), (0xf3, 0x77)), ((!0, !0), (0x3ff, 0x7f))] {
-            let intel = probe(UNHEARD_OF, |regs, _| enumerate(regs, listed.0, listed.1));
+            let intel = probe(UNHEARD_OF, |cpu, _| enumerate(cpu, listed.0, listed.1));
             let counters = intel.map_err(|_| ENODEV)?.layout().counters;
             assert!(counters == CounterMask::new(expected.0, expected.1));
         }
@@ -141,9 +141,9 @@ mod suite {
     #[test]
     fn an_unlisted_hybrid_has_only_what_all_of_its_cores_have() -> Result {
         for model in [UNHEARD_OF, ICELAKE] {
-            let intel = probe(model, |regs, _| {
-                regs.set_cpuid(7, 3, HYBRID);
-                enumerate(regs, 0x3ff, 0x7f);
+            let intel = probe(model, |cpu, _| {
+                cpu.set_cpuid(7, 3, HYBRID);
+                enumerate(cpu, 0x3ff, 0x7f);
             })
             .map_err(|_| ENODEV)?;
             assert!(!intel.is_listed() && intel.layout().counters == CounterMask::new(0xff, 0xf));
@@ -153,13 +153,13 @@ mod suite {
 
     #[test]
     fn a_cpu_fits_a_presumed_kind_only_if_it_has_all_its_counters() -> Result {
-        let (regs, environment) = Script::intel(ALDER_LAKE, 5);
-        let atom = Intel::probe(&regs, &environment, 1).map_err(|_| ENODEV)?;
-        assert!(!atom.fits(&regs));
-        regs.set_cpuid(0x1a, 0, 0x2000_0001);
-        assert!(atom.fits(&regs));
-        enumerate(&regs, 0x1f, 0x7);
-        assert!(!atom.fits(&regs));
+        let (cpu, environment) = Script::intel(ALDER_LAKE, 5);
+        let atom = Intel::probe(&cpu, &environment, 1).map_err(|_| ENODEV)?;
+        assert!(!atom.fits(&cpu));
+        cpu.set_cpuid(0x1a, 0, 0x2000_0001);
+        assert!(atom.fits(&cpu));
+        enumerate(&cpu, 0x1f, 0x7);
+        assert!(!atom.fits(&cpu));
         Ok(())
     }
 
@@ -220,7 +220,7 @@ mod suite {
     }
 
     #[test]
-    fn two_off_core_values_fit_and_equal_ones_share() -> Result {
+    fn two_off_core_values_fit_and_equal_ones_share_a_register() -> Result {
         let (intel, state) = (
             probe(SKYLAKE, |_, _| ()).map_err(|_| ENODEV)?,
             Default::default(),
@@ -262,12 +262,12 @@ mod suite {
     }
 
     #[test]
-    fn cpuid_decides_what_exists() -> Result {
-        let reduced = probe(SKYLAKE, |regs, _| {
+    fn cpuid_decides_which_counters_and_events_exist() -> Result {
+        let reduced = probe(SKYLAKE, |cpu, _| {
             // Two general counters, two fixed, and no event for cache misses.
-            regs.set_cpuid(0xa, 0, 0x0730_0204);
-            regs.set_cpuid(0xa, 1, 1 << 4);
-            regs.set_cpuid(0xa, 3, 0x602);
+            cpu.set_cpuid(0xa, 0, 0x0730_0204);
+            cpu.set_cpuid(0xa, 1, 1 << 4);
+            cpu.set_cpuid(0xa, 3, 0x602);
         })
         .map_err(|_| ENODEV)?;
         assert!(reduced.layout().counters == CounterMask::new(0b11, 0b11));
@@ -282,9 +282,9 @@ mod suite {
     #[test]
     fn an_unlisted_model_counts_only_architectural_events() -> Result {
         // Thirteen events, less the one for bad speculation.
-        let unlisted = probe(UNHEARD_OF, |regs, _| {
-            regs.set_cpuid(0xa, 0, 0x0d30_0805);
-            regs.set_cpuid(0xa, 1, 1 << 9);
+        let unlisted = probe(UNHEARD_OF, |cpu, _| {
+            cpu.set_cpuid(0xa, 0, 0x0d30_0805);
+            cpu.set_cpuid(0xa, 1, 1 << 9);
         })
         .map_err(|_| ENODEV)?;
         assert!(is_on(&unlisted, 0x019c, 0xff, 0));

@@ -52,14 +52,14 @@ pub(super) fn is_metric(counter: Counter) -> bool {
 }
 
 /// The named events of a part that has so many `metrics`, or else has only ordinary events.
-pub(super) fn named(kind: &Topdown, metrics: usize, smt: bool) -> impl Iterator<Item = Named> {
+pub(super) fn named(topdown: &Topdown, metrics: usize, smt: bool) -> impl Iterator<Item = Named> {
     // A cycle has four slots, which with SMT the two threads share.
     let per_cycle = move |name, select: Select| Named {
         name,
         code: select.with_any(smt).into_raw().into(),
         scale: Some(if smt { 2 } else { 4 }),
     };
-    let ordinary = match *kind {
+    let ordinary = match *topdown {
         Topdown::Events(recovery) => Some([
             per_cycle("topdown-total-slots", Select::from_raw(0x003c)),
             per_cycle(
@@ -72,14 +72,14 @@ pub(super) fn named(kind: &Topdown, metrics: usize, smt: bool) -> impl Iterator<
         ]),
         _ => None,
     };
-    let codes = match *kind {
+    let codes = match *topdown {
         Topdown::Categories(codes) => Some(codes),
         _ => None,
     };
     let categories = codes.into_iter().flatten().zip(METRICS);
     // A guest seldom has the metrics. It has their names all the same, since plain `perf stat`
     // shows a name that does not open as unsupported, but gives up on one that is missing.
-    let names = match *kind {
+    let names = match *topdown {
         Topdown::Metrics(count) => count,
         _ => 0,
     };
@@ -120,9 +120,9 @@ fn shares(slots: u64, metrics: u64) -> [u64; MOST_METRICS] {
 }
 
 /// The counter goes first, since the shares are of what it holds.
-pub(super) fn write(regs: &impl Registers, slots: u64, metrics: u64) {
-    regs.wrmsr(NARROW.fixed.at(SLOTS_NUMBER), slots);
-    regs.wrmsr(PERF_METRICS, metrics);
+pub(super) fn write(cpu: &impl Registers, slots: u64, metrics: u64) {
+    cpu.wrmsr(NARROW.fixed.at(SLOTS_NUMBER), slots);
+    cpu.wrmsr(PERF_METRICS, metrics);
 }
 
 impl Totals {
@@ -132,9 +132,9 @@ impl Totals {
     }
 
     /// Brings the totals up to date, and returns the two registers.
-    fn update(&self, regs: &impl Registers) -> (u64, u64) {
-        let slots = regs.rdpmc(RDPMC_FIXED | SLOTS_NUMBER);
-        let metrics = regs.rdpmc(RDPMC_METRICS);
+    fn update(&self, cpu: &impl Registers) -> (u64, u64) {
+        let slots = cpu.rdpmc(RDPMC_FIXED | SLOTS_NUMBER);
+        let metrics = cpu.rdpmc(RDPMC_METRICS);
         for ((total, added), share) in self
             .totals
             .iter()
@@ -149,8 +149,8 @@ impl Totals {
         (slots, metrics)
     }
 
-    fn begin(&self, regs: &impl Registers, slots: u64, metrics: u64) -> u64 {
-        write(regs, slots, metrics);
+    fn begin(&self, cpu: &impl Registers, slots: u64, metrics: u64) -> u64 {
+        write(cpu, slots, metrics);
         self.added
             .iter()
             .zip(shares(slots, metrics))
@@ -160,22 +160,22 @@ impl Totals {
 
     #[cold]
     #[inline(never)]
-    pub(super) fn read_slots(&self, regs: &impl Registers) -> u64 {
-        self.update(regs).0
+    pub(super) fn read_slots(&self, cpu: &impl Registers) -> u64 {
+        self.update(cpu).0
     }
 
     /// Has the registers, which have just been read, start from zero. Returns that.
     #[cold]
     #[inline(never)]
-    pub(super) fn restart(&self, regs: &impl Registers) -> u64 {
-        self.begin(regs, 0, 0)
+    pub(super) fn restart(&self, cpu: &impl Registers) -> u64 {
+        self.begin(cpu, 0, 0)
     }
 
     /// Loads the registers for a `slots` event, and returns the counter's value.
     #[inline(never)]
-    pub(super) fn start(&self, regs: &impl Registers, saved: &Saved) -> u64 {
+    pub(super) fn start(&self, cpu: &impl Registers, saved: &Saved) -> u64 {
         self.is_running.set(true);
-        let slots = self.begin(regs, saved.slots.get(), saved.metrics.get());
+        let slots = self.begin(cpu, saved.slots.get(), saved.metrics.get());
         saved.slots.set(0);
         saved.metrics.set(0);
         slots
@@ -183,10 +183,10 @@ impl Totals {
 
     /// The last value of a `slots` event's counter.
     #[inline(never)]
-    pub(super) fn stop(&self, regs: &impl Registers, saved: &Saved) -> u64 {
-        let (slots, metrics) = self.update(regs);
+    pub(super) fn stop(&self, cpu: &impl Registers, saved: &Saved) -> u64 {
+        let (slots, metrics) = self.update(cpu);
         self.is_running.set(false);
-        if slots < MOST_SAVED_SLOTS && regs.user_rdpmc_enabled() {
+        if slots < MOST_SAVED_SLOTS && cpu.user_rdpmc_enabled() {
             saved.slots.set(slots);
             saved.metrics.set(metrics);
         }
@@ -195,9 +195,9 @@ impl Totals {
 
     /// The last value of a metric. Its leader goes on if only this event is disabled.
     #[inline(never)]
-    pub(super) fn stop_metric(&self, regs: &impl Registers, metric: Counter) -> u64 {
+    pub(super) fn stop_metric(&self, cpu: &impl Registers, metric: Counter) -> u64 {
         if self.is_running.get() {
-            self.update(regs);
+            self.update(cpu);
         }
         self.total(metric)
     }

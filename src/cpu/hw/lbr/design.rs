@@ -72,27 +72,27 @@ pub(in crate::cpu) trait Lbr: Send + Sync {
     fn check(&self, request: BranchRequest) -> Result<(), Refusal>;
 
     /// Has [`Self::start`] record these branches.
-    fn select(&self, regs: &impl Registers, selection: Selection);
+    fn select(&self, cpu: &impl Registers, selection: Selection);
 
     /// Starts them, to be frozen by each interrupt unless they are a call stack. A freeze would miss
     /// calls and returns, and the stack would be wrong from then on.
-    fn start(&self, regs: &impl Registers, selection: Selection);
+    fn start(&self, cpu: &impl Registers, selection: Selection);
 
-    fn stop(&self, regs: &impl Registers);
+    fn stop(&self, cpu: &impl Registers);
 
     /// Leaves no branch to be read.
-    fn clear(&self, regs: &impl Registers);
+    fn clear(&self, cpu: &impl Registers);
 
     /// As [`RawStack::top`].
-    fn top(&self, regs: &impl Registers) -> u64;
+    fn top(&self, cpu: &impl Registers) -> u64;
 
-    fn read(&self, regs: &impl Registers, selection: Selection, into: &RawStack);
+    fn read(&self, cpu: &impl Registers, selection: Selection, into: &RawStack);
 
     /// Undoes [`Self::read`], for a call stack.
-    fn restore(&self, _regs: &impl Registers, _selection: Selection, _from: &RawStack) {}
+    fn restore(&self, _cpu: &impl Registers, _selection: Selection, _from: &RawStack) {}
 
     /// Whether the registers still have what has been read of them. A deep sleep clears them.
-    fn still_has(&self, _regs: &impl Registers, _stack: &RawStack) -> bool {
+    fn still_has(&self, _cpu: &impl Registers, _stack: &RawStack) -> bool {
         false
     }
 

@@ -39,8 +39,8 @@ impl Selection {
 }
 
 /// The bit of a selection that lets a type of branch in.
-fn selected_by(kind: BranchType) -> u32 {
-    match kind {
+fn selected_by(branch_type: BranchType) -> u32 {
+    match branch_type {
         Conditional => Selection::CONDITIONAL_MASK,
         Jump => Selection::JUMP_MASK,
         IndirectJump => Selection::INDIRECT_JUMP_MASK,
@@ -88,12 +88,15 @@ impl Filter {
             return Err(Refusal::FilteredCallStack);
         }
         let (mut types, mut selected) = (0, u32::from(request.abort()) * Selection::FAR_MASK);
-        for &kind in groups
+        for &branch_type in groups
             .iter()
             .filter(|(wanted, _)| *wanted)
-            .flat_map(|(_, kinds)| *kinds)
+            .flat_map(|(_, group)| *group)
         {
-            (types, selected) = (types | (1 << kind as u8), selected | selected_by(kind));
+            (types, selected) = (
+                types | (1 << branch_type as u8),
+                selected | selected_by(branch_type),
+            );
         }
         if request.any() || named == 0 {
             (types, selected) = (
@@ -160,8 +163,8 @@ impl Filter {
         if flags.abort() {
             return (request.abort() || self.types == u32::MAX).then_some(branch);
         }
-        let mut kind = flags.kind().get() as u8;
-        if kind == Unknown as u8 && (self.needs_type || fuses) {
+        let mut branch_type = flags.branch_type().get() as u8;
+        if branch_type == Unknown as u8 && (self.needs_type || fuses) {
             let bytes = code(branch.from);
             let enters_kernel = !is_kernel_address(branch.from) && is_kernel_address(branch.to);
             let found = match classify::branch_type(&bytes) {
@@ -178,13 +181,14 @@ impl Filter {
                     None => Unknown,
                 },
             };
-            kind = found as u8;
+            branch_type = found as u8;
             if request.type_save() {
                 branch.flags = flags.with_type(found);
             }
         }
         // One that cannot be decoded has at least passed the hardware's selection.
-        (kind == Unknown as u8 || self.types.wrapping_shr(kind.into()) & 1 != 0).then_some(branch)
+        (branch_type == Unknown as u8 || self.types.wrapping_shr(branch_type.into()) & 1 != 0)
+            .then_some(branch)
     }
 }
 
@@ -239,7 +243,7 @@ mod tests {
     }
 
     #[test]
-    fn transactions_are_told_apart_by_the_flags() -> Result {
+    fn the_filters_for_transactions_go_by_a_branchs_flags() -> Result {
         let user = NOTHING.with_user(true);
         let flags = [0, BranchFlags::IN_TX_MASK, BranchFlags::ABORT_MASK];
         for (request, expected) in [

@@ -9,9 +9,9 @@ mod filter;
 
 mod design;
 
-mod recorder;
+mod unit;
 
 pub(super) use design::Freezing;
 pub(in crate::cpu) use design::{Lbr, RawStack};
 pub(in crate::cpu) use filter::{Filter, Selection};
-pub(in crate::cpu) use recorder::{Recorder, Recording, SavedStack};
+pub(in crate::cpu) use unit::{SavedStack, State, Unit};

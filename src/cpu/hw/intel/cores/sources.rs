@@ -4,7 +4,7 @@
 
 use crate::sys::perf::memory::*;
 
-/// What kind of access an event samples, and how much its records tell.
+/// What sort of access an event samples, and how much its records tell.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(in crate::cpu) enum Accesses {
     /// Only the address.

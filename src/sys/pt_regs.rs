@@ -7,9 +7,9 @@ use kernel::types::Opaque;
 
 /// A `struct pt_regs`.
 #[repr(transparent)]
-pub(crate) struct Regs(Opaque<bindings::pt_regs>);
+pub(crate) struct PtRegs(Opaque<bindings::pt_regs>);
 
-impl Regs {
+impl PtRegs {
     pub(super) fn as_raw(&self) -> *mut bindings::pt_regs {
         self.0.get()
     }

@@ -4,7 +4,7 @@
 
 use crate::sys::{local::Local, percpu::ThisCpu};
 
-pub(in crate::cpu) struct Switch {
+pub(in crate::cpu) struct Toggle {
     /// The built-in driver's name for it.
     pub(in crate::cpu) name: &'static str,
     pub(in crate::cpu) is_on: Local<bool>,

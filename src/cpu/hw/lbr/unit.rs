@@ -18,14 +18,14 @@ use kernel::prelude::*;
 pub(in crate::cpu) struct SavedStack {
     /// The selection that it was recorded with, or 0 if there is none.
     selection: Local<u32>,
-    /// Which recorder has saved it, and which of that one's saves this was.
+    /// Which CPU has saved it, and which of that one's saves this was.
     origin: [Local<u64>; 2],
     stack: RawStack,
 }
 
 /// What the driver remembers of one CPU's.
 #[derive(Default)]
-pub(in crate::cpu) struct Recorder {
+pub(in crate::cpu) struct State {
     /// How many added events want `selection`.
     users: Local<u8>,
     selection: Local<u32>,
@@ -40,7 +40,7 @@ pub(in crate::cpu) struct Recorder {
     pub(in crate::cpu) snapshot: RawStack,
 }
 
-impl Recorder {
+impl State {
     /// Adds a user, unless others want another selection.
     pub(in crate::cpu) fn claim(&self, selection: Selection) -> bool {
         if self.selection.get() != selection.into_raw() {
@@ -70,14 +70,14 @@ impl Recorder {
     }
 }
 
-/// A [`Recorder`] with its hardware.
-pub(in crate::cpu) struct Recording<'a, L, R> {
+/// A [`State`] with its hardware.
+pub(in crate::cpu) struct Unit<'a, L, R> {
     pub(in crate::cpu) lbr: &'a L,
-    pub(in crate::cpu) regs: &'a R,
-    pub(in crate::cpu) state: &'a Recorder,
+    pub(in crate::cpu) cpu: &'a R,
+    pub(in crate::cpu) state: &'a State,
 }
 
-impl<L: Lbr, R: Registers> Recording<'_, L, R> {
+impl<L: Lbr, R: Registers> Unit<'_, L, R> {
     fn wanted(&self) -> Selection {
         Selection::from_raw(self.state.selection.get())
     }
@@ -91,7 +91,7 @@ impl<L: Lbr, R: Registers> Recording<'_, L, R> {
         if self.state.running.get() != 0 {
             // First, or an NMI could start it again.
             self.state.running.set(0);
-            self.lbr.stop(self.regs);
+            self.lbr.stop(self.cpu);
         }
     }
 
@@ -118,9 +118,9 @@ impl<L: Lbr, R: Registers> Recording<'_, L, R> {
             if self.lbr.freezing() == Freezing::ByStatus {
                 thaw();
             }
-            self.lbr.select(self.regs, self.wanted());
+            self.lbr.select(self.cpu, self.wanted());
             state.running.set(state.selection.get());
-            self.lbr.start(self.regs, self.wanted());
+            self.lbr.start(self.cpu, self.wanted());
         }
     }
 
@@ -136,7 +136,7 @@ impl<L: Lbr, R: Registers> Recording<'_, L, R> {
             return;
         }
         self.steady();
-        self.lbr.read(self.regs, self.wanted(), &saved.stack);
+        self.lbr.read(self.cpu, self.wanted(), &saved.stack);
         state.saves.add_alone(1);
         state.holds_last_save.set(true);
         saved.selection.set(state.selection.get());
@@ -150,14 +150,14 @@ impl<L: Lbr, R: Registers> Recording<'_, L, R> {
         let state = self.state;
         self.steady();
         match saved.filter(|saved| saved.selection.get() == state.selection.get()) {
-            None => self.lbr.clear(self.regs),
+            None => self.lbr.clear(self.cpu),
             Some(saved) => {
                 saved.selection.set(0);
                 let is_there = state.holds_last_save.get()
                     && saved.origin.each_ref().map(Local::get) == state.origin()
-                    && self.lbr.still_has(self.regs, &saved.stack);
+                    && self.lbr.still_has(self.cpu, &saved.stack);
                 if !is_there {
-                    self.lbr.restore(self.regs, self.wanted(), &saved.stack);
+                    self.lbr.restore(self.cpu, self.wanted(), &saved.stack);
                 }
             }
         }
@@ -174,7 +174,7 @@ impl<L: Lbr, R: Registers> Recording<'_, L, R> {
     #[inline(always)]
     pub(in crate::cpu) fn enter_nmi(&self) {
         if self.is_stopped_by_hand() {
-            self.lbr.stop(self.regs);
+            self.lbr.stop(self.cpu);
         }
     }
 
@@ -185,16 +185,14 @@ impl<L: Lbr, R: Registers> Recording<'_, L, R> {
             && self.state.running.get() != 0
             && !self.running().call_stack();
         if has_stopped || self.is_stopped_by_hand() {
-            self.lbr.start(self.regs, self.running());
+            self.lbr.start(self.cpu, self.running());
         }
     }
 
-    /// Reads the registers into [`Recorder::snapshot`].
+    /// Reads the registers into [`State::snapshot`].
     pub(in crate::cpu) fn take_snapshot(&self) {
         match self.state.is_current.get() {
-            true => self
-                .lbr
-                .read(self.regs, self.wanted(), &self.state.snapshot),
+            true => self.lbr.read(self.cpu, self.wanted(), &self.state.snapshot),
             false => self.state.snapshot.fill(0, |_| None),
         }
     }
