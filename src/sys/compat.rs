@@ -91,17 +91,17 @@ pub(crate) fn is_on(flag: impl Borrow<Flag>) -> bool {
     parameter::<Flag>(flag) != Flag::default()
 }
 
-/// `EOPNOTSUPP`, for which the kernel crate has no constant.
+/// `EOPNOTSUPP`. Not every series has a constant for it in the kernel crate, nor for the next two.
 pub(crate) fn eopnotsupp() -> Error {
     Error::from_errno(-(bindings::EOPNOTSUPP as c_int))
 }
 
-/// `ENOLINK`, for which the kernel crate has no constant.
+/// `ENOLINK`.
 pub(crate) fn enolink() -> Error {
     Error::from_errno(-(bindings::ENOLINK as c_int))
 }
 
-/// `ENODATA`, for which the kernel crate has no constant.
+/// `ENODATA`.
 pub(crate) fn enodata() -> Error {
     Error::from_errno(-(bindings::ENODATA as c_int))
 }
