@@ -24,3 +24,11 @@ struct kvm_vcpu;
 /* bindgen cannot evaluate a macro that uses BIT() or a cast. */
 const int rpmu_PERF_EV_CAP_SIBLING = PERF_EV_CAP_SIBLING;
 const u64 rpmu_TICK_NSEC = TICK_NSEC;
+const unsigned long rpmu_X86_EFLAGS_FIXED = X86_EFLAGS_FIXED;
+
+/* It would give these another type than their fields have. */
+const unsigned long rpmu_PERF_EFLAGS_EXACT = PERF_EFLAGS_EXACT;
+const u16 rpmu_KERNEL_CS = __KERNEL_CS;
+const u16 rpmu_USER_CS = __USER_CS;
+const u16 rpmu_USER32_CS = __USER32_CS;
+const u16 rpmu_USER_DS = __USER_DS;

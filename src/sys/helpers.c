@@ -92,6 +92,27 @@ bool rpmu_acts_on_overflow(struct perf_event *event)
 	return event->attr.sigtrap || has_aux_action(event);
 }
 
+struct fasync_struct **rpmu_perf_event_fasync(struct perf_event *event)
+{
+	return perf_event_fasync(event);
+}
+
+void rpmu_perf_sample_data_init(struct perf_sample_data *data, u64 period)
+{
+	perf_sample_data_init(data, 0, period);
+}
+
+void rpmu_perf_sample_save_brstack(struct perf_sample_data *data, struct perf_event *event,
+				   struct perf_branch_stack *stack)
+{
+	perf_sample_save_brstack(data, event, stack, NULL);
+}
+
+bool rpmu_pmu_has_events(struct pmu *pmu)
+{
+	return !list_empty(&pmu->events);
+}
+
 void *rpmu_task_perf_data(struct task_struct *task, struct kmem_cache *cache)
 {
 	struct perf_ctx_data *data = rcu_dereference_sched(task->perf_ctx_data);
@@ -173,6 +194,11 @@ void rpmu_inc_perf_irq_stat(void)
 #else
 	inc_irq_stat(apic_perf_irqs);
 #endif
+}
+
+bool rpmu_user_mode(struct pt_regs *regs)
+{
+	return user_mode(regs);
 }
 
 struct pt_regs *rpmu_current_pt_regs(void)

@@ -24,8 +24,8 @@ impl PtRegs {
 
     /// C's `user_mode()`.
     pub(crate) fn is_user(&self) -> bool {
-        // SAFETY: The registers are readable. Every member of the union begins with the selector.
-        unsafe { (*self.as_raw()).__bindgen_anon_1.cs & 3 != 0 }
+        // SAFETY: The registers are readable.
+        unsafe { bindings::rpmu_user_mode(self.as_raw()) }
     }
 
     /// The registers with which the interrupted task entered the kernel, if they are sure to have

@@ -2,7 +2,7 @@
 
 //! What a user asks of an event.
 
-use super::{branch::BranchRequest, details};
+use super::{branch::BranchRequest, fields};
 use crate::sys::bindings;
 use kernel::prelude::*;
 
@@ -190,8 +190,8 @@ impl Attr {
         self.0.precise_ip() as u8
     }
 
-    fn samples(&self, fields: impl Into<u64>) -> bool {
-        self.0.sample_type & fields.into() != 0
+    fn samples(&self, any_of: impl Into<u64>) -> bool {
+        self.0.sample_type & any_of.into() != 0
     }
 
     /// Which of the last branches samples are to hold, if any.
@@ -202,7 +202,7 @@ impl Attr {
 
     /// Whether samples are to tell anything of the instruction's access to memory.
     pub(crate) fn samples_access(&self) -> bool {
-        self.samples(details::MEMORY)
+        self.samples(fields::MEMORY)
     }
 
     /// Whether they are to tell where its data was.
@@ -212,13 +212,13 @@ impl Attr {
 
     /// Whether they are to tell how long it took.
     pub(crate) fn samples_weight(&self) -> bool {
-        self.samples(details::WEIGHT)
+        self.samples(fields::WEIGHT)
     }
 
     /// Whether they are to hold registers, or anything that is found from those.
     pub(crate) fn samples_registers(&self) -> bool {
         self.samples(bindings::PERF_SAMPLE_REGS_INTR | bindings::PERF_SAMPLE_REGS_USER)
-            || self.samples(details::UNWINDING)
+            || self.samples(fields::UNWINDING)
     }
 
     /// Whether XMM registers are among those of the interrupt, and among those of user mode.

@@ -105,12 +105,6 @@ impl BranchStack {
             self.length = self.length.wrapping_add(1);
         }
     }
-
-    /// Leaves at most so many branches, and returns how many there are.
-    pub(super) fn truncate(&mut self, most: u64) -> u64 {
-        self.length = self.length.min(most);
-        self.length
-    }
 }
 
 bitfield! {

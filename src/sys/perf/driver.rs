@@ -4,11 +4,10 @@
 
 use super::{
     attr::Attr,
-    event::{disable_count, Event, Private},
-    overflow, rdpmc,
+    event::{Event, Private},
+    internals::{counts, overflow, rdpmc, strays},
     request::Request,
     slots::{self, Added},
-    strays,
 };
 use crate::sys::{
     bindings,
@@ -352,10 +351,7 @@ impl<T: Driver> Pmu<T> {
             return driver.begin_group_read(&cpu);
         }
         // SAFETY: By the shared contract the PMU is registered.
-        let depth = unsafe { disable_count(raw, &cpu) };
-        let before = depth.get();
-        depth.set(before.wrapping_add(1));
-        if before == 0 {
+        if unsafe { counts::nest_disable(raw, &cpu) } {
             // SAFETY: By the shared contract.
             unsafe { Self::disable_out_of_line(raw) };
         }
@@ -376,10 +372,7 @@ impl<T: Driver> Pmu<T> {
             return;
         }
         // SAFETY: By the shared contract the PMU is registered.
-        let depth = unsafe { disable_count(raw, &cpu) };
-        let after = depth.get().wrapping_sub(1);
-        depth.set(after);
-        if after == 0 {
+        if unsafe { counts::unnest_disable(raw, &cpu) } {
             // SAFETY: By the shared contract.
             unsafe { Self::enable_out_of_line(raw) };
         }

@@ -4,11 +4,7 @@
 
 use crate::sys::{bindings, local::Local, percpu::ThisCpu};
 use core::{marker::PhantomData, ptr};
-use kernel::{
-    prelude::*,
-    sync::atomic::{Atomic, Relaxed},
-    types::Opaque,
-};
+use kernel::{prelude::*, types::Opaque};
 
 /// Where a CPU keeps an event that is added on it. Null if it is free.
 pub(super) type Slot = Local<*mut bindings::perf_event>;
@@ -27,6 +23,8 @@ pub(super) struct Delivery {
     pub(super) handler: bindings::perf_overflow_handler_t,
     /// The event itself or, if it is inherited, the one that was opened.
     pub(super) owner: *mut bindings::perf_event,
+    /// Where perf keeps whom to signal at an overflow.
+    pub(super) fasync: *mut *mut bindings::fasync_struct,
     /// Whether its attributes have perf do more at an overflow than call that handler, or name XMM
     /// registers.
     pub(super) is_indirect: bool,
@@ -52,19 +50,6 @@ impl<D> Private<D> {
 /// Its `pmu_private` points to a `Private<D>`.
 #[repr(transparent)]
 pub(crate) struct Event<D>(Opaque<bindings::perf_event>, PhantomData<*mut D>);
-
-/// How deeply perf has a PMU disabled on this CPU.
-///
-/// # Safety
-///
-/// `pmu` must be registered, and stay so as long as the result lives.
-pub(super) unsafe fn disable_count(pmu: *mut bindings::pmu, cpu: &ThisCpu) -> &Local<u32> {
-    // SAFETY: By the contract it has a context on every CPU. The count is an `int`.
-    unsafe {
-        let context = *cpu.locate((*pmu).cpu_pmu_context);
-        Local::from_raw((&raw mut (*context).pmu_disable_count).cast())
-    }
-}
 
 /// A word of the event as a [`Local`].
 macro_rules! word {
@@ -177,36 +162,5 @@ impl<D> Event<D> {
                 bindings::perf_event_update_userpage(self.as_raw());
             }
         }
-    }
-
-    /// Has perf call [`Driver::switch_task`](super::Driver::switch_task) on this CPU for one more
-    /// event, or for one fewer.
-    ///
-    /// `perf_sched_cb_inc()` is not exported. Its list serves only events for a whole CPU.
-    pub(crate) fn count_switch_user(&self, cpu: &ThisCpu, add: bool) {
-        // SAFETY: A PMU with an event has a context on every CPU. The count is an `int`, of which
-        // perf only asks whether it is 0.
-        let users = unsafe {
-            let context = *cpu.locate((*(*self.as_raw()).pmu).cpu_pmu_context);
-            Local::<u32>::from_raw((&raw mut (*context).sched_cb_usage).cast())
-        };
-        users.set(users.get().wrapping_add_signed(if add { 1 } else { -1 }));
-    }
-
-    /// Whether perf has the event's PMU disabled on this CPU. That begins just before perf calls
-    /// [`Driver::disable`](super::Driver::disable), and ends just before it calls `enable`.
-    pub(crate) fn is_pmu_disabled(&self, cpu: &ThisCpu) -> bool {
-        // SAFETY: A PMU with an event is registered.
-        unsafe { disable_count((*self.as_raw()).pmu, cpu) }.get() != 0
-    }
-
-    /// Adds to what `PERF_FORMAT_LOST` reports.
-    pub(crate) fn add_lost_samples(&self, lost: u64) {
-        // SAFETY: The event is alive and keeps its parent so. perf uses the word atomically.
-        let total = unsafe {
-            let owner = self.private().delivery.owner;
-            Atomic::<u64>::from_ptr((&raw mut (*owner).lost_samples).cast())
-        };
-        total.add(lost, Relaxed);
     }
 }

@@ -1,10 +1,9 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What a sample can have beside its period and the interrupt's registers.
+//! The instruction that a precise sample is of.
 
-use super::branch::{BranchRequest, BranchStack};
 use crate::sys::{
-    bindings::{self, perf_sample_data, x86_perf_regs},
+    bindings::{self, x86_perf_regs},
     local::Local,
     pt_regs::PtRegs,
     x86::is_kernel_address,
@@ -12,27 +11,8 @@ use crate::sys::{
 use core::ptr;
 use kernel::prelude::*;
 
-const IP: u64 = bindings::PERF_SAMPLE_IP as u64;
-const ADDRESS: u64 = bindings::PERF_SAMPLE_ADDR as u64;
-const BRANCHES: u64 = bindings::PERF_SAMPLE_BRANCH_STACK as u64;
-const SOURCE: u64 = bindings::PERF_SAMPLE_DATA_SRC as u64;
-const REGISTERS: u64 = bindings::PERF_SAMPLE_REGS_INTR as u64;
-const TRANSACTION: u64 = bindings::PERF_SAMPLE_TRANSACTION as u64;
-const WEIGHT_STRUCT: u64 = bindings::PERF_SAMPLE_WEIGHT_STRUCT as u64;
-pub(super) const WEIGHT: u64 = bindings::PERF_SAMPLE_WEIGHT as u64 | WEIGHT_STRUCT;
-/// What perf works out from the data's address.
-const FROM_ADDRESS: u64 =
-    (bindings::PERF_SAMPLE_PHYS_ADDR | bindings::PERF_SAMPLE_DATA_PAGE_SIZE) as u64;
-pub(super) const MEMORY: u64 = ADDRESS | FROM_ADDRESS | SOURCE | WEIGHT | TRANSACTION;
-pub(super) const UNWINDING: u64 =
-    (bindings::PERF_SAMPLE_CALLCHAIN | bindings::PERF_SAMPLE_STACK_USER) as u64;
-
 /// In the flags register: the bit that is always set, and perf's mark of an exact address.
-const FIXED_AND_EXACT: usize = (1 << 1) | (1 << 3);
-const KERNEL_CODE: u16 = 0x10;
-const USER32_CODE: u16 = 0x23;
-const USER_DATA: u16 = 0x2b;
-const USER_CODE: u16 = 0x33;
+const FIXED_AND_EXACT: usize = bindings::rpmu_X86_EFLAGS_FIXED | bindings::rpmu_PERF_EFLAGS_EXACT;
 
 /// The access to memory of a sampled instruction.
 #[derive(Clone, Copy)]
@@ -66,7 +46,7 @@ pub(crate) struct Instruction<'a> {
 impl Instruction<'_> {
     /// The instruction's own registers. What was not recorded is the `interrupt`'s if that came in
     /// the same mode, and otherwise 0.
-    pub(super) fn recorded(&self, interrupt: &PtRegs) -> x86_perf_regs {
+    pub(super) fn own_registers(&self, interrupt: &PtRegs) -> x86_perf_regs {
         let is_kernel = is_kernel_address(self.ip);
         let mut all = x86_perf_regs::zeroed();
         let regs = &mut all.regs;
@@ -74,9 +54,10 @@ impl Instruction<'_> {
             // SAFETY: The registers are readable.
             *regs = unsafe { *interrupt.as_raw() };
         } else if is_kernel {
-            regs.__bindgen_anon_1.cs = KERNEL_CODE;
+            regs.__bindgen_anon_1.cs = bindings::rpmu_KERNEL_CS;
         } else {
-            (regs.__bindgen_anon_1.cs, regs.__bindgen_anon_2.ss) = (USER_CODE, USER_DATA);
+            (regs.__bindgen_anon_1.cs, regs.__bindgen_anon_2.ss) =
+                (bindings::rpmu_USER_CS, bindings::rpmu_USER_DS);
         }
         if let Some(words) = self.registers {
             let word = |index: usize| words[index].get() as usize;
@@ -93,13 +74,9 @@ impl Instruction<'_> {
         all
     }
 
-    /// The registers to unwind from. The stack has moved on since the `recorded` ones.
-    pub(super) fn for_unwinding(
-        &self,
-        recorded: &x86_perf_regs,
-        interrupt: &PtRegs,
-    ) -> x86_perf_regs {
-        let (mut all, is_kernel) = (*recorded, is_kernel_address(self.ip));
+    /// The registers to unwind from. The stack has moved on since its `own`.
+    pub(super) fn for_unwinding(&self, own: &x86_perf_regs, interrupt: &PtRegs) -> x86_perf_regs {
+        let (mut all, is_kernel) = (*own, is_kernel_address(self.ip));
         if is_kernel != interrupt.is_user() {
             // SAFETY: The registers are readable.
             all.regs = unsafe { *interrupt.as_raw() };
@@ -109,82 +86,5 @@ impl Instruction<'_> {
             (all.regs.sp, all.regs.bp) = (0, 0);
         }
         all
-    }
-}
-
-/// The parts of one sample.
-pub(super) struct Details<'a> {
-    /// With [`Instruction::recorded`].
-    pub(super) precise: Option<(&'a Instruction<'a>, &'a x86_perf_regs)>,
-    pub(super) branches: Option<&'a mut BranchStack>,
-}
-
-impl Details<'_> {
-    /// Puts them in a sample. If perf has prepared that for a BPF program, they replace what it has.
-    ///
-    /// # Safety
-    ///
-    /// `data` must be an initialized sample of `event`, and not be used once `self` has gone.
-    pub(super) unsafe fn fill(
-        &mut self,
-        event: *const bindings::perf_event,
-        data: *mut perf_sample_data,
-    ) {
-        // SAFETY: By the contract. The attributes that are read never change, and each field of the
-        // sample is written together with its flag.
-        unsafe {
-            let attr = &raw const (*event).attr;
-            let (wanted, prepared) = ((*attr).sample_type, (*data).sample_flags);
-            let add = move |flag: u64, words: u64| {
-                (*data).sample_flags |= flag;
-                (*data).dyn_size = (*data).dyn_size.wrapping_add(words.wrapping_mul(8));
-            };
-            if let Some(stack) = self
-                .branches
-                .as_deref_mut()
-                .filter(|_| wanted & BRANCHES != 0)
-            {
-                let length = stack.truncate((*attr).sample_max_stack.into());
-                let has_index =
-                    BranchRequest::from_raw((*attr).branch_sample_type).hardware_index();
-                let header = u64::from(prepared & BRANCHES == 0) + u64::from(has_index);
-                add(BRANCHES, length.wrapping_mul(3).wrapping_add(header));
-                (*data).br_stack = ptr::from_mut(stack).cast();
-                (*data).br_stack_cntr = ptr::null_mut();
-            }
-            let Some((precise, recorded)) = self.precise else {
-                return;
-            };
-            add(IP, 0);
-            (*data).ip = precise.ip;
-            if wanted & REGISTERS != 0 {
-                if prepared & REGISTERS == 0 {
-                    add(
-                        REGISTERS,
-                        u64::from((*attr).sample_regs_intr.count_ones()) + 1,
-                    );
-                    (*data).regs_intr.abi =
-                        match (*bindings::rpmu_current_pt_regs()).__bindgen_anon_1.cs {
-                            USER32_CODE => bindings::PERF_SAMPLE_REGS_ABI_32.into(),
-                            _ => bindings::PERF_SAMPLE_REGS_ABI_64.into(),
-                        };
-                }
-                (*data).regs_intr.regs = ptr::from_ref(recorded).cast_mut().cast();
-            }
-            if let Some(access) = precise.access {
-                add(ADDRESS | SOURCE | WEIGHT | TRANSACTION, 0);
-                (*data).sample_flags &= !FROM_ADDRESS;
-                ((*data).addr, (*data).data_src.val) = (access.address, access.source);
-                (*data).txn = access.transaction;
-                let others = (u64::from(precise.retire_latency) << 48)
-                    | (u64::from(access.instruction_latency) << 32);
-                (*data).weight.full = u64::from(access.latency)
-                    | if wanted & WEIGHT_STRUCT != 0 {
-                        others
-                    } else {
-                        0
-                    };
-            }
-        }
     }
 }

@@ -10,7 +10,9 @@ mod branch;
 
 pub(crate) mod memory;
 
-mod details;
+mod fields;
+
+mod instruction;
 
 mod attr;
 
@@ -20,17 +22,7 @@ mod request;
 
 mod slots;
 
-mod frequency;
-
-mod overflow;
-
-mod rdpmc;
-
-mod built_in;
-
-mod subsystem;
-
-mod strays;
+mod internals;
 
 mod driver;
 
@@ -40,11 +32,11 @@ pub(crate) use attr::{Attr, Cache, EventType, Generic};
 pub(crate) use branch::{
     Branch, BranchFlags, BranchRequest, BranchStack, BranchType, MAX_BRANCHES,
 };
-pub(crate) use built_in::{wait_for_built_in, BuiltInToggle};
-pub(crate) use details::{Access, Instruction};
 pub(crate) use driver::{Driver, Pmu};
 pub(crate) use event::Event;
+pub(crate) use instruction::{Access, Instruction};
+pub(crate) use internals::built_in::{wait_for_built_in, BuiltInToggle};
+pub(crate) use internals::subsystem::{SoftwarePmu, Subsystem};
 pub(crate) use registration::{Registration, Role, Unregistered};
 pub(crate) use request::{allow_cpu, Request};
 pub(crate) use slots::{Added, LocalSlots, Scheduled, Slots};
-pub(crate) use subsystem::{SoftwarePmu, Subsystem};

@@ -4,11 +4,10 @@
 
 use super::{
     driver::{Driver, Pmu},
-    strays,
-    subsystem::Subsystem,
+    internals::{removal, strays, subsystem::Subsystem},
 };
-use crate::sys::{bindings, percpu, sysfs::Groups};
-use core::{ops::Deref, ptr};
+use crate::sys::{bindings, sysfs::Groups};
+use core::ops::Deref;
 use kernel::{
     bindings as core_bindings, cpu::CpuId, error::to_result, prelude::*, str::CString, sync::Arc,
 };
@@ -130,24 +129,6 @@ impl<T: Driver> Registration<T> {
         // there for `Subsystem::find`.
         unsafe { &raw mut (*(*self.pmu.raw.get()).dev.cast::<core_bindings::device>()).kobj }
     }
-
-    /// Cancels the timers that rotate the PMU's events, which `perf_pmu_unregister()` would free
-    /// while they are pending. The PMU must have no event, or they could start again.
-    fn cancel_rotation(&self) {
-        // A write to this file starts them too.
-        let interval = core_bindings::attribute {
-            name: c"perf_event_mux_interval_ms".as_char_ptr(),
-            ..Default::default()
-        };
-        // SAFETY: sysfs finds a file by the attribute's name alone. By the invariant the PMU is
-        // registered, and so has a context on every possible CPU, with its timer set up.
-        unsafe {
-            core_bindings::sysfs_remove_file_ns(self.directory(), &interval, ptr::null());
-            for context in percpu::on_each_cpu((*self.pmu.raw.get()).cpu_pmu_context) {
-                core_bindings::hrtimer_cancel((&raw mut (**context).hrtimer).cast());
-            }
-        }
-    }
 }
 
 impl<T: Driver> Deref for Registration<T> {
@@ -162,13 +143,7 @@ impl<T: Driver> Drop for Registration<T> {
     /// The PMU has no event by now: none is accepted while the module loads, and each keeps the
     /// module from being unloaded.
     fn drop(&mut self) {
-        strays::wait_for_the_last();
-        self.cancel_rotation();
-        // SAFETY: By the invariant the PMU is registered, and with no event nobody looks for the
-        // operation. perf refuses only a PMU that has it, while a closed event is still listed.
-        unsafe {
-            (*self.pmu.raw.get()).event_unmapped = None;
-            bindings::perf_pmu_unregister(self.pmu.raw.get());
-        }
+        // SAFETY: By the invariant the PMU is registered, with that directory, and it has no event.
+        unsafe { removal::unregister(self.pmu.raw.get(), self.directory()) };
     }
 }

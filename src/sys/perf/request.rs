@@ -7,9 +7,6 @@ use crate::sys::bindings;
 use core::{marker::PhantomData, num::NonZero};
 use kernel::{cpu::CpuId, error::to_result, prelude::*};
 
-/// What [`Request::pass_over`] leaves in a field that every x86 core driver sets anew.
-const PASSED_OVER: u64 = u64::from_le_bytes(*b"rpmuskip");
-
 /// An event that perf is offering to a PMU whose events have a `D`.
 ///
 /// # Invariants
@@ -30,6 +27,10 @@ impl<'a, D> Request<'a, D> {
             event,
             _call: PhantomData,
         }
+    }
+
+    pub(super) fn as_raw(&self) -> *mut bindings::perf_event {
+        self.event
     }
 
     /// What the user asks for.
@@ -99,19 +100,6 @@ impl<'a, D> Request<'a, D> {
         unsafe { (*self.event).event_caps |= bindings::rpmu_PERF_EV_CAP_SIBLING };
     }
 
-    /// Has perf put an event that leads its group in its error state, should it not get a counter.
-    /// Returns whether it does lead.
-    pub(crate) fn pin(&self) -> bool {
-        // SAFETY: By the invariant nobody else can see the event, and perf has yet to list it.
-        unsafe {
-            let leads = (*self.event).group_leader == self.event;
-            if leads {
-                (*self.event).attr.set_pinned(1);
-            }
-            leads
-        }
-    }
-
     /// Whether perf holds no lock of a group or of a parent for this call.
     pub(crate) fn stands_alone(&self) -> bool {
         // SAFETY: By the invariant the event is alive.
@@ -130,32 +118,6 @@ impl<'a, D> Request<'a, D> {
         // SAFETY: By the invariant nobody else can see the event, and nothing borrows `self`.
         unsafe { ((*self.event).attr.type_, (*self.event).attr.config) = (pmu_type, config) };
         ENOENT
-    }
-
-    /// Marks an event that is about to get `ENOENT`, for any PMU that perf offers it to next.
-    pub(crate) fn pass_over(&self) {
-        // SAFETY: By the invariant nobody else can see the event, and the union is the driver's.
-        unsafe { (*self.event).hw.__bindgen_anon_1.__bindgen_anon_1.last_tag = PASSED_OVER };
-    }
-
-    /// Whether the event has that mark.
-    pub(crate) fn is_passed_over(&self) -> bool {
-        // SAFETY: By the invariant the event is alive. perf has zeroed it, and any value will do.
-        unsafe { (*self.event).hw.__bindgen_anon_1.__bindgen_anon_1.last_tag == PASSED_OVER }
-    }
-
-    /// Whether the event is to join a group that belongs to another of this module's PMUs.
-    pub(crate) fn joins_another_pmus_group(&self) -> bool {
-        // SAFETY: By the invariant the event and its leader are alive. An open event has a context,
-        // or had one until its task exited, and the leader's lock keeps that and its PMU alive.
-        unsafe {
-            let (own, leader) = ((*self.event).pmu, (*self.event).group_leader);
-            let context = (*leader).pmu_ctx;
-            leader != self.event
-                && !context.is_null()
-                && (*context).pmu != own
-                && (*(*context).pmu).module == (*own).module
-        }
     }
 
     /// The leader of the group that the event is to join, if that is this PMU's.

@@ -5,18 +5,23 @@
 //! For most events it comes down to adjusting the period and calling the overflow handler, and this
 //! file does that itself. Those with a BPF program, a signal or a limit go through `perf_tp_event()`,
 //! which is exported, leads to the same code, and never asks whether an event is a tracepoint. This
-//! file undoes each thing that it does because it thinks so. Documentation/architecture.rst lists
+//! file undoes each thing that it does because it thinks so. Documentation/internals.rst lists
 //! them.
 
-use super::{
-    attr::Attr,
-    branch::BranchStack,
-    details::{Details, Instruction, UNWINDING},
-    event::{Delivery, Event},
-    frequency,
-    slots::Scheduled,
+use super::{frequency, sample::Details};
+use crate::sys::{
+    bindings,
+    local::Local,
+    perf::{
+        attr::Attr,
+        branch::BranchStack,
+        event::{Delivery, Event},
+        fields::UNWINDING,
+        instruction::Instruction,
+        slots::Scheduled,
+    },
+    pt_regs::PtRegs,
 };
-use crate::sys::{bindings, local::Local, pt_regs::PtRegs};
 use core::{mem::MaybeUninit, ptr};
 
 type RawEvent = *mut bindings::perf_event;
@@ -41,7 +46,7 @@ unsafe fn reports_fixed_period(event: RawEvent) -> bool {
 ///
 /// `event` must be at the end of the `event_init` of a PMU that has accepted it with a `D`, and
 /// `attr` must be its own.
-pub(super) unsafe fn set_up<D>(event: RawEvent, attr: &Attr) -> Delivery {
+pub(in crate::sys::perf) unsafe fn set_up<D>(event: RawEvent, attr: &Attr) -> Delivery {
     let has_details = attr.precision() != 0 || attr.branch_request().is_some();
     // SAFETY: By the contract nobody else can see the event. It keeps its parent alive, and a
     // parent with the same PMU has been accepted by it.
@@ -59,6 +64,7 @@ pub(super) unsafe fn set_up<D>(event: RawEvent, attr: &Attr) -> Delivery {
         Delivery {
             handler,
             owner: if parent.is_null() { event } else { parent },
+            fasync: bindings::rpmu_perf_event_fasync(event),
             is_indirect: bindings::rpmu_acts_on_overflow(event) || attr.names_xmm().contains(&true),
             details: Local::new(ptr::null_mut()),
         }
@@ -126,8 +132,7 @@ unsafe fn call_handler(
     let data = data.as_mut_ptr();
     // SAFETY: By the contract. perf reads a further field only if its flag is set.
     unsafe {
-        (*data).sample_flags = bindings::PERF_SAMPLE_PERIOD.into();
-        ((*data).period, (*data).dyn_size) = (period, 0);
+        bindings::rpmu_perf_sample_data_init(data, period);
         if let Some(details) = details {
             details.fill(event, data);
         }
@@ -154,27 +159,43 @@ impl<D> Scheduled<'_, D> {
     pub(crate) fn overflow_with(
         &self,
         (period, now, regs): (u64, u64, &PtRegs),
-        precise: Option<&Instruction<'_>>,
+        instruction: Option<&Instruction<'_>>,
         branches: Option<&mut BranchStack>,
     ) -> bool {
-        let Some(precise) = precise else {
-            let precise = None;
-            return self.deliver(period, now, regs, Some(&mut Details { precise, branches }));
+        let Some(instruction) = instruction else {
+            let instruction = None;
+            return self.deliver(
+                period,
+                now,
+                regs,
+                Some(&mut Details {
+                    instruction,
+                    branches,
+                }),
+            );
         };
-        let (recorded, unwinding);
-        recorded = precise.recorded(regs);
+        let (own, unwinding);
+        own = instruction.own_registers(regs);
         // SAFETY: The event is alive, and this attribute never changes.
         let shown = match unsafe { (*self.as_raw()).attr.sample_type } & UNWINDING {
-            0 => &recorded,
+            0 => &own,
             _ => {
-                unwinding = precise.for_unwinding(&recorded, regs);
+                unwinding = instruction.for_unwinding(&own, regs);
                 &unwinding
             }
         };
         // SAFETY: They begin with a `struct pt_regs`, which perf only reads.
         let shown = unsafe { &*ptr::from_ref(shown).cast::<PtRegs>() };
-        let precise = Some((precise, &recorded));
-        self.deliver(period, now, shown, Some(&mut Details { precise, branches }))
+        let instruction = Some((instruction, &own));
+        self.deliver(
+            period,
+            now,
+            shown,
+            Some(&mut Details {
+                instruction,
+                branches,
+            }),
+        )
     }
 
     #[inline(always)]
@@ -189,10 +210,11 @@ impl<D> Scheduled<'_, D> {
         if !regs.is_user() && !self.counts_kernel() {
             return false;
         }
-        // SAFETY: The event is alive and keeps its owner so. Each of these is one word.
+        // SAFETY: The event is alive and keeps its parent, whose `fasync` it may use, so.
+        // Each of these is one word.
         let needs_perf = unsafe {
             (&raw const (*raw).prog).read_volatile().addr()
-                | (&raw const (*delivery.owner).fasync).read_volatile().addr()
+                | delivery.fasync.read_volatile().addr()
                 | (&raw const (*raw).event_limit.counter).read_volatile() as usize
                 != 0
         };
@@ -242,7 +264,7 @@ fn through_tracing<D>(
     // perf would look for XMM registers behind any general ones, and only a record has that.
     // SAFETY: The event is alive.
     let [xmm, user_xmm] = unsafe { Attr::xmm_in(&raw const (*raw).attr) };
-    if user_xmm || (xmm && details.as_ref().is_none_or(|own| own.precise.is_none())) {
+    if user_xmm || (xmm && details.as_ref().is_none_or(|own| own.instruction.is_none())) {
         return false;
     }
     // SAFETY: The event is alive.
@@ -277,10 +299,10 @@ fn through_tracing<D>(
     lent.set(details.map_or(ptr::null_mut(), |details| ptr::from_mut(details).cast()));
 
     // perf writes a trace header here, and reads the padding of an empty raw sample.
-    let mut record = [0u64; 2];
+    let mut entry = [0u64; 2];
     kernel::static_assert!(size_of::<bindings::trace_entry>() <= size_of::<[u64; 2]>());
     // SAFETY: The event is added on this CPU. Only software PMUs link `hlist_entry`, so its `next`
-    // is null. The record is large enough, and the recursion context is ours.
+    // is null. The entry is large enough, and the recursion context is ours.
     unsafe {
         let mut list = bindings::hlist_head {
             first: &raw mut (*raw).hlist_entry,
@@ -288,7 +310,7 @@ fn through_tracing<D>(
         bindings::perf_tp_event(
             0,
             count,
-            record.as_mut_ptr().cast(),
+            entry.as_mut_ptr().cast(),
             0,
             regs.as_raw(),
             &mut list,

@@ -13,7 +13,7 @@ use core::ptr;
 /// # Safety
 ///
 /// `mm` must be alive. A mapping that is taken away must have been added.
-pub(super) unsafe fn count_mapping(mm: *mut bindings::mm_struct, add: bool) {
+pub(in crate::sys::perf) unsafe fn count_mapping(mm: *mut bindings::mm_struct, add: bool) {
     // SAFETY: By the contract.
     if !unsafe { bindings::rpmu_mm_count_rdpmc(mm, add) } {
         return;

@@ -194,7 +194,7 @@ unsafe fn update_reference(locked: &Locked) {
 }
 
 /// Says where strays can be. Must come before the first PMU is registered.
-pub(super) fn watch_for(perf: &Subsystem) {
+pub(in crate::sys::perf) fn watch_for(perf: &Subsystem) {
     let _locked = lock();
     WATCH.populate(Watch {
         module: perf.module,
@@ -203,7 +203,7 @@ pub(super) fn watch_for(perf: &Subsystem) {
 }
 
 /// One of the module's PMUs has accepted an event.
-pub(super) fn event_opened() {
+pub(in crate::sys::perf) fn event_opened() {
     let _locked = lock();
     EVENTS.add(1);
 }
@@ -213,7 +213,7 @@ pub(super) fn event_opened() {
 /// # Safety
 ///
 /// That event must be in its `destroy`, and so still hold the module.
-pub(super) unsafe fn event_closed(event: RawEvent) {
+pub(in crate::sys::perf) unsafe fn event_closed(event: RawEvent) {
     // SAFETY: By the contract the event is alive, and it keeps any context that it has.
     let was_alone = unsafe {
         let context = (*event).pmu_ctx;

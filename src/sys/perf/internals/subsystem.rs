@@ -48,11 +48,8 @@ impl SoftwarePmu {
 
     /// Whether any of its events is open at about this time. May be called in any context.
     pub(crate) fn has_events(self) -> bool {
-        // SAFETY: By the invariant the list's head is there. The link is only compared.
-        unsafe {
-            let head = &raw mut (*self.as_raw()).events;
-            (&raw const (*head).next).read_volatile() != head
-        }
+        // SAFETY: By the invariant the PMU is there. The helper follows no link of its list.
+        unsafe { bindings::rpmu_pmu_has_events(self.as_raw()) }
     }
 }
 
@@ -62,7 +59,7 @@ impl SoftwarePmu {
 ///
 /// `bus` is perf's.
 pub(crate) struct Subsystem {
-    pub(super) module: &'static ThisModule,
+    pub(in crate::sys::perf) module: &'static ThisModule,
     bus: *const core_bindings::bus_type,
     pub(super) software: SoftwarePmus,
 }
