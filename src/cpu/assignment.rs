@@ -4,7 +4,7 @@
 
 use super::{
     event::{Data, Event},
-    hw::{Encoding, Vendor},
+    hw::{Config, Counters, Encoding, Vendor},
     siblings::{Claim, Cores},
     state::{Cpu, Cpus},
 };
@@ -22,15 +22,15 @@ impl<V: Vendor> Cpus<V> {
     pub(super) fn assign<'pmu>(
         &'pmu self,
         cpu: &Cpu<'_, V>,
-        event: &Event<V::Config>,
-        added: Added<'pmu, Data<V::Config>>,
+        event: &Event<V>,
+        added: Added<'pmu, Data<V>>,
     ) -> Option<()> {
         let (encoding, used) = (&event.data().encoding, &cpu.state().used);
         if !cpu.state().is_taken.get() {
             Cpu::take(self, cpu.this_cpu, event)?;
         }
         cpu.bank().claim(encoding).then_some(())?;
-        if event.data().records && !Cpu::claim_recorders(self, cpu.this_cpu, event) {
+        if !cpu.recorder().claim(event, &event.data().recording) {
             cpu.bank().release(encoding);
             return None;
         }
@@ -55,34 +55,23 @@ impl<V: Vendor> Cpus<V> {
 }
 
 impl<'a, V: Vendor> Cpu<'a, V> {
-    /// Readies this CPU for its first event since the owner took the counters. perf has the PMU
-    /// disabled.
-    #[cold]
-    #[inline(never)]
-    fn take(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V::Config>) -> Option<()> {
-        let cpu = event.data().has_lease.then(|| all.this(this_cpu))?;
-        cpu.reset();
-        cpu.set_taken(true);
-        Some(())
-    }
-
     /// Gives back what an event has claimed beside its counter.
     #[inline(always)]
-    fn release(&self, event: &Event<V::Config>) {
-        self.bank().release(&event.data().encoding);
-        if event.data().records {
-            Self::release_recorders(self.all, self.this_cpu, event);
-        }
+    fn release(&self, event: &Event<V>) {
+        let data = event.data();
+        self.bank().release(&data.encoding);
+        self.recorder()
+            .release(&data.counter, event, &data.recording);
     }
 
-    fn put_on(&self, counter: Counter, event: &Event<V::Config>, slot: usize) {
+    fn put_on(&self, counter: Counter, event: &Event<V>, slot: usize) {
         event.data().counter.set(counter);
         self.state().slots.of(counter).set(slot as u8);
     }
 
     /// Undoes [`Cpus::assign`] for an event that is stopped.
     #[inline(always)]
-    pub(super) fn unassign(&self, event: &Event<V::Config>) {
+    pub(super) fn unassign(&self, event: &Event<V>) {
         #[cold]
         #[inline(never)]
         fn tell_sibling(cores: &Cores, this_cpu: &ThisCpu, counters: CounterMask, leaks: bool) {
@@ -98,12 +87,12 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         self.state().used.remove(counters);
         self.release(event);
         if let Some(cores) = &self.all.cores {
-            tell_sibling(cores, self.this_cpu, counters, encoding.leaks);
+            tell_sibling(cores, self.this_cpu, counters, encoding.config.leaks());
         }
     }
 
     /// The events that have a counter, and their slots.
-    fn assigned(&self) -> impl Iterator<Item = (usize, Scheduled<'a, Data<V::Config>>)> + '_ {
+    fn assigned(&self) -> impl Iterator<Item = (usize, Scheduled<'a, Data<V>>)> + '_ {
         (0..MAX_EVENTS).filter_map(|slot| Some((slot, self.local.event(slot)?)))
     }
 
@@ -145,7 +134,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     #[inline(never)]
     fn make_room(all: &Cpus<V>, this_cpu: &ThisCpu, new: &Encoding<V::Config>) -> Option<Counter> {
         let cpu = all.this(this_cpu);
-        let free = all.hw.layout().counters - cpu.state().used.get();
+        let free = all.hw.counters().layout().counters - cpu.state().used.get();
         let is_of_use =
             |event: &Encoding<V::Config>| !(event.constraint.counters() & free).is_empty();
         let mut others = cpu
@@ -174,19 +163,19 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         new: &Encoding<V::Config>,
     ) -> Option<Counter> {
         let (cpu, thread) = (all.this(this_cpu), cores.this_thread(this_cpu)?);
-        let half = all.hw.layout().counters.general().len() / 2;
-        if new.leaks {
+        let half = all.hw.counters().layout().counters.general().len() / 2;
+        if new.config.leaks() {
             thread.note_leak();
         }
         let plan = thread.negotiate(|own, sibling| {
             let plan = cpu.plan(new, |event| {
-                event.constraint.without(sibling.bars(event.leaks))
+                event.constraint.without(sibling.bars(event.config.leaks()))
             })?;
             let used = plan.used().general();
             let leaks = cpu
                 .assigned()
-                .map(|(_, event)| event.data().encoding.leaks)
-                .chain([new.leaks]);
+                .map(|(_, event)| event.data().encoding.config.leaks())
+                .chain([new.config.leaks()]);
             let leaking: CounterMask = plan
                 .counters()
                 .zip(leaks)

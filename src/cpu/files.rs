@@ -4,9 +4,9 @@
 
 use super::{
     hw::{Toggle, Vendor},
-    kinds::Kinds,
+    hybrid::Kinds,
+    opening::Shared,
     owner::Owner,
-    pmu::Shared,
     state::Cpus,
 };
 use crate::sys::{
@@ -24,7 +24,7 @@ struct ToggleFile<V: Vendor> {
 impl<V: Vendor> ToggleFile<V> {
     /// Each kind's copy of the setting.
     fn toggles(&self) -> impl Iterator<Item = &Toggle> {
-        let kinds = self.owner.counters().all.iter();
+        let kinds = self.owner.machine().all.iter();
         let toggles = kinds.flat_map(|cpus| cpus.hw.toggles());
         toggles.filter(|toggle| toggle.name == self.name)
     }

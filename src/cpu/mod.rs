@@ -8,17 +8,17 @@
 // Each of these uses only those above it.
 mod hw;
 
-mod event;
-
 mod stats;
 
 mod refusals;
 
+mod recording;
+
+mod event;
+
 mod owner;
 
 mod survey;
-
-mod guests;
 
 mod defer;
 
@@ -26,17 +26,21 @@ mod siblings;
 
 mod state;
 
-mod recording;
+mod reading;
+
+mod handover;
 
 mod assignment;
 
-mod details;
-
 mod overflow;
 
-mod kinds;
+mod guests;
 
-mod naming;
+mod hybrid;
+
+mod rdpmc;
+
+mod opening;
 
 mod pmu;
 
@@ -53,13 +57,15 @@ use crate::sys::{
 };
 use hw::{
     probe::{Environment, Unsupported},
-    Amd, Intel, Vendor,
+    Amd, Counters, Intel, Vendor,
 };
+use hybrid::{Kinds, Naming};
 use kernel::{debugfs, fmt, prelude::*, sync::Arc};
-use kinds::Kinds;
-use naming::Naming;
+use opening::Shared;
 use owner::Owner;
-use pmu::{CorePmu, Probes, Rdpmc, Shared};
+use pmu::CorePmu;
+use rdpmc::Rdpmc;
+use recording::Probes;
 use refusals::Refusals;
 
 /// The module's parameters.
@@ -118,14 +124,14 @@ fn warn_of_unserved_tracing(perf: &Subsystem) {
     }
 }
 
-/// Registers a PMU for each kind. The first kind's comes last, for the sake of `CorePmu::refuse`.
+/// Registers a PMU for each kind. The first kind's comes last, for the sake of `routing::decline`.
 fn register<V: Vendor>(
     perf: &Subsystem,
     shared: &Shared<V>,
     naming: Naming,
 ) -> Result<KVec<perf::Registration<CorePmu<V>>>> {
     let mut pmus = KVec::new();
-    for (kind, cpus) in shared.owner.counters().all.iter().enumerate().rev() {
+    for (kind, cpus) in shared.owner.machine().all.iter().enumerate().rev() {
         let role = match kind == 0 && !shared.is_beside {
             true => Role::MainCore,
             false => Role::OtherCore,
@@ -146,8 +152,8 @@ fn register<V: Vendor>(
 }
 
 fn announce<V: Vendor>(shared: &Shared<V>, naming: Naming) -> Result {
-    for (kind, cpus) in shared.owner.counters().all.iter().enumerate() {
-        let layout = cpus.hw.layout();
+    for (kind, cpus) in shared.owner.machine().all.iter().enumerate() {
+        let layout = cpus.hw.counters().layout();
         pr_info!(
             "{} PMU \"{}\": {} general and {} fixed counters of {} bits\n",
             cpus.hw.name(),
@@ -194,12 +200,9 @@ impl<V: Vendor> Running<V> {
             (rdpmc, None)
         };
         let owner = Arc::pin_init(Owner::new(kinds, processor_trace), GFP_KERNEL)?;
+        let kinds = owner.machine().all.iter().map(|cpus| &cpus.hw);
         let shared = &Shared {
-            probes: owner
-                .counters()
-                .can_record()
-                .then(|| Probes::new(&owner))
-                .transpose()?,
+            probes: Arc::new(Probes::new(&owner, kinds)?, GFP_KERNEL)?,
             owner,
             refusals: Arc::new(Refusals::default(), GFP_KERNEL)?,
             rdpmc,
@@ -220,6 +223,6 @@ impl<V: Vendor> Running<V> {
     }
 
     fn show_stats(owner: &SharedOwner<V>, out: &mut fmt::Formatter<'_>) -> fmt::Result {
-        stats::show(owner.counters().stats(), out)
+        stats::show(owner.machine().stats(), out)
     }
 }

@@ -5,9 +5,9 @@
 
 use super::{
     defer::State::{self, Busy, Ready, Sampling},
-    details::Ended,
     event::{throttle::Spent, Data, Event},
-    hw::{bank::Found, lbr::Unit, Lookup, Registers, Vendor},
+    hw::{bank::Found, Lookup, Registers, Vendor},
+    recording::Ended,
     state::{Cpu, Cpus},
     stats::Stat,
 };
@@ -28,22 +28,19 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         #[inline(never)]
         fn while_recording<V: Vendor>(all: &Cpus<V>, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
             let cpu = all.this(this_cpu);
-            cpu.branches().iter().for_each(Unit::enter_nmi);
-            let causes = cpu.handle::<true>(nmi);
-            cpu.branches().iter().for_each(Unit::leave_nmi);
-            causes
+            cpu.recorder().in_nmi(|| cpu.handle::<true>(nmi))
         }
 
-        match self.state().is_recording.get() {
+        match self.recorder().is_active() {
             true => while_recording(self.all, self.this_cpu, nmi),
             false => self.handle::<false>(nmi),
         }
     }
 
     /// Events that only count or take plain samples pay nothing for those that have the hardware
-    /// record: there is one copy of this with `RECORDS`, and one without.
+    /// record: there is one copy of this with `RECORDING`, and one without.
     #[inline(always)]
-    fn handle<const RECORDS: bool>(&self, nmi: &Nmi) -> u32 {
+    fn handle<const RECORDING: bool>(&self, nmi: &Nmi) -> u32 {
         let (bank, state) = (self.bank(), self.state());
         if bank.is_lent_to_guest() {
             return 0;
@@ -55,15 +52,15 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             let moment = self.moment();
             let found = bank.collect(
                 (state.deferral.waiting(), moment.now),
-                RECORDS,
+                RECORDING,
                 |status| {
-                    if RECORDS {
-                        self.take_records(status, true)
+                    if RECORDING {
+                        self.recorder().take_records(status, true, &state.stats)
                     } else {
                         status
                     }
                 },
-                |overflowed| self.serve::<RECORDS>(self.running_of(overflowed), nmi, &moment),
+                |overflowed| self.serve::<RECORDING>(self.running_of(overflowed), nmi, &moment),
             );
             if found.overflows != 0 {
                 self.charge(&moment, found.overflows);
@@ -82,12 +79,15 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let (bank, deferral) = (cpu.bank(), &cpu.state().deferral);
         let found = bank.collect(
             (deferral.waiting(), this_cpu.now()),
-            cpu.state().is_recording.get(),
-            |status| cpu.take_records(status, false),
+            cpu.recorder().is_active(),
+            |status| {
+                cpu.recorder()
+                    .take_records(status, false, &cpu.state().stats)
+            },
             |overflowed| cpu.put_off(cpu.running_of(overflowed)),
         );
         // The counters have run on, so a record may have gone as the buffer was emptied.
-        deferral.put_off(bank.precise_counters());
+        deferral.put_off(cpu.recorder().precise_counters());
         cpu.account_for(found)
     }
 
@@ -123,13 +123,16 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let deferral = &self.state().deferral;
         deferral.set(Sampling);
         let moment = self.moment();
-        self.take_snapshot();
+        self.recorder().take_snapshot();
         for (counter, event) in self.events(self.bank().running()) {
             let Data {
-                encoding, period, ..
+                encoding,
+                recording,
+                period,
+                ..
             } = event.data();
             if !encoding.counts_kernel
-                && !encoding.is_precise
+                && !recording.is_precise()
                 && event.is_running()
                 && period.is_due()
             {
@@ -171,17 +174,17 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// Serves each counter, or puts its sample off for one of the reasons in [`super::defer`].
     #[inline(always)]
-    fn serve<const RECORDS: bool>(&self, counters: CounterMask, nmi: &Nmi, moment: &Moment) {
+    fn serve<const RECORDING: bool>(&self, counters: CounterMask, nmi: &Nmi, moment: &Moment) {
         for (counter, event) in self.events(counters) {
             if event.is_pmu_disabled(self.this_cpu) {
                 self.put_off(counter.into());
             // An earlier sample may have stopped it, which has brought it up to date.
             } else if !event.is_running() {
                 continue;
-            } else if RECORDS && event.data().encoding.is_precise {
+            } else if RECORDING && event.data().recording.is_precise() {
                 self.serve_precise(counter, &event, nmi, moment);
             } else if let Some(regs) = self.registers_for(&event, nmi) {
-                let sample = |period| self.sample::<RECORDS>(&event, (period, moment.now, regs));
+                let sample = |period| self.sample::<RECORDING>(&event, (period, moment.now, regs));
                 self.serve_event(counter, &event, (moment, Ready), sample);
             } else {
                 self.leave_to_follow_up(counter, &event, nmi);
@@ -190,14 +193,17 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     }
 
     #[inline(always)]
-    fn sample<const RECORDS: bool>(
+    fn sample<const RECORDING: bool>(
         &self,
-        event: &Scheduled<'_, Data<V::Config>>,
+        event: &Scheduled<'_, Data<V>>,
         ended: Ended<'_>,
     ) -> bool {
         let (period, now, regs) = ended;
-        match RECORDS && event.data().records {
-            true => self.sample_with_branches(event, ended),
+        let recording = &event.data().recording;
+        match RECORDING && !recording.is_empty() {
+            true => self
+                .recorder()
+                .sample_with_branches((event, recording), ended),
             false => event.overflow(period, now, regs),
         }
     }
@@ -207,26 +213,27 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     fn serve_precise(
         &self,
         counter: Counter,
-        event: &Scheduled<'_, Data<V::Config>>,
+        event: &Scheduled<'_, Data<V>>,
         nmi: &Nmi,
         moment: &Moment,
     ) {
-        let found = match self.bank().record_of(counter, &event.data().encoding) {
-            Lookup::Found(record, branches) => Some((record, branches)),
+        let (recorder, recording) = (self.recorder(), &event.data().recording);
+        let found = match recorder.record_of(counter, recording) {
+            Lookup::Found(instruction, branches) => Some((instruction, branches)),
             Lookup::Missing => return self.leave_due(counter, event),
             // To try again could be to try for ever.
             Lookup::Lost => None,
         };
         self.serve_event(counter, event, (moment, Ready), |period| {
             found.is_some_and(|found| {
-                self.sample_with_record(event, (period, moment.now, nmi), found)
+                recorder.sample_with_record((event, recording), (period, moment.now, nmi), found)
             })
         });
     }
 
     /// Reloads an overflowed counter with its sample still due.
     #[inline(always)]
-    fn leave_due(&self, counter: Counter, event: &Event<V::Config>) {
+    fn leave_due(&self, counter: Counter, event: &Event<V>) {
         let deferral = &self.state().deferral;
         deferral.set(Busy);
         self.refresh(counter, event);
@@ -236,7 +243,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// The registers that an event's sample is to show, if they can be had yet.
     #[inline(always)]
-    fn registers_for<'r>(&self, event: &Event<V::Config>, nmi: &'r Nmi) -> Option<&'r PtRegs>
+    fn registers_for<'r>(&self, event: &Event<V>, nmi: &'r Nmi) -> Option<&'r PtRegs>
     where
         'a: 'r,
     {
@@ -257,7 +264,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// The counter would make its sample up only in user mode, and could skid into the next entry
     /// again, so the follow-up comes first.
     #[inline(always)]
-    fn leave_to_follow_up(&self, counter: Counter, event: &Event<V::Config>, nmi: &Nmi) {
+    fn leave_to_follow_up(&self, counter: Counter, event: &Event<V>, nmi: &Nmi) {
         self.leave_due(counter, event);
         if event.sample_period() != 0 && event.data().period.is_due() {
             self.state().stats.add_in_nmi(Stat::Deferred, 1);
@@ -271,7 +278,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     fn serve_event(
         &self,
         counter: Counter,
-        event: &Event<V::Config>,
+        event: &Event<V>,
         (moment, afterwards): (&Moment, State),
         sample: impl FnOnce(u64) -> bool,
     ) {
@@ -294,7 +301,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// If the event's period has ended, begins the next and returns the length of the old one.
     #[inline(always)]
-    fn end_period(&self, event: &Event<V::Config>, moment: &Moment) -> Option<u64> {
+    fn end_period(&self, event: &Event<V>, moment: &Moment) -> Option<u64> {
         let (period, wanted) = (&event.data().period, event.sample_period());
         if wanted == 0 || !period.is_due() {
             return None;

@@ -23,7 +23,7 @@ use crate::sys::{
 use kernel::{cpu::CpuId, new_mutex, prelude::*, sync::Mutex};
 
 /// The counters of all CPUs, as far as their owner is concerned. A method acts on one CPU's.
-pub(super) trait Counters: Send + Sync + 'static {
+pub(super) trait Machine: Send + Sync + 'static {
     /// The registers to reserve. They stand for the fixed counters and the global registers too.
     fn registers(&self) -> impl Iterator<Item = GeneralRegisters>;
 
@@ -92,9 +92,9 @@ fn print_disturbed() {
 }
 
 #[pin_data]
-struct Handler<C> {
+struct Handler<M> {
     #[pin]
-    counters: C,
+    machine: M,
     /// Changes under the lock of the lease, but is read without.
     owned: Local<bool>,
     /// Intel PT, beside the built-in driver. It reserves no counter, but while it has events that
@@ -104,26 +104,26 @@ struct Handler<C> {
     disturbed: Notice,
 }
 
-impl<C> Handler<C> {
+impl<M> Handler<M> {
     fn is_traced(&self) -> bool {
         self.processor_trace.is_some_and(SoftwarePmu::has_events)
     }
 }
 
-impl<C: Counters> nmi::Handler for Handler<C> {
+impl<M: Machine> nmi::Handler for Handler<M> {
     #[inline(always)]
     fn handle(&self, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
         if !self.owned.get() {
-            return self.counters.handle_late_nmi(this_cpu);
+            return self.machine.handle_late_nmi(this_cpu);
         }
         if self.is_traced() {
             self.disturbed.give();
         }
-        self.counters.handle_overflows(this_cpu, nmi)
+        self.machine.handle_overflows(this_cpu, nmi)
     }
 
     fn follow_up(&self, this_cpu: &ThisCpu, entry: &PtRegs) {
-        self.counters.follow_up(this_cpu, entry);
+        self.machine.follow_up(this_cpu, entry);
     }
 }
 
@@ -134,9 +134,9 @@ struct Lease {
 }
 
 #[pin_data]
-pub(super) struct Owner<C: Counters> {
+pub(super) struct Owner<M: Machine> {
     #[pin]
-    nmi: nmi::Registration<Handler<C>>,
+    nmi: nmi::Registration<Handler<M>>,
     #[pin]
     lease: Mutex<Lease>,
     #[pin]
@@ -145,13 +145,13 @@ pub(super) struct Owner<C: Counters> {
     traced: Notice,
 }
 
-impl<C: Counters> Owner<C> {
+impl<M: Machine> Owner<M> {
     pub(super) fn new(
-        counters: impl PinInit<C>,
+        machine: impl PinInit<M>,
         processor_trace: Option<SoftwarePmu>,
     ) -> impl PinInit<Self, Error> {
-        let handler = pin_init!(Handler::<C> {
-            counters <- counters,
+        let handler = pin_init!(Handler::<M> {
+            machine <- machine,
             owned: Local::new(false),
             processor_trace,
             disturbed <- Notice::recurring(print_disturbed),
@@ -165,8 +165,8 @@ impl<C: Counters> Owner<C> {
         })
     }
 
-    pub(super) fn counters(&self) -> &C {
-        &self.nmi.counters
+    pub(super) fn machine(&self) -> &M {
+        &self.nmi.machine
     }
 
     /// Makes sure that the counters are ours, for one more event.
@@ -179,7 +179,7 @@ impl<C: Counters> Owner<C> {
                 self.traced.give();
                 return Err(EBUSY);
             }
-            let reserved = reserve(self.counters().registers()).inspect_err(|&error| {
+            let reserved = reserve(self.machine().registers()).inspect_err(|&error| {
                 if error == EBUSY {
                     self.reserved.give();
                 }
@@ -219,20 +219,20 @@ impl<C: Counters> Owner<C> {
         lease.events -= 1;
         if lease.events == 0 {
             self.nmi.owned.set(false);
-            self.counters().hand_back();
+            self.machine().hand_back();
             lease.reserved = None;
             self.nmi.turn_off_later();
         }
     }
 }
 
-impl<C: Counters> cpuhp::Handler for Owner<C> {
+impl<M: Machine> cpuhp::Handler for Owner<M> {
     fn online(&self, _cpu: CpuId) {
         let _lease = self.lease.lock();
         smp::on_this_cpu(|this_cpu| {
-            self.counters().identify(this_cpu);
+            self.machine().identify(this_cpu);
             if !self.nmi.owned.get() {
-                self.counters().abandon(this_cpu);
+                self.machine().abandon(this_cpu);
             }
             // Threads that are bound to this CPU may have started events on it already.
             self.restart_on(this_cpu);
@@ -240,26 +240,26 @@ impl<C: Counters> cpuhp::Handler for Owner<C> {
     }
 }
 
-impl<C: Counters> tracepoint::Handler for Owner<C> {
+impl<M: Machine> tracepoint::Handler for Owner<M> {
     fn switch_tasks(&self, this_cpu: &ThisCpu, old: &Task, new: &Task) {
-        self.counters().switch_tasks(this_cpu, old, new);
+        self.machine().switch_tasks(this_cpu, old, new);
     }
 
     fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool) {
-        self.counters().set_in_guest(this_cpu, in_guest);
+        self.machine().set_in_guest(this_cpu, in_guest);
     }
 }
 
-impl<C: Counters> syscore::Handler for Owner<C> {
+impl<M: Machine> syscore::Handler for Owner<M> {
     fn suspend(&self, this_cpu: &ThisCpu) {
         if self.nmi.owned.get() {
-            self.counters().suspend(this_cpu);
+            self.machine().suspend(this_cpu);
         }
     }
 
     fn resume(&self, this_cpu: &ThisCpu) {
         if self.nmi.owned.get() {
-            self.counters().resume(this_cpu);
+            self.machine().resume(this_cpu);
         }
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Each CPU's state, and the steps by which an event is started, read and stopped on one.
+//! Each CPU's state, and the steps by which an event is started and stopped on one.
 //!
 //! Each kind of core has a [`Cpus`] of its own. perf also disables and enables its PMU on the CPUs of
 //! other kinds, where it has no event and so touches no register.
@@ -16,9 +16,9 @@ use super::{
     },
     hw::{
         bank::{self, Bank},
-        lbr::{self, SavedStack},
-        Reading, Registers, Vendor,
+        Config, CounterState, Counters, PreciseState, Vendor,
     },
+    recording::{self, Recorder, Stacks},
     siblings::Cores,
     stats::Stats,
 };
@@ -30,18 +30,17 @@ use crate::sys::{
     percpu::ThisCpu,
     perf::{LocalSlots, Scheduled, Slots},
     smp::{self, CpuSet},
-    task::Store,
 };
-use kernel::{cpu::CpuId, prelude::*, sync::Arc};
+use kernel::{cpu::CpuId, prelude::*};
 
-/// One CPU's state, beside its events.
+/// One CPU's state, beside its events. `C` and `P` are the vendor's parts.
 #[derive(Default)]
-pub(super) struct State<S> {
+pub(super) struct State<C, P> {
     /// In a hybrid, whether the CPU is of another kind, or has yet to come online.
     pub(super) is_foreign: Local<bool>,
     /// Whether it has been reset since the owner took the counters.
     pub(super) is_taken: Local<bool>,
-    bank: bank::State<S>,
+    bank: bank::State<C>,
     /// The counters that events have, running or not.
     pub(super) used: LocalMask,
     /// The slot of the event on each of those.
@@ -51,16 +50,7 @@ pub(super) struct State<S> {
     pub(super) deferral: Deferral,
     pub(super) budget: Budget,
     pub(super) stats: Stats,
-    /// How many added events have branches or precise samples.
-    pub(super) recording_events: Local<u8>,
-    /// Whether there are any, or have been since perf last enabled the PMU.
-    pub(super) is_recording: Local<bool>,
-    /// How many take their branches from the registers, and how many record all of this CPU's.
-    pub(super) snapshot_users: Local<u8>,
-    pub(super) whole_cpu_users: Local<u8>,
-    /// The precise counters that have been stopped for a guest.
-    pub(super) paused: LocalMask,
-    pub(super) lbr: lbr::State,
+    pub(super) recording: recording::State<P>,
 }
 
 pub(super) struct SlotNumbers([Local<u8>; COUNTERS]);
@@ -77,18 +67,14 @@ impl SlotNumbers {
     }
 }
 
-/// Where tasks keep their call stacks, if the CPU records any.
-pub(super) type Stacks = Option<Arc<Store<SavedStack>>>;
-
-pub(super) type CpuSlots<V> =
-    Slots<Data<<V as Vendor>::Config>, State<<V as Vendor>::State>, MAX_EVENTS>;
+type StateOf<V> = State<CounterState<V>, PreciseState<V>>;
 
 /// The counters and events of every CPU of one kind.
 #[pin_data]
 pub(super) struct Cpus<V: Vendor> {
     pub(super) hw: V,
     pub(super) limits: Limits,
-    pub(super) slots: CpuSlots<V>,
+    pub(super) slots: Slots<Data<V>, StateOf<V>, MAX_EVENTS>,
     /// The CPUs that [are taken](State::is_taken).
     pub(super) taken: CpuSet,
     pub(super) stacks: Stacks,
@@ -116,7 +102,12 @@ fn print_throttled() {
 impl<V: Vendor> Cpus<V> {
     pub(super) fn new(hw: V, limits: Limits, stacks: Stacks) -> Result<impl PinInit<Self>> {
         let (slots, taken) = (Slots::new()?, CpuSet::new()?);
-        let cores = hw.layout().leaks_to_sibling.then(Cores::new).transpose()?;
+        let cores = hw
+            .counters()
+            .layout()
+            .leaks_to_sibling
+            .then(Cores::new)
+            .transpose()?;
         Ok(pin_init!(Self {
             hw,
             limits,
@@ -139,9 +130,10 @@ impl<V: Vendor> Cpus<V> {
     }
 
     /// Gives `cpu`, or each CPU that may be of this kind, the memory that precise events need.
-    pub(super) fn allocate_records(&self, cpu: Option<CpuId>) -> Result {
+    pub(super) fn allocate_buffers(&self, cpu: Option<CpuId>) -> Result {
+        let precise = self.hw.precise()?;
         let allocate = |cpu| match self.slots.state_of(cpu) {
-            Some(state) => self.hw.allocate_records(&state.bank.vendor, cpu),
+            Some(state) => state.recording.allocate(precise, cpu),
             None => Ok(()),
         };
         if let Some(cpu) = cpu {
@@ -163,39 +155,35 @@ impl<V: Vendor> Cpus<V> {
 pub(super) struct Cpu<'a, V: Vendor> {
     pub(super) all: &'a Cpus<V>,
     pub(super) this_cpu: &'a ThisCpu,
-    pub(super) local: LocalSlots<'a, Data<V::Config>, State<V::State>, MAX_EVENTS>,
+    pub(super) local: LocalSlots<'a, Data<V>, StateOf<V>, MAX_EVENTS>,
 }
 
 impl<'a, V: Vendor> Cpu<'a, V> {
-    pub(super) fn state(&self) -> &'a State<V::State> {
+    pub(super) fn state(&self) -> &'a StateOf<V> {
         self.local.state()
     }
 
-    pub(super) fn bank(&self) -> Bank<'a, V, ThisCpu> {
+    pub(super) fn bank(&self) -> Bank<'a, V::Counters, ThisCpu> {
         Bank {
-            hw: &self.all.hw,
+            hw: self.all.hw.counters(),
             cpu: self.this_cpu,
             state: &self.state().bank,
         }
     }
 
-    /// Resets the hardware, whatever has happened to it. All counters are then disabled.
-    pub(super) fn reset(&self) {
-        self.bank().reset();
-        self.state().lbr.forget();
-        self.state().budget.open(self.this_cpu.now());
-    }
-
-    pub(super) fn set_taken(&self, is_taken: bool) {
-        self.state().is_taken.set(is_taken);
-        self.all.taken.set(self.this_cpu, is_taken);
+    pub(super) fn recorder(&self) -> Recorder<'a, V> {
+        Recorder {
+            hw: &self.all.hw,
+            this_cpu: self.this_cpu,
+            state: &self.state().recording,
+        }
     }
 
     /// The events on some running counters.
     pub(super) fn events(
         &self,
         counters: CounterMask,
-    ) -> impl Iterator<Item = (Counter, Scheduled<'a, Data<V::Config>>)> + '_ {
+    ) -> impl Iterator<Item = (Counter, Scheduled<'a, Data<V>>)> + '_ {
         counters
             .iter()
             .filter_map(|counter| Some((counter, self.event_on(counter)?)))
@@ -203,7 +191,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// The event on a counter that is in use. The second of a pair can give any event, or none.
     #[inline(always)]
-    pub(super) fn event_on(&self, counter: Counter) -> Option<Scheduled<'a, Data<V::Config>>> {
+    pub(super) fn event_on(&self, counter: Counter) -> Option<Scheduled<'a, Data<V>>> {
         self.local
             .event(self.state().slots.of(counter).get().into())
     }
@@ -263,7 +251,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// Lets all counters count again. Those that are waiting are loaded first, so that they miss
     /// nothing of what the rest of their group counts.
     #[inline(always)]
-    pub(super) fn enable_all(&self) {
+    pub(super) fn enable(&self) {
+        self.recorder().settle();
         if !self.state().deferral.waiting().is_empty() {
             Self::reload_waiting(self.all, self.this_cpu, 0);
         }
@@ -271,7 +260,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     }
 
     /// Brings the event up to a new `value` of its counter.
-    fn update(&self, event: &Event<V::Config>, value: u64) {
+    pub(super) fn update(&self, event: &Event<V>, value: u64) {
         let data = event.data();
         let events = value.wrapping_sub(event.prev_count().get()) & data.counter_bits;
         event.prev_count().set(value & data.page_bits);
@@ -281,15 +270,16 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// Brings a running event up to date.
     #[inline(always)]
-    pub(super) fn refresh(&self, counter: Counter, event: &Event<V::Config>) {
+    pub(super) fn refresh(&self, counter: Counter, event: &Event<V>) {
         self.update(
             event,
-            self.bank().read(counter, event.data().encoding.reading),
+            self.bank()
+                .read(counter, event.data().encoding.config.reading()),
         );
     }
 
     /// How far from overflow to load the event's counter.
-    fn distance(event: &Event<V::Config>, at_least: u64) -> u64 {
+    fn distance(event: &Event<V>, at_least: u64) -> u64 {
         let Data {
             period, encoding, ..
         } = event.data();
@@ -303,7 +293,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// Loads the counter of a running event that is up to date.
     #[inline(always)]
-    pub(super) fn reload(&self, counter: Counter, event: &Event<V::Config>, at_least: u64) {
+    pub(super) fn reload(&self, counter: Counter, event: &Event<V>, at_least: u64) {
         let distance = Self::distance(event, at_least);
         let data = event.data();
         let value = self.bank().load(counter, &data.encoding, distance);
@@ -315,24 +305,25 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     /// Loads and starts the event's counter, for what is left of its period.
     #[inline(always)]
-    pub(super) fn program(&self, event: &Event<V::Config>) {
+    pub(super) fn program(&self, event: &Event<V>) {
         let Data {
             counter,
             encoding,
+            recording,
             page_bits,
             ..
         } = event.data();
-        let distance = Self::distance(event, 0);
-        event
-            .prev_count()
-            .set(self.bank().start(counter.get(), encoding, distance) & page_bits);
+        let (counter, distance) = (counter.get(), Self::distance(event, 0));
+        let arm = || self.recorder().arm(counter, recording);
+        let value = self.bank().start(counter, encoding, distance, arm);
+        event.prev_count().set(value & page_bits);
         event.set_running(true);
         event.update_user_page(self.this_cpu);
     }
 
     /// Starts an event that has a counter and is stopped.
     #[inline(always)]
-    pub(super) fn start(&self, event: &Event<V::Config>) {
+    pub(super) fn start(&self, event: &Event<V>) {
         let period = &event.data().period;
         // perf may have changed what is left meanwhile, but a sample that is due stays due.
         if !period.is_due() {
@@ -345,24 +336,32 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     }
 
     #[inline(always)]
-    pub(super) fn stop(&self, event: &Event<V::Config>) {
+    pub(super) fn stop(&self, event: &Event<V>) {
         if !event.is_running() {
             return;
         }
         let Data {
             counter,
             encoding,
+            recording,
             period,
             ..
         } = event.data();
-        self.update(event, self.bank().stop(counter.get(), encoding));
+        let (counter, recorder) = (counter.get(), self.recorder());
+        let value = self
+            .bank()
+            .stop(counter, encoding, || recorder.disarm(counter, recording));
+        if value as i64 >= 0 {
+            recorder.disown_record(counter, recording);
+        }
+        self.update(event, value);
         event.set_running(false);
         event.period_left().set(period.left());
         if self.all.is_exposed.get() {
             Self::wipe(
                 self.all,
                 self.this_cpu,
-                encoding.constraint.occupied(counter.get()),
+                encoding.constraint.occupied(counter),
             );
         }
     }
@@ -370,9 +369,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     /// Leaves nothing of other events in the counters that are not running.
     pub(super) fn wipe_idle_counters(&self) {
         let running = self.events(self.bank().running());
-        let idle = running.fold(self.all.hw.layout().counters, |idle, (counter, event)| {
-            idle - event.data().encoding.constraint.occupied(counter)
-        });
+        let idle = running.fold(
+            self.all.hw.counters().layout().counters,
+            |idle, (counter, event)| idle - event.data().encoding.constraint.occupied(counter),
+        );
         Self::wipe(self.all, self.this_cpu, idle);
     }
 
@@ -381,47 +381,6 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     fn wipe(all: &Cpus<V>, this_cpu: &ThisCpu, counters: CounterMask) {
         counters
             .iter()
-            .for_each(|counter| all.hw.wipe(this_cpu, counter));
-    }
-
-    /// Brings an event up to date for a reader, if it is running.
-    #[inline(always)]
-    pub(super) fn read(&self, event: &Event<V::Config>) {
-        let data = event.data();
-        if data.encoding.reading != Reading::Direct {
-            return Self::read_whole_or_share(self.all, self.this_cpu, event);
-        }
-        self.exclusive(|| {
-            if event.is_running() {
-                let value = self.bank().read(data.counter.get(), Reading::Direct);
-                self.update(event, value);
-            }
-        });
-    }
-
-    #[cold]
-    #[inline(never)]
-    fn read_whole_or_share(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V::Config>) {
-        let (cpu, counter) = (all.this(this_cpu), event.data().counter.get());
-        cpu.exclusive(|| match event.data().encoding.reading {
-            _ if !event.is_running() => {}
-            Reading::ShareOf(whole) => {
-                // A group's read begins with the leader, and the shares are to add up to that.
-                if !cpu.state().is_reading_group.get() {
-                    cpu.read_whole(whole);
-                }
-                cpu.refresh(counter, event);
-            }
-            _ => cpu.read_whole(counter),
-        });
-    }
-
-    fn read_whole(&self, whole: Counter) {
-        self.bank().frozen(|| {
-            for (counter, event) in self.events(self.bank().running() & whole.into()) {
-                self.refresh(counter, &event);
-                self.reload(counter, &event, 0);
-            }
-        });
+            .for_each(|counter| all.hw.counters().wipe(this_cpu, counter));
     }
 }

@@ -5,7 +5,7 @@
 use super::{
     hw::{
         probe::{Environment, Unsupported},
-        trial, Vendor,
+        trial, Counters, Vendor,
     },
     owner,
 };
@@ -25,7 +25,8 @@ fn on_kind<V: Vendor, T: Send>(
 
 /// Fails with `ENODEV` if the registers that CPUID has promised do not work.
 fn test_registers<V: Vendor>(kinds: &[V], environment: &Environment) -> Result {
-    let _reserved = match owner::reserve(kinds.iter().take(1).flat_map(V::general_registers)) {
+    let first = kinds.iter().take(1).map(V::counters);
+    let _reserved = match owner::reserve(first.flat_map(Counters::general_registers)) {
         // Whoever has the counters has found that they work.
         Err(error) if error == EBUSY => {
             owner::print_reserved();
@@ -36,7 +37,7 @@ fn test_registers<V: Vendor>(kinds: &[V], environment: &Environment) -> Result {
     let mut running = None;
     for (kind, hw) in kinds.iter().enumerate() {
         let found = on_kind::<V, _>(environment, kind, |this_cpu| {
-            trial::test_registers(hw, this_cpu)
+            trial::test_registers(hw.counters(), this_cpu)
         });
         let found = found.transpose();
         running = running.or(found

@@ -4,14 +4,18 @@
 
 use super::period::Period;
 use crate::counter::Counter;
-use crate::cpu::hw::{Encoding, Reading};
+use crate::cpu::{
+    hw::{Config, Encoding, Reading, Vendor},
+    recording::Recording,
+};
 use crate::sys::{local::LocalByte, perf};
 
-/// An event whose vendor has a configuration of type `C`.
-pub(in crate::cpu) type Event<C> = perf::Event<Data<C>>;
+/// An event of the vendor `V`.
+pub(in crate::cpu) type Event<V> = perf::Event<Data<V>>;
 
-pub(in crate::cpu) struct Data<C> {
-    pub(in crate::cpu) encoding: Encoding<C>,
+pub(in crate::cpu) struct Data<V: Vendor> {
+    pub(in crate::cpu) encoding: Encoding<V::Config>,
+    pub(in crate::cpu) recording: Recording<V>,
     /// Means nothing for an event that only counts.
     pub(in crate::cpu) period: Period,
     /// Means nothing unless the event is added.
@@ -22,26 +26,21 @@ pub(in crate::cpu) struct Data<C> {
     pub(in crate::cpu) page_bits: u64,
     /// Whether it must be started again when virtualization is turned on or off.
     pub(in crate::cpu) is_watched: bool,
-    /// Whether it has branches or precise samples.
-    pub(in crate::cpu) records: bool,
-    /// Whether it records a whole CPU's branches, and so keeps the probe on task switches there.
-    pub(in crate::cpu) hears_of_switches: bool,
     /// Whether the owner has taken the counters for it. If not, its constraint allows none.
     pub(in crate::cpu) has_lease: bool,
 }
 
-impl<C> Data<C> {
+impl<V: Vendor> Data<V> {
     /// For a PMU whose real counters have the bits `mask`.
-    pub(super) fn new(encoding: Encoding<C>, mask: u64) -> Self {
+    pub(super) fn new(encoding: Encoding<V::Config>, recording: Recording<V>, mask: u64) -> Self {
         Self {
-            counter_bits: if let Reading::ShareOf(_) = encoding.reading {
+            counter_bits: if let Reading::ShareOf(_) = encoding.config.reading() {
                 u64::MAX
             } else {
                 mask
             },
-            records: encoding.is_precise || encoding.branches.is_some(),
-            hears_of_switches: false,
             encoding,
+            recording,
             // The first start takes the true period from perf.
             period: Period::new(1),
             counter: LocalByte::default(),

@@ -2,7 +2,7 @@
 
 //! The PMU's directory in sysfs, from which the perf tool learns its events.
 
-use crate::cpu::hw::{lbr::Lbr, Code, Vendor};
+use crate::cpu::hw::{lbr::Lbr, Code, Events, Precise, Vendor};
 use crate::format::Field;
 use crate::sys::{perf::Generic, sysfs::Group};
 use kernel::{prelude::*, str::CString};
@@ -24,7 +24,7 @@ fn names(event: Generic) -> &'static [&'static str] {
 }
 
 /// An event as perf writes it, such as "event=0x2e,umask=0x41".
-fn terms(hw: &impl Vendor, code: Code) -> Result<CString> {
+fn terms(hw: &impl Events, code: Code) -> Result<CString> {
     let mut text = CString::try_from(c"")?;
     // The first field is the event select, which is given even if it is 0.
     for (index, field) in hw.format().enumerate() {
@@ -63,7 +63,8 @@ pub(in crate::cpu) fn describe(hw: &impl Vendor, is_drop_in: bool) -> Result<KVe
     }
 
     let mut caps = Group::new(Some(c"caps"))?;
-    caps.add(fmt!("max_precise"), fmt!("{}", hw.max_precision()))?;
+    let max_precision = hw.precise().map_or(0, Precise::max_precision);
+    caps.add(fmt!("max_precise"), fmt!("{max_precision}"))?;
     if let Some(lbr) = hw.lbr() {
         caps.add(fmt!("branches"), fmt!("{}", lbr.depth()))?;
     }

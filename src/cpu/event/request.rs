@@ -4,55 +4,56 @@
 
 use super::data::Data;
 use crate::assign::Assignment;
-use crate::cpu::hw::{Encoding, Reading, Refusal, Vendor};
-use crate::sys::perf::{self, Attr, EventType, Generic, Request};
+use crate::cpu::{
+    hw::{Config, CounterState, Counters, Encoding, Events, Reading, Refusal, Vendor},
+    recording::Recording,
+};
+use crate::sys::perf::{Attr, EventType, Generic, Request};
 use core::num::NonZero;
 
 pub(in crate::cpu) fn accept<V: Vendor>(
     hw: &V,
-    request: &Request<'_, Data<V::Config>>,
-) -> Result<Data<V::Config>, Refusal> {
-    let encoding = hw.encode(request.attr())?;
+    request: &Request<'_, Data<V>>,
+) -> Result<Data<V>, Refusal> {
+    let mut encoding = hw.encode(request.attr())?;
+    let recording = Recording::new(hw, &mut encoding, request.attr())?;
     // Refusing an inherited event would fail the fork. Since its parent was admitted, the task may
     // have dropped its rights, or more of the group may have been enabled.
     if !request.is_inherited() {
-        admit(hw, request, &encoding)?;
+        admit(hw, request, &encoding, &recording)?;
     }
-    if let Reading::ShareOf(_) = encoding.reading {
+    if let Reading::ShareOf(_) = encoding.config.reading() {
         request.require_leader();
     }
     if let Some(period) = first_period(hw, request.attr()) {
         request.set_first_period(period);
     }
-    Ok(Data::new(encoding, hw.layout().mask()))
+    Ok(Data::new(
+        encoding,
+        recording,
+        hw.counters().layout().mask(),
+    ))
 }
 
 fn admit<V: Vendor>(
     hw: &V,
-    request: &Request<'_, Data<V::Config>>,
+    request: &Request<'_, Data<V>>,
     encoding: &Encoding<V::Config>,
+    recording: &Recording<V>,
 ) -> Result<(), Refusal> {
     if let Some(period) = request.attr().fixed_period() {
         encoding.periods.check(period)?;
     }
-    if encoding.counts_sibling {
-        perf::allow_cpu().map_err(|_| Refusal::AnyThreadDenied)?;
-    }
-    let leader = request
-        .leader()
-        .map(|leader| leader.data().encoding.reading);
-    if matches!(encoding.reading, Reading::ShareOf(_)) && leader != Some(Reading::Whole) {
-        return Err(Refusal::MetricWithoutSlots);
-    }
-
-    let others = request.group().map(|event| &event.data().encoding);
-    hw.check_group(&encoding.config, others.clone().map(|other| &other.config))?;
-    let mut filters = others
-        .clone()
-        .filter_map(|other| other.branches.zip(encoding.branches));
-    if filters.any(|(other, own)| other.selection != own.selection) {
-        return Err(Refusal::MixedBranchFilters);
-    }
+    let leader = request.leader().map(|event| &event.data().encoding.config);
+    hw.admit(&encoding.config, leader)?;
+    let others = request.group().map(|event| event.data());
+    recording.admit(
+        hw,
+        others
+            .clone()
+            .map(|other| (&other.encoding.config, &other.recording)),
+    )?;
+    let others = others.map(|other| &other.encoding);
     // An event has some counter, and any extra register, on a CPU that has nothing else.
     if others.clone().next().is_none() && !encoding.constraint.counters().is_empty() {
         return Ok(());
@@ -61,16 +62,16 @@ fn admit<V: Vendor>(
     // The whole group must fit on a CPU that has nothing else.
     let mut group = others.chain([encoding]);
     Assignment::find(group.clone().map(|event| event.constraint)).ok_or(Refusal::TooFewCounters)?;
-    let idle = V::State::default();
+    let idle = CounterState::<V>::default();
     group
-        .all(|event| hw.claim(&idle, &event.config))
+        .all(|event| hw.counters().claim(&idle, &event.config))
         .then_some(())
         .ok_or(Refusal::TooFewExtraRegisters)
 }
 
 /// For an event that asks for a frequency, a guess at its period. perf would begin with 1, and
 /// take a burst of NMIs to learn better. It mends a guess that is too high within a tick.
-fn first_period(hw: &impl Vendor, attr: &Attr) -> Option<NonZero<u32>> {
+fn first_period(hw: &impl Events, attr: &Attr) -> Option<NonZero<u32>> {
     // How often such events may happen in a second, on a slow CPU that is half idle.
     const EVERY_CYCLE: u32 = 500_000_000;
     const BRANCH: u32 = EVERY_CYCLE / 4;

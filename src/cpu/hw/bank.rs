@@ -6,10 +6,11 @@
 //! overflow.
 
 use super::{
+    counters::{Config, Counters, Reading},
+    events::Encoding,
     late::Credits,
     lvtpc,
     registers::Registers,
-    vendor::{Encoding, Lookup, Overflows, Reading, Vendor},
 };
 use crate::counter::{Counter, CounterMask, LocalMask};
 use crate::sys::local::LocalByte;
@@ -37,7 +38,7 @@ pub(in crate::cpu) struct State<S> {
     control: LocalByte<Control>,
     lvtpc: lvtpc::Keeper,
     credits: Credits,
-    pub(in crate::cpu) vendor: S,
+    vendor: S,
 }
 
 /// What one NMI has found.
@@ -50,13 +51,13 @@ pub(in crate::cpu) struct Found {
     pub(in crate::cpu) stuck: bool,
 }
 
-pub(in crate::cpu) struct Bank<'a, V: Vendor, R> {
-    pub(in crate::cpu) hw: &'a V,
+pub(in crate::cpu) struct Bank<'a, C: Counters, R> {
+    pub(in crate::cpu) hw: &'a C,
     pub(in crate::cpu) cpu: &'a R,
-    pub(in crate::cpu) state: &'a State<V::State>,
+    pub(in crate::cpu) state: &'a State<C::State>,
 }
 
-impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
+impl<C: Counters, R: Registers> Bank<'_, C, R> {
     pub(in crate::cpu) fn running(&self) -> CounterMask {
         self.state.running.get()
     }
@@ -96,33 +97,13 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         self.running().is_empty() && !self.cpu.is_lvtpc_nmi()
     }
 
-    /// See [`Vendor::claim`].
-    pub(in crate::cpu) fn claim(&self, event: &Encoding<V::Config>) -> bool {
+    /// See [`Counters::claim`].
+    pub(in crate::cpu) fn claim(&self, event: &Encoding<C::Config>) -> bool {
         self.hw.claim(&self.state.vendor, &event.config)
     }
 
-    pub(in crate::cpu) fn release(&self, event: &Encoding<V::Config>) {
+    pub(in crate::cpu) fn release(&self, event: &Encoding<C::Config>) {
         self.hw.release(&self.state.vendor, &event.config);
-    }
-
-    /// See [`Vendor::take_records`], and so for the next two.
-    #[inline(always)]
-    pub(in crate::cpu) fn take_records(&self, status: CounterMask) -> Overflows {
-        self.hw.take_records(self.cpu, &self.state.vendor, status)
-    }
-
-    pub(in crate::cpu) fn precise_counters(&self) -> CounterMask {
-        self.hw.precise_counters(&self.state.vendor)
-    }
-
-    #[inline(always)]
-    pub(in crate::cpu) fn record_of(
-        &self,
-        counter: Counter,
-        event: &Encoding<V::Config>,
-    ) -> Lookup<'a> {
-        self.hw
-            .record_of(&self.state.vendor, counter, &event.config)
     }
 
     /// The counter's value, sign-extended: negative until it overflows.
@@ -136,7 +117,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     pub(in crate::cpu) fn load(
         &self,
         counter: Counter,
-        event: &Encoding<V::Config>,
+        event: &Encoding<C::Config>,
         distance: u64,
     ) -> u64 {
         self.hw.load(
@@ -148,13 +129,14 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         )
     }
 
-    /// Starts a counter, after [`Self::load`]ing it.
+    /// [Loads](Self::load) a counter and starts it. `arm` runs between the two.
     #[inline(always)]
     pub(in crate::cpu) fn start(
         &self,
         counter: Counter,
-        event: &Encoding<V::Config>,
+        event: &Encoding<C::Config>,
         distance: u64,
+        arm: impl FnOnce(),
     ) -> u64 {
         let state = self.state;
         let value = self.hw.first_load(
@@ -168,6 +150,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         if event.counts_kernel {
             state.in_kernel.insert(counter.into());
         }
+        arm();
         self.hw.start(
             self.cpu,
             &state.vendor,
@@ -184,23 +167,32 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     /// perf nearly always has the PMU disabled when it starts an event.
     #[cold]
     #[inline(never)]
-    fn wake(hw: &V, cpu: &R, state: &State<V::State>) {
+    fn wake(hw: &C, cpu: &R, state: &State<C::State>) {
         Bank { hw, cpu, state }.enable_all();
     }
 
-    /// Stops a counter and returns its last value.
+    /// Stops a counter and returns its last value. `disarm` runs before that is read.
     #[inline(always)]
-    pub(in crate::cpu) fn stop(&self, counter: Counter, event: &Encoding<V::Config>) -> u64 {
+    pub(in crate::cpu) fn stop(
+        &self,
+        counter: Counter,
+        event: &Encoding<C::Config>,
+        disarm: impl FnOnce(),
+    ) -> u64 {
         let state = self.state;
-        let value = self.hw.stop(
+        self.hw.stop(
             self.cpu,
             &state.vendor,
             counter,
             &event.config,
             self.is_enabled(),
         );
+        disarm();
+        let value = self
+            .hw
+            .last_read(self.cpu, &state.vendor, counter, &event.config);
         // Its NMI may come when there is nothing left to show for it.
-        if value as i64 >= 0 && event.reading == Reading::Direct {
+        if value as i64 >= 0 && event.config.reading() == Reading::Direct {
             state.credits.grant(counter.into(), self.cpu.now());
         }
         state.running.remove(counter.into());
@@ -222,12 +214,6 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     pub(in crate::cpu) fn hand_back(&self) {
         self.hw.tidy(self.cpu, &self.state.vendor);
         self.discard_overflows();
-        self.put_back();
-    }
-
-    /// The part of that which is safe when the next owner may be at work.
-    pub(in crate::cpu) fn put_back(&self) {
-        self.hw.put_back(self.cpu, &self.state.vendor);
     }
 
     fn discard_overflows(&self) {
@@ -263,7 +249,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
     pub(in crate::cpu) fn claim_late_nmi(&self) -> bool {
         let credits = &self.state.credits;
         credits.any()
-            && (!V::MASKS_LVTPC || self.cpu.is_lvtpc_masked())
+            && (!C::MASKS_LVTPC || self.cpu.is_lvtpc_masked())
             && credits.spend(self.cpu.now())
     }
 
@@ -311,7 +297,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         mut take_records: impl FnMut(CounterMask) -> CounterMask,
         mut serve: impl FnMut(CounterMask),
     ) -> Found {
-        if !V::MASKS_LVTPC {
+        if !C::MASKS_LVTPC {
             self.state.lvtpc.rearm(self.cpu);
         }
         let mut found = Found::default();
@@ -320,7 +306,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
         if pending.is_empty() {
             self.state.lvtpc.doubt();
             // Such as the bit of a precise counter that has written no record.
-            let is_evident = V::MASKS_LVTPC && !status.is_empty() && self.cpu.is_lvtpc_masked();
+            let is_evident = C::MASKS_LVTPC && !status.is_empty() && self.cpu.is_lvtpc_masked();
             pending = self.rolled_back();
             status = status | pending;
             found.late = pending.is_empty() && (is_evident || self.claim_late_nmi());
@@ -329,7 +315,7 @@ impl<'a, V: Vendor, R: Registers> Bank<'a, V, R> {
             self.acknowledge(status, pending, now);
             found.overflows = found.overflows.wrapping_add(pending.len());
             serve(pending);
-            if !V::MASKS_LVTPC {
+            if !C::MASKS_LVTPC {
                 return found;
             }
             // After the reload, or Haswell interrupts again for nothing. An overflow since the

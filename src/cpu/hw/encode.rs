@@ -3,10 +3,9 @@
 //! The part of encoding an event that both vendors share.
 
 use super::{
-    lbr::{Filter, Lbr},
+    events::{Code, Events},
     refusal::Refusal,
     select::Select,
-    vendor::{Code, Vendor},
 };
 use crate::format::Field;
 use crate::sys::perf::{Attr, Cache, EventType};
@@ -23,7 +22,7 @@ const MEANINGLESS: [Cache; 5] = [
     Cache::BPU.prefetches(),
 ];
 
-fn cache_event(hw: &impl Vendor, event: Cache) -> Result<Code, Refusal> {
+fn cache_event(hw: &impl Events, event: Cache) -> Result<Code, Refusal> {
     if MEANINGLESS
         .iter()
         .any(|&own| event == own || event == own.misses())
@@ -36,7 +35,7 @@ fn cache_event(hw: &impl Vendor, event: Cache) -> Result<Code, Refusal> {
 }
 
 /// What `attr` asks to have counted. Fails if it has a field that means nothing to the event.
-pub(super) fn requested(hw: &impl Vendor, attr: &Attr) -> Result<Code, Refusal> {
+pub(super) fn requested(hw: &impl Events, attr: &Attr) -> Result<Code, Refusal> {
     let event_type = attr.event_type().map_err(|_| Refusal::UndefinedGeneric)?;
     let code = match event_type {
         EventType::Raw(config) => Code {
@@ -70,19 +69,6 @@ pub(super) fn requested(hw: &impl Vendor, attr: &Attr) -> Result<Code, Refusal> 
         .into_iter()
         .find(|&(applies, _)| applies)
         .map_or(Ok(code), |(_, reason)| Err(reason))
-}
-
-/// The branches that `attr` asks for. An event that only counts has no sample to put them in.
-pub(super) fn branches<V: Vendor>(hw: &V, attr: &Attr) -> Result<Option<Filter>, Refusal> {
-    let Some(request) = attr.branch_request() else {
-        return Ok(None);
-    };
-    let lbr = hw.lbr().ok_or(Refusal::BranchStack)?;
-    if request.call_stack() && !lbr.has_call_stack() {
-        return Err(Refusal::BranchFilter);
-    }
-    lbr.check(request)?;
-    Ok(Some(Filter::new(request, V::Lbr::FUSES)?).filter(|_| attr.is_sampling()))
 }
 
 /// The whole value of the select register, for a counter that is to count if `counts_at_all`.

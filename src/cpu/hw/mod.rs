@@ -13,7 +13,13 @@ mod toggle;
 
 pub(super) mod probe;
 
+mod counters;
+
+mod events;
+
 pub(super) mod lbr;
+
+mod precise;
 
 mod vendor;
 
@@ -38,10 +44,11 @@ pub(super) mod bank;
 mod tests;
 
 pub(super) use amd::Amd;
+pub(super) use counters::{Config, Counters, GeneralRegisters, Reading, BRANCHES_FROZEN};
+pub(super) use events::{Code, Encoding, Events, PeriodRange};
 pub(super) use intel::Intel;
+pub(super) use precise::{Lookup, Precise};
 pub(super) use refusal::Refusal;
 pub(super) use registers::Registers;
 pub(super) use toggle::Toggle;
-pub(super) use vendor::{
-    Code, Encoding, GeneralRegisters, Lookup, PeriodRange, Reading, Vendor, BRANCHES_FROZEN,
-};
+pub(super) use vendor::{CounterState, PreciseState, Vendor, Wanted};

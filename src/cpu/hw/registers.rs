@@ -25,10 +25,6 @@ pub(in crate::cpu) trait Registers {
     fn try_wrmsr(&self, msr: Msr, value: u64) -> Result;
     fn set_shared(&self, msr: SharedMsr, bits: u64);
     fn rdpmc(&self, index: u32) -> u64;
-    /// The CPU itself, for what writes to memory and so cannot be scripted.
-    fn as_real(&self) -> Option<&ThisCpu> {
-        None
-    }
     fn is_lvtpc_masked(&self) -> bool;
     fn is_lvtpc_nmi(&self) -> bool;
     fn unmask_lvtpc(&self);
@@ -64,10 +60,6 @@ impl Registers for ThisCpu {
 
     fn set_shared(&self, msr: SharedMsr, bits: u64) {
         msr.set(self, bits);
-    }
-
-    fn as_real(&self) -> Option<&ThisCpu> {
-        Some(self)
     }
 
     fn rdpmc(&self, index: u32) -> u64 {

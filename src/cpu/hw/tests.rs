@@ -12,7 +12,7 @@ mod suite {
         bank::{Bank, State, MAX_ROUNDS},
         script::{Script, UNMASK},
         select::Select,
-        trial, Amd, Encoding, Intel, PeriodRange, Vendor,
+        trial, Amd, Counters, Encoding, Intel, PeriodRange, Vendor,
     };
     use kernel::prelude::*;
 
@@ -27,23 +27,26 @@ mod suite {
     const INTEL_GLOBAL_CTRL: u32 = 0x38f;
     const INTEL_CLEAR: u32 = 0x390;
 
-    fn on_amd(counters: u32, test: impl FnOnce(&Bank<'_, Amd, Script>)) -> Result {
+    fn on_amd(
+        counters: u32,
+        test: impl FnOnce(&Bank<'_, <Amd as Vendor>::Counters, Script>),
+    ) -> Result {
         let (cpu, environment) = Script::amd(0x19, 0x11, counters);
         let hw = Amd::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         test(&Bank {
-            hw: &hw,
+            hw: hw.counters(),
             cpu: &cpu,
             state: &State::default(),
         });
         Ok(())
     }
 
-    fn on_intel(test: impl FnOnce(&Bank<'_, Intel, Script>)) -> Result {
+    fn on_intel(test: impl FnOnce(&Bank<'_, <Intel as Vendor>::Counters, Script>)) -> Result {
         let (cpu, environment) = Script::intel(0x55, 4);
         cpu.set_cpuid(7, 3, 1 << 13);
         let hw = Intel::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         test(&Bank {
-            hw: &hw,
+            hw: hw.counters(),
             cpu: &cpu,
             state: &State::default(),
         });
@@ -52,19 +55,24 @@ mod suite {
 
     fn event<C: From<Select>>(select: u64) -> Encoding<C> {
         let (select, periods) = (Select::from_raw(select), PeriodRange::of_width(48));
-        Encoding::new(select.into(), Constraint::default(), periods, select.os())
+        Encoding {
+            config: select.into(),
+            constraint: Constraint::default(),
+            periods,
+            counts_kernel: select.os(),
+        }
     }
 
-    fn start<V: Vendor<Config: From<Select>>>(bank: &Bank<'_, V, Script>, bit: u32, select: u64) {
-        bank.start(Counter::from_bit(bit), &event(select), 100);
+    fn start<C: Counters<Config: From<Select>>>(bank: &Bank<'_, C, Script>, bit: u32, select: u64) {
+        bank.start(Counter::from_bit(bit), &event(select), 100, || ());
     }
 
-    fn stop<V: Vendor<Config: From<Select>>>(bank: &Bank<'_, V, Script>, bit: u32) -> u64 {
-        bank.stop(Counter::from_bit(bit), &event(USER))
+    fn stop<C: Counters<Config: From<Select>>>(bank: &Bank<'_, C, Script>, bit: u32) -> u64 {
+        bank.stop(Counter::from_bit(bit), &event(USER), || ())
     }
 
     /// One NMI: how many causes it finds, and which general counters it serves.
-    fn nmi<V: Vendor>(bank: &Bank<'_, V, Script>, known: u32) -> (u32, u64) {
+    fn nmi<C: Counters>(bank: &Bank<'_, C, Script>, known: u32) -> (u32, u64) {
         let mut served = 0;
         let serve = |counters: CounterMask| served |= counters.general().bits();
         let found = bank.frozen(|| {

@@ -2,14 +2,14 @@
 
 //! Whether the registers that CPUID has promised work.
 
-use super::{probe::Unsupported, registers::Registers, select::Select, vendor::Vendor};
+use super::{counters::Counters, probe::Unsupported, registers::Registers, select::Select};
 use crate::sys::msr::Msr;
 use kernel::prelude::*;
 
 /// Checks that the registers, which must be reserved, are really there. Returns one that has a
 /// counter running, if any does, and its value. Such a counter is firmware's, and is left alone.
 pub(in crate::cpu) fn test_registers(
-    hw: &impl Vendor,
+    counters: &impl Counters,
     cpu: &impl Registers,
 ) -> Result<Option<(Msr, u64)>, Unsupported> {
     // Positive, so that it is the same after a write that extends the sign.
@@ -17,14 +17,14 @@ pub(in crate::cpu) fn test_registers(
 
     let test = || -> Result<_> {
         let (mut running, mut idle) = (None, None);
-        for general in hw.general_registers() {
+        for general in counters.general_registers() {
             let select = cpu.try_rdmsr(general.select)?;
             match Select::from_raw(select).en() {
                 true => running = running.or(Some((general.select, select))),
                 false => idle = Some(general.counter),
             }
         }
-        if let Some((control, enable)) = hw.fixed_control() {
+        if let Some((control, enable)) = counters.fixed_control() {
             let value = cpu.try_rdmsr(control)?;
             running = running.or((value & enable != 0).then_some((control, value)));
         }

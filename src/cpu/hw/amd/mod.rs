@@ -9,8 +9,15 @@ mod cores;
 
 mod lbr;
 
+mod counters;
+
 mod part;
 
-mod pmu;
+mod events;
+
+mod vendor;
+
+#[cfg(CONFIG_KUNIT = "y")]
+mod tests;
 
 pub(in crate::cpu) use part::Amd;

@@ -4,14 +4,15 @@
 
 use super::{
     cores::{self, Kind},
+    counters::AmdCounters,
     lbr::AmdLbr,
     regs::*,
 };
 use crate::counter::CounterMask;
 use crate::cpu::hw::{
+    counters::Layout,
     probe::{Environment, Unsupported},
     registers::Registers,
-    vendor::Layout,
 };
 use crate::sys::x86::Identity;
 
@@ -30,11 +31,7 @@ include!("../../../supported/amd.rs");
 const FIRST_ZEN_FAMILY: u32 = 0x17;
 
 pub(in crate::cpu) struct Amd {
-    pub(super) has_global_registers: bool,
-    /// Whether two counters can be joined. With the four old ones, that is left to the hypervisor.
-    pub(super) has_pairs: bool,
-    pub(super) addresses: Addresses,
-    pub(super) layout: Layout,
+    pub(super) counters: AmdCounters,
     /// `None` for an unlisted model.
     pub(super) listed: Option<&'static Kind>,
     pub(super) lbr: Option<AmdLbr>,
@@ -67,13 +64,15 @@ impl Amd {
             return Err(Unsupported::NoCounters);
         }
         Ok(Self {
-            has_global_registers,
-            has_pairs: is_extended,
-            addresses: if is_extended { EXTENDED } else { K7 },
-            layout: Layout {
-                counters: CounterMask::new((1 << count) - 1, 0),
-                unused_bits: u64::BITS - WIDTH,
-                leaks_to_sibling: false,
+            counters: AmdCounters {
+                has_global_registers,
+                has_pairs: is_extended,
+                addresses: if is_extended { EXTENDED } else { K7 },
+                layout: Layout {
+                    counters: CounterMask::new((1 << count) - 1, 0),
+                    unused_bits: u64::BITS - WIDTH,
+                    leaks_to_sibling: false,
+                },
             },
             listed: listed(identity),
             lbr: AmdLbr::new(features, sizes).filter(|_| has_global_registers),

@@ -3,10 +3,10 @@
 //! Which events an Intel CPU has, and how one is encoded for it.
 
 use super::{
+    config::{IntelConfig, More},
     cores::kind,
     extra::{Extra, LOAD_LATENCY_BITS},
     part::Intel,
-    pebs::Wanted,
     selects::{Tenant, CHECKPOINTED_COUNTER, TSX_COUNTER},
     topdown::{self, Saved, SLOTS, SLOTS_CODE},
 };
@@ -14,13 +14,12 @@ use crate::assign::Constraint;
 use crate::counter::CounterMask;
 use crate::cpu::hw::{
     encode,
-    lbr::Lbr,
+    events::{Code, Encoding, Events, Named, PeriodRange},
     refusal::Refusal,
     select::{Select, COMMON_FIELDS},
-    vendor::{Code, Encoding, Named, PeriodRange, Reading},
 };
 use crate::format::Field;
-use crate::sys::perf::{Attr, Cache, Generic};
+use crate::sys::perf::{self, Attr, Cache, Generic};
 
 /// The architectural events, in the order of their bits in CPUID.
 const ARCHITECTURAL: [(Generic, u64); 7] = [
@@ -46,100 +45,7 @@ const NARROW_WRITE: u32 = 32;
 /// With a shorter period, an overflow could abort the same transaction for ever.
 const SHORTEST_CHECKPOINTED_PERIOD: u64 = 0x7fff_ffff;
 
-/// What is programmed for an event.
-pub(in crate::cpu) struct Config {
-    pub(super) select: Select,
-    pub(super) tenant: Tenant,
-    pub(super) more: More,
-}
-
-/// What an event has beside its select.
-#[repr(u8)]
-pub(super) enum More {
-    Nothing,
-    Extra(Extra),
-    /// It is `slots`, and only counts, so that metrics can go with it.
-    Slots(Saved),
-    Metric,
-    Precise(Precise),
-}
-
-/// What a precise event has.
-pub(super) struct Precise {
-    pub(super) extra: Option<Extra>,
-    pub(super) wanted: Wanted,
-    /// The code of an event that must be in its group.
-    pub(super) companion: Option<u16>,
-}
-
-impl More {
-    #[inline(always)]
-    pub(super) fn extra(&self) -> Option<&Extra> {
-        match self {
-            Self::Extra(extra) => Some(extra),
-            Self::Precise(precise) => precise.extra.as_ref(),
-            _ => None,
-        }
-    }
-}
-
-#[cfg(CONFIG_KUNIT = "y")]
-impl From<Select> for Config {
-    fn from(select: Select) -> Self {
-        Self {
-            select,
-            tenant: Tenant::ANONYMOUS,
-            more: More::Nothing,
-        }
-    }
-}
-
 impl Intel {
-    pub(super) fn fields(&self) -> impl Iterator<Item = Field> {
-        let kind = self.kind();
-        let optional = [
-            (true, Field::new("pc", Select::PC_MASK)),
-            (self.any_thread, Field::new("any", Select::ANY_MASK)),
-            (
-                self.features.select.equal(),
-                Field::new("eq", Select::EQUAL_MASK),
-            ),
-            (self.tsx, Field::new("in_tx", Select::IN_TX_MASK)),
-            (self.tsx, Field::new("in_tx_cp", Select::IN_TX_CP_MASK)),
-            (
-                kind.off_core.is_some(),
-                Field::of_config1("offcore_rsp", u64::MAX),
-            ),
-            (
-                kind.load_latency.is_some(),
-                Field::of_config1("ldlat", LOAD_LATENCY_BITS),
-            ),
-            (
-                !kind.front_end.is_empty(),
-                Field::of_config1("frontend", 0xff_ffff),
-            ),
-            (
-                kind.snoop.is_some(),
-                Field::of_config1("snoop_rsp", u64::MAX),
-            ),
-        ];
-        let umask = match self.features.select.umask2() {
-            true => Select::UMASK_MASK | Select::UMASK2_MASK,
-            false => Select::UMASK_MASK,
-        };
-        [
-            Field::new("event", Select::EVENT_MASK),
-            Field::new("umask", umask),
-        ]
-        .into_iter()
-        .chain(COMMON_FIELDS)
-        .chain(
-            optional
-                .into_iter()
-                .filter_map(|(present, field)| present.then_some(field)),
-        )
-    }
-
     /// Those of some events, in the order of their bits from `first` on, that CPUID lists.
     fn listed_in_cpuid<T>(
         &self,
@@ -164,31 +70,6 @@ impl Intel {
         codes.any(|code| code == config)
     }
 
-    pub(super) fn generic(&self) -> impl Iterator<Item = (Generic, u64)> {
-        let code = self
-            .architectural_events()
-            .find(|&(event, _)| event == Generic::BusCycles && self.kind().has_general_ref_cycles)
-            .map_or(FIXED_REF_CYCLES, |(_, code)| code);
-        let has_ref_cycles = !self.counters_for(Select::from_raw(code)).is_empty();
-        self.architectural_events()
-            .chain(has_ref_cycles.then_some((Generic::RefCycles, code)))
-    }
-
-    pub(super) fn cache(&self) -> impl Iterator<Item = (Cache, Code)> {
-        let kind = self.kind();
-        let off_core = kind.off_core.iter().flat_map(|off_core| {
-            let config = off_core.codes[0].into();
-            off_core
-                .cache
-                .iter()
-                .map(move |&(event, config1)| (event, Code { config, config1 }))
-        });
-        kind.cache
-            .iter()
-            .map(|&(event, config)| (event, config.into()))
-            .chain(off_core)
-    }
-
     /// What `perf mem` and `perf c2c` look for.
     fn memory_events(&self) -> impl Iterator<Item = Named> {
         /// In cycles: every load.
@@ -203,19 +84,6 @@ impl Intel {
                 loads.code.config1 = LEAST_LATENCY;
                 [loads, Named::new("mem-stores", stores.into())]
             })
-    }
-
-    pub(super) fn named(&self) -> impl Iterator<Item = Named> {
-        let kind = self.kind();
-        let transactional = if self.tsx { kind.transactional } else { &[] };
-        topdown::named(
-            &kind.topdown,
-            self.features.metrics,
-            self.smt && self.any_thread,
-        )
-        .chain(self.memory_events())
-        .chain(kind.named.iter().copied())
-        .chain(transactional.iter().copied().flatten().copied())
     }
 
     /// The counters that count `select` correctly.
@@ -238,13 +106,13 @@ impl Intel {
             true => kind::rule_for(kind.constraints, code).unwrap_or(kind::ANY),
             false => 0,
         };
-        self.layout.counters
+        self.counters.layout.counters
             & CounterMask::new(general, fixed.map_or(0, |&(_, number)| 1 << number))
     }
 
     fn periods_for(&self, select: Select) -> PeriodRange {
         let width = if self.full_width_writes {
-            self.layout.width()
+            self.counters.layout.width()
         } else {
             NARROW_WRITE
         };
@@ -300,44 +168,100 @@ impl Intel {
         }
         Ok(counters)
     }
+}
 
-    /// Makes an event that an ordinary overflow could sample into a precise one.
-    fn make_precise(
-        &self,
-        event: &mut Encoding<Config>,
-        counters: CounterMask,
-        attr: &Attr,
-    ) -> Result<(), Refusal> {
-        let pebs = self.pebs.as_ref().map_err(|&why| why)?;
-        let (select, precision) = (event.config.select, attr.precision());
-        let counters = pebs.narrow(counters, select.code(), attr);
-        if precision > pebs.max_precision() {
-            return Err(Refusal::TooPrecise);
-        } else if !attr.is_sampling() {
-            return Err(Refusal::PreciseCount);
-        } else if counters.is_empty() {
-            return Err(Refusal::NoPreciseCounter);
-        }
-        let lbr = self.lbr.as_ref().filter(|_| event.branches.is_some());
-        let sampling = self.kind().sampling.filter(|_| attr.samples_data_source());
-        let of_loads = sampling.filter(|_| Some(select.code()) == self.kind().load_latency);
-        event.config = Config {
-            // The buffer interrupts in the counter's place.
-            select: select.with_int(false).with_adaptive(pebs.is_adaptive()),
-            tenant: event.config.tenant,
-            more: More::Precise(Precise {
-                extra: event.config.more.extra().cloned(),
-                wanted: pebs.wanted(select.code(), attr, lbr.map_or(0, Lbr::depth)),
-                companion: of_loads.and_then(|own| own.loads_companion),
-            }),
+impl Events for Intel {
+    type Config = IntelConfig;
+
+    fn format(&self) -> impl Iterator<Item = Field> {
+        let kind = self.kind();
+        let optional = [
+            (true, Field::new("pc", Select::PC_MASK)),
+            (self.any_thread, Field::new("any", Select::ANY_MASK)),
+            (
+                self.features.select.equal(),
+                Field::new("eq", Select::EQUAL_MASK),
+            ),
+            (self.tsx, Field::new("in_tx", Select::IN_TX_MASK)),
+            (self.tsx, Field::new("in_tx_cp", Select::IN_TX_CP_MASK)),
+            (
+                kind.off_core.is_some(),
+                Field::of_config1("offcore_rsp", u64::MAX),
+            ),
+            (
+                kind.load_latency.is_some(),
+                Field::of_config1("ldlat", LOAD_LATENCY_BITS),
+            ),
+            (
+                !kind.front_end.is_empty(),
+                Field::of_config1("frontend", 0xff_ffff),
+            ),
+            (
+                kind.snoop.is_some(),
+                Field::of_config1("snoop_rsp", u64::MAX),
+            ),
+        ];
+        let umask = match self.features.select.umask2() {
+            true => Select::UMASK_MASK | Select::UMASK2_MASK,
+            false => Select::UMASK_MASK,
         };
-        event.constraint = Constraint::one_of(counters);
-        event.periods.min = event.periods.min.max(pebs.shortest_period(precision));
-        event.is_precise = true;
-        Ok(())
+        [
+            Field::new("event", Select::EVENT_MASK),
+            Field::new("umask", umask),
+        ]
+        .into_iter()
+        .chain(COMMON_FIELDS)
+        .chain(
+            optional
+                .into_iter()
+                .filter_map(|(present, field)| present.then_some(field)),
+        )
     }
 
-    pub(super) fn encode_code(&self, code: Code, attr: &Attr) -> Result<Encoding<Config>, Refusal> {
+    fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)> {
+        let code = self
+            .architectural_events()
+            .find(|&(event, _)| event == Generic::BusCycles && self.kind().has_general_ref_cycles)
+            .map_or(FIXED_REF_CYCLES, |(_, code)| code);
+        let has_ref_cycles = !self.counters_for(Select::from_raw(code)).is_empty();
+        self.architectural_events()
+            .chain(has_ref_cycles.then_some((Generic::RefCycles, code)))
+    }
+
+    fn cache_events(&self) -> impl Iterator<Item = (Cache, Code)> {
+        let kind = self.kind();
+        let off_core = kind.off_core.iter().flat_map(|off_core| {
+            let config = off_core.codes[0].into();
+            off_core
+                .cache
+                .iter()
+                .map(move |&(event, config1)| (event, Code { config, config1 }))
+        });
+        kind.cache
+            .iter()
+            .map(|&(event, config)| (event, config.into()))
+            .chain(off_core)
+    }
+
+    fn meaningless_cache_events(&self) -> &[Cache] {
+        self.kind().meaningless_cache
+    }
+
+    fn named_events(&self) -> impl Iterator<Item = Named> {
+        let kind = self.kind();
+        let transactional = if self.tsx { kind.transactional } else { &[] };
+        topdown::named(
+            &kind.topdown,
+            self.features.metrics,
+            self.smt && self.any_thread,
+        )
+        .chain(self.memory_events())
+        .chain(kind.named.iter().copied())
+        .chain(transactional.iter().copied().flatten().copied())
+    }
+
+    fn encode(&self, attr: &Attr) -> Result<Encoding<IntelConfig>, Refusal> {
+        let code = encode::requested(self, attr)?;
         let (kind, asked) = (self.kind(), Select::from_raw(code.config));
         let extra = Extra::of(kind, self.extra_registers, asked.code(), code.config1)?;
         let metric = topdown::metric(asked.code(), self.features.metrics);
@@ -348,16 +272,15 @@ impl Intel {
         // Pin control drives a signal on the board, which is not a task's to drive. The built-in
         // driver ignores it too.
         let select = asked.with_pc(false);
-        let (counters, more, reading) = match metric {
+        let (counters, more) = match metric {
             Some(_) if attr.is_sampling() => return Err(Refusal::SampledMetric),
-            Some(counter) => (counter.into(), More::Metric, Reading::ShareOf(SLOTS)),
+            Some(counter) => (counter.into(), More::Metric),
             None if is_slots && !attr.is_sampling() => {
-                (SLOTS.into(), More::Slots(Saved::default()), Reading::Whole)
+                (SLOTS.into(), More::Slots(Saved::default()))
             }
             None => (
                 self.constraint(select, attr)?,
                 extra.map_or(More::Nothing, More::Extra),
-                Reading::Direct,
             ),
         };
         // KVM asks only the built-in driver which counters to switch round a guest. So all is taken
@@ -366,25 +289,28 @@ impl Intel {
         let leaks = kind
             .leak_to_sibling
             .is_some_and(|events| events.contains(select.code()));
-        let mut event = Encoding {
-            branches: encode::branches(self, attr)?,
-            counts_sibling: select.any(),
-            leaks,
-            reading,
-            ..Encoding::new(
-                Config {
-                    select,
-                    tenant: Tenant::new(attr.counts_guests()),
-                    more,
-                },
-                Constraint::one_of(counters),
-                self.periods_for(select),
-                select.os() && metric.is_none(),
-            )
-        };
-        if attr.precision() != 0 {
-            self.make_precise(&mut event, counters, attr)?;
+        Ok(Encoding {
+            config: IntelConfig {
+                select,
+                tenant: Tenant::new(attr.counts_guests()),
+                more,
+                leaks,
+            },
+            constraint: Constraint::one_of(counters),
+            periods: self.periods_for(select),
+            counts_kernel: select.os() && metric.is_none(),
+        })
+    }
+
+    fn admit(&self, config: &IntelConfig, leader: Option<&IntelConfig>) -> Result<(), Refusal> {
+        // The core's other thread may be running anyone's task.
+        if config.select.any() {
+            perf::allow_cpu().map_err(|_| Refusal::AnyThreadDenied)?;
         }
-        Ok(event)
+        match (&config.more, leader.map(|leader| &leader.more)) {
+            (More::Metric, Some(More::Slots(_))) => Ok(()),
+            (More::Metric, _) => Err(Refusal::MetricWithoutSlots),
+            _ => Ok(()),
+        }
     }
 }

@@ -94,7 +94,6 @@ impl Present {
 }
 
 /// What an event needs of an extra register.
-#[derive(Clone)]
 pub(super) struct Extra {
     /// The registers that will do, each with the event's code for it. They may be the same.
     choices: [(Register, u16); 2],

@@ -15,6 +15,10 @@ mod extra;
 
 mod topdown;
 
+mod config;
+
+mod counters;
+
 mod features;
 
 mod lbr;
@@ -27,7 +31,7 @@ mod part;
 
 mod events;
 
-mod pmu;
+mod vendor;
 
 #[cfg(CONFIG_KUNIT = "y")]
 mod tests;

@@ -4,6 +4,7 @@
 
 use super::{
     cores::kind::{self, Kind},
+    counters::IntelCounters,
     extra::Present,
     features::{self, low_bits, CoreFeatures},
     lbr::IntelLbr,
@@ -11,31 +12,22 @@ use super::{
     product::Product,
     regs::*,
 };
-use crate::counter::{Counter, Number, COUNTERS};
+use crate::counter::{Counter, Number};
 use crate::cpu::hw::{
+    counters::Layout,
     probe::{Environment, Unsupported},
     refusal::Refusal,
     registers::Registers,
     toggle::Toggle,
-    vendor::Layout,
 };
-use crate::sys::{local::Local, msr::Msr, perf::BuiltInToggle, x86};
+use crate::sys::{local::Local, perf::BuiltInToggle, x86};
 use core::array::from_fn;
 
 pub(in crate::cpu) struct Intel {
-    pub(super) layout: Layout,
-    /// The bits of the global registers: the counters', and that of PERF_METRICS.
-    pub(super) global_bits: u64,
-    /// Those, and the one of the PEBS buffer.
-    pub(super) status_bits: u64,
+    pub(super) counters: IntelCounters,
     pub(super) lbr: Option<IntelLbr>,
     /// Or why there is none.
     pub(super) pebs: Result<Pebs, Refusal>,
-    /// By each counter's bit: its own register, and for a general one its select.
-    pub(super) counter_msrs: [Msr; COUNTERS],
-    pub(super) select_msrs: [Msr; GENERAL_COUNTERS as usize],
-    /// The addresses by which the counters are reserved. The full-width ones would reserve nothing.
-    pub(super) reserved_as: &'static Addresses,
     pub(super) product: Product,
     /// The kind's place in the product.
     place: usize,
@@ -53,8 +45,6 @@ pub(in crate::cpu) struct Intel {
     /// There if transactions must be made to abort while counter 3 is in use.
     pub(super) allow_tsx_force_abort: Option<Toggle>,
     pub(super) built_in_tsx_toggle: Option<BuiltInToggle>,
-    /// There if the counters can stand still in SMM, unless the built-in driver sees to that.
-    pub(super) freeze_on_smi: Option<Toggle>,
 }
 
 fn admit(perfmon: PerfMon, is_listed: bool, environment: &Environment) -> Result<(), Unsupported> {
@@ -128,7 +118,7 @@ impl Intel {
             (features.counters, is_here),
         );
         let tsx = !kind.transactional.is_empty() && (tsx.rtm() || tsx.hle());
-        Ok(Self {
+        let counters = IntelCounters {
             layout: Layout {
                 counters: features.counters,
                 unused_bits: u64::BITS - perfmon.width().get(),
@@ -136,14 +126,23 @@ impl Intel {
             },
             global_bits,
             status_bits: global_bits | pebs.as_ref().map_or(0, Pebs::status_bit),
-            lbr: IntelLbr::find(cpu, kind, capabilities, (version, tsx)),
-            pebs,
             counter_msrs: from_fn(|bit| match Counter::from_bit(bit as u32).number() {
                 Number::General(number) => addresses.general.at(number),
                 Number::Fixed(number) => addresses.fixed.at(number),
             }),
             select_msrs: from_fn(|number| addresses.select.at(number as u32)),
             reserved_as: if version >= 6 { &PERFMON_6 } else { &NARROW },
+            needs_force_abort,
+            freeze_on_smi: (capabilities.smm_freeze() && !environment.built_in).then_some(Toggle {
+                name: "freeze_on_smi",
+                is_on: Local::new(true),
+                apply: Some(x86::set_freeze_in_smm),
+            }),
+        };
+        Ok(Self {
+            counters,
+            lbr: IntelLbr::find(cpu, kind, capabilities, (version, tsx)),
+            pebs,
             product,
             place,
             listed,
@@ -161,11 +160,6 @@ impl Intel {
                 apply: None,
             }),
             built_in_tsx_toggle: environment.built_in_tsx_toggle,
-            freeze_on_smi: (capabilities.smm_freeze() && !environment.built_in).then_some(Toggle {
-                name: "freeze_on_smi",
-                is_on: Local::new(true),
-                apply: Some(x86::set_freeze_in_smm),
-            }),
         })
     }
 

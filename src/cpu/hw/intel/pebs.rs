@@ -6,17 +6,20 @@
 //! overflow like any other, and the event's count never depends on one.
 
 use super::{
+    config::IntelConfig,
     cores::kind::{rule_for, Kind, Sampling},
     cores::sources::Accesses,
     record::{self, Record},
     regs::*,
 };
+use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask, LocalMask};
 use crate::cpu::hw::{
+    events::Encoding,
+    precise::{Lookup, Overflows, Precise},
     probe::Environment,
     refusal::Refusal,
     registers::Registers,
-    vendor::{Lookup, Overflows},
 };
 use crate::sys::{
     local::Local,
@@ -24,20 +27,23 @@ use crate::sys::{
     percpu::ThisCpu,
     perf::{Access, Attr, Instruction},
 };
+use kernel::{cpu::CpuId, error::Result};
 
 /// The fixed counter for instructions, which samples them without bias.
 const INSTRUCTIONS: CounterMask = CounterMask::new(0, 1);
 
 /// What an event wants of its records.
-pub(super) struct Wanted {
+pub(in crate::cpu) struct Wanted {
     groups: DataConfig,
     accesses: Option<Accesses>,
+    /// The code of an event that must be in its group.
+    companion: Option<u16>,
 }
 
 /// What the driver remembers of one CPU.
 #[derive(Default)]
-pub(super) struct State {
-    pub(super) buffer: Buffer,
+pub(in crate::cpu) struct State {
+    buffer: Buffer,
     /// What [`DATA_CONFIG`] holds, and the size of a record with that. 0 if it is not known.
     groups: Local<u64>,
     bytes: Local<u64>,
@@ -54,9 +60,11 @@ pub(super) struct State {
 }
 
 /// One kind of core's PEBS.
-pub(super) struct Pebs {
+pub(in crate::cpu) struct Pebs {
     interface: Interface,
     sampling: &'static Sampling,
+    /// As in [`Kind`].
+    load_latency: Option<u16>,
     counters: CounterMask,
     /// The counters that sample without bias, where CPUID tells.
     unbiased: Option<CounterMask>,
@@ -75,6 +83,7 @@ impl Pebs {
         let plain = Self {
             interface: Interface::DebugStore,
             sampling,
+            load_latency: kind.load_latency,
             counters,
             unbiased: None,
             has_retire_latency: capabilities.pebs_timing(),
@@ -112,21 +121,8 @@ impl Pebs {
         }
     }
 
-    /// Whether a select must ask for the groups of [`DATA_CONFIG`].
-    pub(super) fn is_adaptive(&self) -> bool {
-        self.interface == Interface::DebugStore
-    }
-
-    pub(super) fn max_precision(&self) -> u8 {
-        2 + u8::from(self.unbiased.is_some() || self.sampling.unbiased != 0)
-    }
-
-    pub(super) fn shortest_period(&self, precision: u8) -> u64 {
-        u64::from(precision == 3) * self.sampling.shortest_unbiased_period
-    }
-
     /// Those of an event's `counters` that can sample it as `attr` asks.
-    pub(super) fn narrow(&self, counters: CounterMask, code: u16, attr: &Attr) -> CounterMask {
+    fn narrow(&self, counters: CounterMask, code: u16, attr: &Attr) -> CounterMask {
         let sampling = self.sampling;
         let general = rule_for(sampling.constraints, code).unwrap_or(u32::MAX);
         let mut counters = counters & self.counters & CounterMask::new(general, u32::MAX);
@@ -141,135 +137,6 @@ impl Pebs {
                 INSTRUCTIONS
             }
             None => counters & CounterMask::new(sampling.unbiased, sampling.unbiased_fixed),
-        }
-    }
-
-    /// The records are to have `branches` of the last branches.
-    pub(super) fn wanted(&self, code: u16, attr: &Attr, branches: u32) -> Wanted {
-        Wanted {
-            groups: DataConfig::from_raw(0)
-                .with_memory(attr.samples_access())
-                .with_registers(attr.samples_registers())
-                .with_xmm(attr.names_xmm()[0])
-                .with_branches(branches != 0)
-                .with_last_branch(branches.saturating_sub(1) as u8),
-            accesses: rule_for(self.sampling.accesses, code),
-        }
-    }
-
-    #[inline(never)]
-    pub(super) fn start(&self, cpu: &ThisCpu, state: &State, counter: Counter, wanted: &Wanted) {
-        let own = wanted.groups;
-        let layout = match self.interface {
-            Interface::Architectural => FragmentHeader::asking_for(own),
-            // All counters' records have the same groups.
-            Interface::DebugStore => {
-                let others = if state.buffer.enabled() == 0 {
-                    0
-                } else {
-                    state.groups.get()
-                };
-                let groups = own.into_raw() | others;
-                if groups != state.groups.get() || state.bytes.get() == 0 {
-                    if !state.is_borrowed.get() {
-                        state.is_borrowed.set(true);
-                        state.found.set(cpu.rdmsr(DATA_CONFIG));
-                    }
-                    state.groups.set(groups);
-                    state
-                        .bytes
-                        .set(record::adaptive_bytes(DataConfig::from_raw(groups)));
-                    cpu.wrmsr(DATA_CONFIG, groups);
-                }
-                state.bytes.get()
-            }
-        };
-        state
-            .buffer
-            .enable(cpu, self.interface, counter.bit(), layout);
-    }
-
-    /// For a counter that has just been stopped. This also disarms it, if it has overflowed and has
-    /// yet to write its record.
-    pub(super) fn stop(&self, cpu: &ThisCpu, state: &State, counter: Counter) {
-        state.buffer.disable(cpu, self.interface, counter.bit());
-    }
-
-    /// That counter has been found to have overflowed.
-    pub(super) fn disown_record(&self, state: &State, counter: Counter) {
-        state.outdated.insert(counter.into());
-    }
-
-    pub(super) fn reset(&self, cpu: &ThisCpu, state: &State) {
-        state
-            .buffer
-            .reset(cpu, self.interface, self.counters.bits());
-        state.bytes.set(0);
-        state.outdated.take();
-    }
-
-    /// The built-in driver remembers what it last wrote to [`DATA_CONFIG`], and drops each record of
-    /// another size. On a CPU that has just come online, it may have written that anew already.
-    pub(super) fn put_back(cpu: &impl Registers, state: &State) {
-        if state.is_borrowed.get() && cpu.rdmsr(DATA_CONFIG) == state.groups.get() {
-            cpu.wrmsr(DATA_CONFIG, state.found.get());
-        }
-        state.is_borrowed.set(false);
-    }
-
-    /// Turns the buffer's bit of `status` into the counters that have written records.
-    #[inline(always)]
-    pub(super) fn take(&self, cpu: &ThisCpu, state: &State, status: CounterMask) -> Overflows {
-        let (own, enabled) = (
-            CounterMask::from_bits(self.status_bit()),
-            state.buffer.enabled(),
-        );
-        // Such a counter's own bit only says that its record is yet to come.
-        let others = status - own - CounterMask::from_bits(enabled);
-        let (mut written, mut length, mut is_sound) = (0, 0, true);
-        if !(status & own).is_empty() {
-            let filled = state.buffer.take(cpu, self.interface);
-            let mut rest = state.buffer.records(filled.unwrap_or(0));
-            is_sound = filled.is_some();
-            while is_sound && !rest.is_empty() {
-                match record::parse(&mut rest, self.interface) {
-                    Some(record) => written |= record.counters & self.counters.bits(),
-                    None => is_sound = false,
-                }
-            }
-            length = filled.unwrap_or(0);
-            state.fresh.set(written & !state.outdated.take().bits());
-            // With nothing else to show, the bit counts as a spurious overflow.
-            if written == 0 && (is_sound || enabled == 0) {
-                written = own.bits();
-            }
-        }
-        state.length.set(length as u32);
-        state.lost.set(if is_sound { 0 } else { enabled });
-        Overflows {
-            counters: others | CounterMask::from_bits(written | state.lost.get()),
-            has_bad_record: !is_sound,
-        }
-    }
-
-    /// What the last [`Self::take`] has found for a counter.
-    #[inline(always)]
-    pub(super) fn record_of<'a>(
-        &self,
-        state: &'a State,
-        counter: Counter,
-        wanted: &Wanted,
-    ) -> Lookup<'a> {
-        let bit = CounterMask::from(counter).bits();
-        let mut rest = state.buffer.records(state.length.get() as usize);
-        while let Some(record) = record::parse(&mut rest, self.interface) {
-            if record.counters & state.fresh.get() & bit != 0 {
-                return Lookup::Found(self.instruction(&record, wanted), record.branches);
-            }
-        }
-        match state.lost.get() & bit {
-            0 => Lookup::Missing,
-            _ => Lookup::Lost,
         }
     }
 
@@ -322,5 +189,186 @@ impl Pebs {
                 0
             },
         }
+    }
+}
+
+impl Precise<IntelConfig> for Pebs {
+    type Wanted = Wanted;
+    type State = State;
+
+    fn max_precision(&self) -> u8 {
+        2 + u8::from(self.unbiased.is_some() || self.sampling.unbiased != 0)
+    }
+
+    fn encode(
+        &self,
+        event: &mut Encoding<IntelConfig>,
+        attr: &Attr,
+        branches: u32,
+    ) -> Result<Wanted, Refusal> {
+        let (select, precision) = (event.config.select, attr.precision());
+        let code = select.code();
+        let counters = self.narrow(event.constraint.counters(), code, attr);
+        if precision > self.max_precision() {
+            return Err(Refusal::TooPrecise);
+        } else if !attr.is_sampling() {
+            return Err(Refusal::PreciseCount);
+        } else if counters.is_empty() {
+            return Err(Refusal::NoPreciseCounter);
+        }
+        // The buffer interrupts in the counter's place. With the debug store, a select must ask for
+        // the groups of `DATA_CONFIG`.
+        event.config.select = select
+            .with_int(false)
+            .with_adaptive(self.interface == Interface::DebugStore);
+        event.constraint = Constraint::one_of(counters);
+        if precision == 3 {
+            event.periods.min = event
+                .periods
+                .min
+                .max(self.sampling.shortest_unbiased_period);
+        }
+        let has_source_of_loads = attr.samples_data_source() && Some(code) == self.load_latency;
+        Ok(Wanted {
+            groups: DataConfig::from_raw(0)
+                .with_memory(attr.samples_access())
+                .with_registers(attr.samples_registers())
+                .with_xmm(attr.names_xmm()[0])
+                .with_branches(branches != 0)
+                .with_last_branch(branches.saturating_sub(1) as u8),
+            accesses: rule_for(self.sampling.accesses, code),
+            companion: self
+                .sampling
+                .loads_companion
+                .filter(|_| has_source_of_loads),
+        })
+    }
+
+    fn admit<'a>(
+        &self,
+        wanted: &Wanted,
+        mut others: impl Iterator<Item = &'a IntelConfig>,
+    ) -> Result<(), Refusal> {
+        match wanted.companion {
+            Some(code) if !others.any(|other| other.select.code() == code) => {
+                Err(Refusal::LoneMemoryLoads)
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn allocate(&self, state: &State, cpu: CpuId) -> Result {
+        state.buffer.allocate(cpu)
+    }
+
+    #[inline(never)]
+    fn start(&self, cpu: &ThisCpu, state: &State, counter: Counter, wanted: &Wanted) {
+        let own = wanted.groups;
+        let layout = match self.interface {
+            Interface::Architectural => FragmentHeader::asking_for(own),
+            // All counters' records have the same groups.
+            Interface::DebugStore => {
+                let others = if state.buffer.enabled() == 0 {
+                    0
+                } else {
+                    state.groups.get()
+                };
+                let groups = own.into_raw() | others;
+                if groups != state.groups.get() || state.bytes.get() == 0 {
+                    if !state.is_borrowed.get() {
+                        state.is_borrowed.set(true);
+                        state.found.set(cpu.rdmsr(DATA_CONFIG));
+                    }
+                    state.groups.set(groups);
+                    state
+                        .bytes
+                        .set(record::adaptive_bytes(DataConfig::from_raw(groups)));
+                    cpu.wrmsr(DATA_CONFIG, groups);
+                }
+                state.bytes.get()
+            }
+        };
+        state
+            .buffer
+            .enable(cpu, self.interface, counter.bit(), layout);
+    }
+
+    #[inline(never)]
+    fn stop(&self, cpu: &ThisCpu, state: &State, counter: Counter) {
+        state.buffer.disable(cpu, self.interface, counter.bit());
+    }
+
+    fn disown_record(&self, state: &State, counter: Counter) {
+        state.outdated.insert(counter.into());
+    }
+
+    fn counters(&self, state: &State) -> CounterMask {
+        CounterMask::from_bits(state.buffer.enabled())
+    }
+
+    #[inline(always)]
+    fn take_records(&self, cpu: &ThisCpu, state: &State, status: CounterMask) -> Overflows {
+        let (own, enabled) = (
+            CounterMask::from_bits(self.status_bit()),
+            state.buffer.enabled(),
+        );
+        // Such a counter's own bit only says that its record is yet to come.
+        let others = status - own - CounterMask::from_bits(enabled);
+        let (mut written, mut length, mut is_sound) = (0, 0, true);
+        if !(status & own).is_empty() {
+            let filled = state.buffer.take(cpu, self.interface);
+            let mut rest = state.buffer.records(filled.unwrap_or(0));
+            is_sound = filled.is_some();
+            while is_sound && !rest.is_empty() {
+                match record::parse(&mut rest, self.interface) {
+                    Some(record) => written |= record.counters & self.counters.bits(),
+                    None => is_sound = false,
+                }
+            }
+            length = filled.unwrap_or(0);
+            state.fresh.set(written & !state.outdated.take().bits());
+            // With nothing else to show, the bit counts as a spurious overflow.
+            if written == 0 && (is_sound || enabled == 0) {
+                written = own.bits();
+            }
+        }
+        state.length.set(length as u32);
+        state.lost.set(if is_sound { 0 } else { enabled });
+        Overflows {
+            counters: others | CounterMask::from_bits(written | state.lost.get()),
+            has_bad_record: !is_sound,
+        }
+    }
+
+    #[inline(always)]
+    fn record_of<'a>(&self, state: &'a State, counter: Counter, wanted: &Wanted) -> Lookup<'a> {
+        let bit = CounterMask::from(counter).bits();
+        let mut rest = state.buffer.records(state.length.get() as usize);
+        while let Some(record) = record::parse(&mut rest, self.interface) {
+            if record.counters & state.fresh.get() & bit != 0 {
+                return Lookup::Found(self.instruction(&record, wanted), record.branches);
+            }
+        }
+        match state.lost.get() & bit {
+            0 => Lookup::Missing,
+            _ => Lookup::Lost,
+        }
+    }
+
+    fn reset(&self, cpu: &ThisCpu, state: &State) {
+        state
+            .buffer
+            .reset(cpu, self.interface, self.counters.bits());
+        state.bytes.set(0);
+        state.outdated.take();
+    }
+
+    /// The built-in driver remembers what it last wrote to [`DATA_CONFIG`], and drops each record of
+    /// another size. On a CPU that has just come online, it may have written that anew already.
+    fn put_back(&self, cpu: &ThisCpu, state: &State) {
+        if state.is_borrowed.get() && cpu.rdmsr(DATA_CONFIG) == state.groups.get() {
+            cpu.wrmsr(DATA_CONFIG, state.found.get());
+        }
+        state.is_borrowed.set(false);
     }
 }

@@ -16,7 +16,7 @@ mod suite {
         },
         probe::{Environment, Unsupported},
         script::Script,
-        Refusal, Vendor,
+        Counters, Events, Precise, Refusal, Vendor,
     };
     use crate::sys::perf::{Attr, Generic};
     use kernel::error::{code::ENODEV, Result};
@@ -73,8 +73,10 @@ mod suite {
         cpu.reads.set(&[ADAPTIVE_RECORDS; 4]);
         let intel = Intel::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
         let counters = |code, precision| {
-            let event = intel.encode(&Attr::raw(code).with_precision(precision));
-            event.map(|event| event.constraint)
+            let attr = Attr::raw(code).with_precision(precision);
+            let mut event = intel.encode(&attr)?;
+            intel.precise()?.encode(&mut event, &attr, 0)?;
+            Ok(event.constraint)
         };
         let only = |general, fixed| Ok(Constraint::one_of(CounterMask::new(general, fixed)));
         assert!(counters(0x00c0, 2) == only(0xfe, 1));
@@ -132,7 +134,7 @@ mod suite {
     fn leaf_0x23_gives_the_counters_as_far_as_they_have_addresses() -> Result {
         for (listed, expected) in [((0xf3, 0x77), (0xf3, 0x77)), ((!0, !0), (0x3ff, 0x7f))] {
             let intel = probe(UNHEARD_OF, |cpu, _| enumerate(cpu, listed.0, listed.1));
-            let counters = intel.map_err(|_| ENODEV)?.layout().counters;
+            let counters = intel.map_err(|_| ENODEV)?.counters().layout().counters;
             assert!(counters == CounterMask::new(expected.0, expected.1));
         }
         Ok(())
@@ -146,7 +148,10 @@ mod suite {
                 enumerate(cpu, 0x3ff, 0x7f);
             })
             .map_err(|_| ENODEV)?;
-            assert!(!intel.is_listed() && intel.layout().counters == CounterMask::new(0xff, 0xf));
+            assert!(
+                !intel.is_listed()
+                    && intel.counters().layout().counters == CounterMask::new(0xff, 0xf)
+            );
         }
         Ok(())
     }
@@ -172,9 +177,11 @@ mod suite {
         );
         let event = |code, value| intel.encode(&Attr::raw(code).with_config1(value));
         assert!(event(0x02b7, LATENCY).err() == Some(Refusal::ReservedExtraBits));
-        assert!(intel.claim(&state, &event(0x01b7, 1)?.config));
-        assert!(!intel.claim(&state, &event(0x01b7, LATENCY)?.config));
-        assert!(intel.claim(&state, &event(0x01b7, 2)?.config));
+        assert!(intel.counters().claim(&state, &event(0x01b7, 1)?.config));
+        assert!(!intel
+            .counters()
+            .claim(&state, &event(0x01b7, LATENCY)?.config));
+        assert!(intel.counters().claim(&state, &event(0x01b7, 2)?.config));
         Ok(())
     }
 
@@ -227,12 +234,13 @@ mod suite {
         );
         let event = |value| intel.encode(&Attr::raw(0x01b7).with_config1(value));
         let [first, second, third] = [event(1)?.config, event(2)?.config, event(4)?.config];
-        let claims = [&first, &second, &first, &third].map(|config| intel.claim(&state, config));
+        let claims =
+            [&first, &second, &first, &third].map(|config| intel.counters().claim(&state, config));
         assert_eq!(claims, [true, true, true, false]);
-        intel.release(&state, &first);
-        assert!(!intel.claim(&state, &third));
-        intel.release(&state, &first);
-        assert!(intel.claim(&state, &third));
+        intel.counters().release(&state, &first);
+        assert!(!intel.counters().claim(&state, &third));
+        intel.counters().release(&state, &first);
+        assert!(intel.counters().claim(&state, &third));
         Ok(())
     }
 
@@ -270,7 +278,7 @@ mod suite {
             cpu.set_cpuid(0xa, 3, 0x602);
         })
         .map_err(|_| ENODEV)?;
-        assert!(reduced.layout().counters == CounterMask::new(0b11, 0b11));
+        assert!(reduced.counters().layout().counters == CounterMask::new(0b11, 0b11));
         assert_eq!(reduced.encode(&Attr::raw(0xc0))?.periods.max, 0x7fff_ffff);
         assert_eq!(reduced.generic_events().count(), 6);
         assert!(reduced

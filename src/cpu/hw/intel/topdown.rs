@@ -12,7 +12,7 @@
 
 use super::{cores::kind::Topdown, regs::*};
 use crate::counter::Counter;
-use crate::cpu::hw::{registers::Registers, select::Select, vendor::Named};
+use crate::cpu::hw::{events::Named, registers::Registers, select::Select};
 use crate::sys::local::Local;
 
 const SLOTS_NUMBER: u32 = 3;

@@ -65,7 +65,7 @@ pub(in crate::cpu) struct Filter {
 
 impl Filter {
     /// If the hardware `fuses`, a conditional jump's address can be that of the instruction before it.
-    pub(in crate::cpu::hw) fn new(request: BranchRequest, fuses: bool) -> Result<Self, Refusal> {
+    pub(in crate::cpu) fn new(request: BranchRequest, fuses: bool) -> Result<Self, Refusal> {
         let groups: [(bool, &[BranchType]); 7] = [
             (
                 request.any_call(),

@@ -3,7 +3,7 @@
 //! Haswell.
 
 use super::kind::{demand_requests, Events::*, Kind, OffCore, Topdown, ARCHITECTURAL, LOW_FOUR};
-use crate::cpu::hw::vendor::Named;
+use crate::cpu::hw::events::Named;
 use crate::sys::perf::Cache;
 
 pub(super) const OFF_CORE: OffCore = OffCore {

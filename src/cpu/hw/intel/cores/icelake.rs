@@ -11,7 +11,7 @@ use super::{
     skylake,
     sources::{self, Accesses::*},
 };
-use crate::cpu::hw::vendor::Named;
+use crate::cpu::hw::events::Named;
 use crate::sys::perf::Cache;
 
 const OFF_CORE: OffCore = OffCore {

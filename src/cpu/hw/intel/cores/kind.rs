@@ -5,7 +5,7 @@
 
 use super::sources::{self, Accesses, Sources};
 use crate::counter::CounterMask;
-use crate::cpu::hw::vendor::Named;
+use crate::cpu::hw::events::Named;
 use crate::sys::perf::Cache;
 
 /// Some events.

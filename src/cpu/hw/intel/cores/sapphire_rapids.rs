@@ -10,7 +10,7 @@ use super::{
     },
     sources,
 };
-use crate::cpu::hw::vendor::Named;
+use crate::cpu::hw::events::Named;
 use crate::sys::perf::Cache;
 
 pub(super) const OFF_CORE: OffCore = OffCore {

@@ -2,13 +2,15 @@
 
 //! Gives a sample what the hardware has recorded for it. This runs in the NMI handler.
 
-use super::{
-    event::Data,
-    hw::{lbr::Lbr, Vendor, BRANCHES_FROZEN},
-    state::Cpu,
-    stats::Stat,
+use super::{event::Recording, recorder::Recorder};
+use crate::counter::{Counter, CounterMask};
+use crate::cpu::{
+    hw::{
+        lbr::{Lbr, Unit},
+        Lookup, Precise, Vendor, BRANCHES_FROZEN,
+    },
+    stats::{Stat, Stats},
 };
-use crate::counter::CounterMask;
 use crate::sys::{
     local::Local,
     perf::{BranchStack, Instruction, Scheduled},
@@ -17,61 +19,98 @@ use crate::sys::{
 };
 
 /// A period that has ended, the time, and the interrupt's registers.
-pub(super) type Ended<'a> = (u64, u64, &'a PtRegs);
+pub(in crate::cpu) type Ended<'a> = (u64, u64, &'a PtRegs);
+
+/// An event whose period that was, and what it has recorded.
+type Sampled<'a, D, V> = (&'a Scheduled<'a, D>, &'a Recording<V>);
 
 /// Leaves nothing of the kernel in the record of an event that may not see it. Its instruction can
 /// have entered the kernel, or have had the CPU reach the kernel's tables.
-fn without_kernel(mut record: Instruction<'_>) -> Instruction<'_> {
-    record.registers = record
+fn without_kernel(mut instruction: Instruction<'_>) -> Instruction<'_> {
+    instruction.registers = instruction
         .registers
         .filter(|[_, next, ..]| !is_kernel_address(next.get()));
-    if let Some(access) = record
+    if let Some(access) = instruction
         .access
         .as_mut()
         .filter(|own| is_kernel_address(own.address))
     {
         access.address = 0;
     }
-    record
+    instruction
 }
 
-impl<V: Vendor> Cpu<'_, V> {
+impl<'a, V: Vendor> Recorder<'a, V> {
+    /// Runs an NMI's `handler`, and keeps its branches out of the records.
+    #[inline(always)]
+    pub(in crate::cpu) fn in_nmi<T>(&self, handler: impl FnOnce() -> T) -> T {
+        self.lbr().iter().for_each(Unit::enter_nmi);
+        let result = handler();
+        self.lbr().iter().for_each(Unit::leave_nmi);
+        result
+    }
+
     /// Reads what must be read before `status` is acknowledged, and returns the counters that have
     /// overflowed. The branches are of use only if a sample `may_follow`.
     #[inline(always)]
-    pub(super) fn take_records(&self, status: CounterMask, may_follow: bool) -> CounterMask {
-        let overflows = self.bank().take_records(status - BRANCHES_FROZEN);
-        if overflows.has_bad_record {
-            self.state().stats.add_in_nmi(Stat::BadRecords, 1);
+    pub(in crate::cpu) fn take_records(
+        &self,
+        status: CounterMask,
+        may_follow: bool,
+        stats: &Stats,
+    ) -> CounterMask {
+        let mut counters = status - BRANCHES_FROZEN;
+        if let Ok(precise) = self.hw.precise() {
+            let overflows = precise.take_records(self.this_cpu, &self.state.precise, counters);
+            if overflows.has_bad_record {
+                stats.add_in_nmi(Stat::BadRecords, 1);
+            }
+            counters = overflows.counters;
         }
-        if may_follow && !overflows.counters.is_empty() {
+        if may_follow && !counters.is_empty() {
             self.take_snapshot();
         }
-        overflows.counters
+        counters
+    }
+
+    /// The counters that write records.
+    pub(in crate::cpu) fn precise_counters(&self) -> CounterMask {
+        let counters = |precise: &V::Precise| precise.counters(&self.state.precise);
+        self.hw.precise().map_or(CounterMask::EMPTY, counters)
+    }
+
+    /// What the last [`Self::take_records`] has for one of those.
+    #[inline(always)]
+    pub(in crate::cpu) fn record_of(
+        &self,
+        counter: Counter,
+        recording: &Recording<V>,
+    ) -> Lookup<'a> {
+        match self.precise_for(recording) {
+            Some((precise, wanted)) => precise.record_of(&self.state.precise, counter, wanted),
+            None => Lookup::Lost,
+        }
     }
 
     /// Reads the branch records, if an event has them from no PEBS record.
     #[inline(always)]
-    pub(super) fn take_snapshot(&self) {
-        if let Some(branches) = self
-            .branches()
-            .filter(|_| self.state().snapshot_users.get() != 0)
-        {
-            branches.take_snapshot();
+    pub(in crate::cpu) fn take_snapshot(&self) {
+        if let Some(lbr) = self.lbr().filter(|_| self.state.snapshot_users.get() != 0) {
+            lbr.take_snapshot();
         }
     }
 
     /// As [`Scheduled::overflow`], with the branches in `words` that the event wants.
     #[inline(never)]
-    fn sample_with(
+    fn sample_with<D>(
         &self,
-        event: &Scheduled<'_, Data<V::Config>>,
+        (event, recording): Sampled<'_, D, V>,
         ended: Ended<'_>,
-        record: Option<&Instruction<'_>>,
+        instruction: Option<&Instruction<'_>>,
         (words, top): (&[Local<u64>], u64),
     ) -> bool {
-        let Some((filter, lbr)) = event.data().encoding.branches.zip(self.all.hw.lbr()) else {
-            return event.overflow_with(ended, record, None);
+        let Some((filter, lbr)) = recording.branches.zip(self.hw.lbr()) else {
+            return event.overflow_with(ended, instruction, None);
         };
         // Where no event has asked for a branch's information, it may be another task's.
         let info_bits = if filter.selection.info() { u64::MAX } else { 0 };
@@ -87,39 +126,42 @@ impl<V: Vendor> Cpu<'_, V> {
                 stack.push(branch);
             }
         }
-        event.overflow_with(ended, record, Some(&mut stack))
+        event.overflow_with(ended, instruction, Some(&mut stack))
     }
 
     /// For an event that is not precise, after [`Self::take_snapshot`].
     #[inline(always)]
-    pub(super) fn sample_with_branches(
+    pub(in crate::cpu) fn sample_with_branches<D>(
         &self,
-        event: &Scheduled<'_, Data<V::Config>>,
+        event: Sampled<'_, D, V>,
         ended: Ended<'_>,
     ) -> bool {
-        let snapshot = &self.state().lbr.snapshot;
+        let snapshot = &self.state.lbr.snapshot;
         self.sample_with(event, ended, None, (snapshot.words(), snapshot.top.get()))
     }
 
-    /// For a precise event, whose record has these `branches`.
+    /// For a precise event, whose record has this `instruction` and these `branches`.
     #[inline(always)]
-    pub(super) fn sample_with_record(
+    pub(in crate::cpu) fn sample_with_record<D>(
         &self,
-        event: &Scheduled<'_, Data<V::Config>>,
+        (event, recording): Sampled<'_, D, V>,
         ended: Ended<'_>,
-        (record, branches): (Instruction<'_>, &[Local<u64>]),
+        (instruction, branches): (Instruction<'_>, &[Local<u64>]),
     ) -> bool {
-        let encoding = &event.data().encoding;
-        let record = if encoding.counts_kernel {
-            record
-        } else {
-            without_kernel(record)
+        let instruction = match event.counts_kernel() {
+            true => instruction,
+            false => without_kernel(instruction),
         };
-        let top = match encoding.branches.zip(self.all.hw.lbr()) {
+        let top = match recording.branches.zip(self.hw.lbr()) {
             Some((filter, lbr)) if filter.wants_index() => lbr.top(self.this_cpu),
             _ => u64::MAX,
         };
-        self.sample_with(event, ended, Some(&record), (branches, top))
+        self.sample_with(
+            (event, recording),
+            ended,
+            Some(&instruction),
+            (branches, top),
+        )
     }
 }
 

@@ -1,28 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The machine's kinds of core, of which only a hybrid has several, and what their owner does.
+//! Finds the kind that a CPU is of, and passes on to that what the owner asks of the CPU.
 
-use super::{
-    defer::State::{Busy, Ready},
+use crate::cpu::{
     event::throttle::Limits,
-    hw::{lbr::Lbr, GeneralRegisters, Vendor},
-    owner::Counters,
+    hw::{Counters, GeneralRegisters, Vendor},
+    owner::Machine,
+    recording::Stacks,
     state::{Cpu, Cpus},
     stats::Stats,
 };
-use crate::sys::{
-    local::Local,
-    nmi::Nmi,
-    percpu::ThisCpu,
-    pt_regs::PtRegs,
-    smp,
-    task::{Store, Task},
-};
+use crate::sys::{local::Local, nmi::Nmi, percpu::ThisCpu, pt_regs::PtRegs, smp, task::Task};
 use kernel::{cpu::CpuId, prelude::*, sync::Arc};
 
-pub(super) struct Kinds<V: Vendor> {
+pub(in crate::cpu) struct Kinds<V: Vendor> {
     /// By their numbers.
-    pub(super) all: KVec<Arc<Cpus<V>>>,
+    pub(in crate::cpu) all: KVec<Arc<Cpus<V>>>,
     /// The first of those, which on most machines is all that an NMI must look at.
     first: Arc<Cpus<V>>,
     /// Whether every CPU has wiped its idle counters since they were exposed.
@@ -30,13 +23,9 @@ pub(super) struct Kinds<V: Vendor> {
 }
 
 impl<V: Vendor> Kinds<V> {
-    pub(super) fn new(kinds: KVec<V>, limits: Limits) -> Result<Self> {
+    pub(in crate::cpu) fn new(kinds: KVec<V>, limits: Limits) -> Result<Self> {
         let (are_several, mut all) = (kinds.len() > 1, KVec::new());
-        // A task takes its call stack from one kind of core to another.
-        let has_stacks = kinds.iter().filter_map(V::lbr).any(Lbr::has_call_stack);
-        let stacks = has_stacks
-            .then(|| Ok::<_, Error>(Arc::new(Store::new(c"rpmu_call_stack")?, GFP_KERNEL)?));
-        let stacks = stacks.transpose()?;
+        let stacks = Stacks::new(&kinds)?;
         for hw in kinds {
             let cpus = Arc::pin_init(Cpus::new(hw, limits, stacks.clone())?, GFP_KERNEL)?;
             let states = cpus.slots.states();
@@ -50,7 +39,7 @@ impl<V: Vendor> Kinds<V> {
         })
     }
 
-    pub(super) fn are_several(&self) -> bool {
+    pub(in crate::cpu) fn are_several(&self) -> bool {
         self.all.len() > 1
     }
 
@@ -75,20 +64,13 @@ impl<V: Vendor> Kinds<V> {
         self.find(this_cpu, |cpu| cpu.state().is_taken.get())
     }
 
-    /// Whether any kind can record branches or precise samples.
-    pub(super) fn can_record(&self) -> bool {
-        self.all
-            .iter()
-            .any(|cpus| cpus.hw.lbr().is_some() || cpus.hw.max_precision() != 0)
-    }
-
-    pub(super) fn stats(&self) -> impl Iterator<Item = &Stats> {
+    pub(in crate::cpu) fn stats(&self) -> impl Iterator<Item = &Stats> {
         let states = self.all.iter().flat_map(|cpus| cpus.slots.states());
         states.map(|state| &state.stats)
     }
 
     /// A task is about to be allowed `rdpmc`, and will be on every kind of core.
-    pub(super) fn expose_counters(&self) {
+    pub(in crate::cpu) fn expose_counters(&self) {
         if !self.is_wiped.get() {
             self.all.iter().for_each(|cpus| cpus.is_exposed.set(true));
             smp::on_each_cpu(|this_cpu| {
@@ -101,10 +83,10 @@ impl<V: Vendor> Kinds<V> {
     }
 }
 
-impl<V: Vendor> Counters for Kinds<V> {
+impl<V: Vendor> Machine for Kinds<V> {
     /// Those of a P-core include an E-core's.
     fn registers(&self) -> impl Iterator<Item = GeneralRegisters> {
-        self.first.hw.general_registers()
+        self.first.hw.counters().general_registers()
     }
 
     fn identify(&self, this_cpu: &ThisCpu) {
@@ -127,48 +109,27 @@ impl<V: Vendor> Counters for Kinds<V> {
     }
 
     fn resume(&self, this_cpu: &ThisCpu) {
-        let Some(cpu) = self.this(this_cpu) else {
-            return;
-        };
-        let deferral = &cpu.state().deferral;
-        deferral.set(Busy);
-        cpu.reset();
-        cpu.set_taken(true);
-        // Every counter is loaded here.
-        deferral.take_waiting();
-        cpu.events(cpu.bank().running())
-            .for_each(|(_, event)| cpu.program(&event));
-        cpu.enable();
-        deferral.set(Ready);
-        cpu.make_up();
+        if let Some(cpu) = self.this(this_cpu) {
+            cpu.resume();
+        }
     }
 
     fn suspend(&self, this_cpu: &ThisCpu) {
-        let Some(cpu) = self.taken(this_cpu) else {
-            return;
-        };
-        // Until `resume`, what the counters hold means nothing.
-        cpu.state().deferral.set(Busy);
-        cpu.bank().disable_all();
-        for (counter, event) in cpu.events(cpu.bank().running()) {
-            cpu.refresh(counter, &event);
+        if let Some(cpu) = self.taken(this_cpu) {
+            cpu.suspend();
         }
     }
 
     fn hand_back(&self) {
         for cpus in &self.all {
-            cpus.taken.on_each(|this_cpu| {
-                let cpu = cpus.this(this_cpu);
-                cpu.set_taken(false);
-                cpu.bank().hand_back();
-            });
+            cpus.taken
+                .on_each(|this_cpu| cpus.this(this_cpu).hand_back());
         }
     }
 
     fn abandon(&self, this_cpu: &ThisCpu) {
         if let Some(cpu) = self.taken(this_cpu) {
-            cpu.set_taken(false);
-            cpu.bank().put_back();
+            cpu.abandon();
         }
     }
 
@@ -194,18 +155,22 @@ impl<V: Vendor> Counters for Kinds<V> {
     }
 
     fn switch_tasks(&self, this_cpu: &ThisCpu, old: &Task, new: &Task) {
-        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.state().whole_cpu_users.get() != 0) {
+        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.recorder().uses_probe()) {
             cpu.exclusive(|| {
-                cpu.switch_task(old, false);
-                cpu.switch_task(new, true);
-                Cpu::settle_recorders(cpu.all, this_cpu);
+                let (recorder, stacks) = (cpu.recorder(), &cpu.all.stacks);
+                recorder.switch_task(stacks, old, false);
+                recorder.switch_task(stacks, new, true);
+                recorder.settle();
             });
         }
     }
 
     fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool) {
-        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.state().is_recording.get()) {
-            cpu.exclusive(|| cpu.set_in_guest(in_guest));
+        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.recorder().is_active()) {
+            cpu.exclusive(|| match in_guest {
+                true => cpu.enter_guest(),
+                false => cpu.leave_guest(),
+            });
         }
     }
 }

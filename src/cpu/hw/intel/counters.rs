@@ -1,38 +1,21 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! How an Intel CPU's PMU is driven.
+//! How Intel's counters are driven.
 
 use super::{
-    events::{Config, More, Precise},
+    config::{IntelConfig, More},
     extra::Shares,
-    lbr::IntelLbr,
-    part::Intel,
-    pebs::{self, Pebs},
-    product::Product,
     regs::*,
     selects::{Selects, Writer, CHECKPOINTED_COUNTER},
     topdown::{self, Totals, SLOTS},
 };
-use crate::counter::{Counter, CounterMask, Number};
+use crate::counter::{Counter, CounterMask, Number, COUNTERS};
 use crate::cpu::hw::{
-    encode,
-    probe::{Environment, Unsupported},
-    refusal::Refusal,
+    counters::{Counters, GeneralRegisters, Layout, Reading, BRANCHES_FROZEN},
     registers::Registers,
-    select::Select,
     toggle::Toggle,
-    vendor::{
-        Code, Encoding, GeneralRegisters, Layout, Lookup, Named, Overflows, Reading, Vendor,
-        BRANCHES_FROZEN,
-    },
 };
-use crate::format::Field;
-use crate::sys::{
-    msr::Msr,
-    percpu::ThisCpu,
-    perf::{Attr, Cache, Generic},
-};
-use kernel::{cpu::CpuId, error::Result};
+use crate::sys::msr::Msr;
 
 /// Counts the overflow of PERF_METRICS as one of the slots. Either is served by reading those and
 /// loading them again.
@@ -48,16 +31,32 @@ pub(in crate::cpu) struct State {
     selects: Selects,
     extra: Shares,
     topdown: Totals,
-    pebs: pebs::State,
 }
 
-impl Intel {
+pub(in crate::cpu) struct IntelCounters {
+    pub(super) layout: Layout,
+    /// The bits of the global registers: the counters', and that of PERF_METRICS.
+    pub(super) global_bits: u64,
+    /// Those, and the one of the PEBS buffer.
+    pub(super) status_bits: u64,
+    /// By each counter's bit: its own register, and for a general one its select.
+    pub(super) counter_msrs: [Msr; COUNTERS],
+    pub(super) select_msrs: [Msr; GENERAL_COUNTERS as usize],
+    /// The addresses by which the counters are reserved. The full-width ones would reserve nothing.
+    pub(super) reserved_as: &'static Addresses,
+    /// Whether transactions must be made to abort while counter 3 is in use.
+    pub(super) needs_force_abort: bool,
+    /// There if the counters can stand still in SMM, unless the built-in driver sees to that.
+    pub(super) freeze_on_smi: Option<Toggle>,
+}
+
+impl IntelCounters {
     fn selects<'a, R>(&'a self, cpu: &'a R, state: &'a State) -> Writer<'a, R> {
         Writer {
             cpu,
             state: &state.selects,
             addresses: &self.select_msrs,
-            tsx_force_abort: self.allow_tsx_force_abort.is_some(),
+            tsx_force_abort: self.needs_force_abort,
         }
     }
 
@@ -80,44 +79,6 @@ impl Intel {
         cpu.wrmsr(GLOBAL_STATUS_RESET, counters.bits() | metrics);
     }
 
-    /// `None` without PEBS, and for scripted registers.
-    #[inline(always)]
-    fn pebs_on<'a>(&'a self, cpu: &'a impl Registers) -> Option<(&'a Pebs, &'a ThisCpu)> {
-        self.pebs.as_ref().ok().zip(cpu.as_real())
-    }
-
-    /// Starts the records of a counter whose select is yet to be set, and returns that.
-    #[inline(never)]
-    fn start_precise(
-        &self,
-        cpu: &impl Registers,
-        state: &State,
-        counter: Counter,
-        (select, precise): (Select, &Precise),
-    ) -> Select {
-        if let Some((pebs, cpu)) = self.pebs_on(cpu) {
-            pebs.start(cpu, &state.pebs, counter, &precise.wanted);
-        }
-        precise
-            .extra
-            .as_ref()
-            .map_or(select, |extra| state.extra.program(cpu, extra, select))
-    }
-
-    /// Ends the records of a counter that has stopped, and returns its last value.
-    #[inline(never)]
-    fn stop_precise(&self, cpu: &impl Registers, state: &State, counter: Counter) -> u64 {
-        let Some((pebs, cpu)) = self.pebs_on(cpu) else {
-            return self.rdpmc(cpu, counter);
-        };
-        pebs.stop(cpu, &state.pebs, counter);
-        let value = self.rdpmc(cpu, counter);
-        if value as i64 >= 0 {
-            pebs.disown_record(&state.pebs, counter);
-        }
-        value
-    }
-
     /// For a real counter.
     fn rdpmc(&self, cpu: &impl Registers, counter: Counter) -> u64 {
         self.layout.sign_extend(cpu.rdpmc(rdpmc_operand(counter)))
@@ -131,45 +92,12 @@ fn rdpmc_operand(counter: Counter) -> u32 {
     }
 }
 
-impl Vendor for Intel {
-    type Config = Config;
+impl Counters for IntelCounters {
+    type Config = IntelConfig;
     type State = State;
-    type Lbr = IntelLbr;
 
     const MASKS_LVTPC: bool = true;
     const FILTERS_GUESTS: bool = false;
-
-    fn kind_count(cpu: &impl Registers, environment: &Environment) -> usize {
-        Product::find(cpu, &environment.identity).kinds.len().max(1)
-    }
-
-    fn kind_of(cpu: &impl Registers, environment: &Environment) -> usize {
-        Product::find(cpu, &environment.identity).kind_of(cpu)
-    }
-
-    fn probe(
-        cpu: &impl Registers,
-        environment: &Environment,
-        kind: usize,
-    ) -> Result<Self, Unsupported> {
-        Self::new(cpu, environment, kind)
-    }
-
-    fn fits(&self, cpu: &impl Registers) -> bool {
-        self.is_fit_for(cpu)
-    }
-
-    fn is_hybrid(&self) -> bool {
-        self.product.is_hybrid
-    }
-
-    fn is_listed(&self) -> bool {
-        self.listed.is_some()
-    }
-
-    fn name(&self) -> &'static str {
-        self.kind().name
-    }
 
     fn layout(&self) -> &Layout {
         &self.layout
@@ -177,60 +105,6 @@ impl Vendor for Intel {
 
     fn has_global_registers(&self) -> bool {
         true
-    }
-
-    fn format(&self) -> impl Iterator<Item = Field> {
-        self.fields()
-    }
-
-    fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)> {
-        self.generic()
-    }
-
-    fn cache_events(&self) -> impl Iterator<Item = (Cache, Code)> {
-        self.cache()
-    }
-
-    fn meaningless_cache_events(&self) -> &[Cache] {
-        self.kind().meaningless_cache
-    }
-
-    fn named_events(&self) -> impl Iterator<Item = Named> {
-        self.named()
-    }
-
-    fn toggles(&self) -> impl Iterator<Item = &Toggle> {
-        self.allow_tsx_force_abort.iter().chain(&self.freeze_on_smi)
-    }
-
-    fn lbr(&self) -> Option<&IntelLbr> {
-        self.lbr.as_ref()
-    }
-
-    fn max_precision(&self) -> u8 {
-        self.pebs.as_ref().map_or(0, Pebs::max_precision)
-    }
-
-    fn check_group<'a>(
-        &self,
-        config: &Config,
-        mut others: impl Iterator<Item = &'a Config>,
-    ) -> Result<(), Refusal> {
-        match config.more {
-            More::Precise(Precise {
-                companion: Some(code),
-                ..
-            }) if !others.any(|other| other.select.code() == code) => Err(Refusal::LoneMemoryLoads),
-            _ => Ok(()),
-        }
-    }
-
-    fn allocate_records(&self, state: &State, cpu: CpuId) -> Result {
-        state.pebs.buffer.allocate(cpu)
-    }
-
-    fn encode(&self, attr: &Attr) -> Result<Encoding<Config>, Refusal> {
-        self.encode_code(encode::requested(self, attr)?, attr)
     }
 
     fn general_registers(&self) -> impl Iterator<Item = GeneralRegisters> {
@@ -257,15 +131,15 @@ impl Vendor for Intel {
         }
     }
 
-    fn claim(&self, state: &State, config: &Config) -> bool {
-        config
-            .more
-            .extra()
-            .is_none_or(|extra| state.extra.claim(extra))
+    fn claim(&self, state: &State, config: &IntelConfig) -> bool {
+        match &config.more {
+            More::Extra(extra) => state.extra.claim(extra),
+            _ => true,
+        }
     }
 
-    fn release(&self, state: &State, config: &Config) {
-        if let Some(extra) = config.more.extra() {
+    fn release(&self, state: &State, config: &IntelConfig) {
+        if let More::Extra(extra) = &config.more {
             state.extra.release(extra);
         }
     }
@@ -285,13 +159,13 @@ impl Vendor for Intel {
         cpu: &impl Registers,
         state: &State,
         counter: Counter,
-        config: &Config,
+        config: &IntelConfig,
         value: u64,
     ) -> u64 {
         match config.more {
             More::Slots(_) => state.topdown.restart(cpu),
             More::Metric => state.topdown.total(counter),
-            More::Nothing | More::Extra(_) | More::Precise(_) => {
+            More::Nothing | More::Extra(_) => {
                 self.write(cpu, counter, value);
                 value
             }
@@ -304,13 +178,13 @@ impl Vendor for Intel {
         cpu: &impl Registers,
         state: &State,
         counter: Counter,
-        config: &Config,
+        config: &IntelConfig,
         value: u64,
     ) -> u64 {
         match &config.more {
             More::Slots(saved) => state.topdown.start(cpu, saved),
             More::Metric => state.topdown.total(counter),
-            More::Nothing | More::Extra(_) | More::Precise(_) => {
+            More::Nothing | More::Extra(_) => {
                 self.selects(cpu, state).protect(counter);
                 self.write(cpu, counter, value);
                 value
@@ -320,7 +194,9 @@ impl Vendor for Intel {
 
     fn wipe(&self, cpu: &impl Registers, counter: Counter) {
         match counter {
-            SLOTS if self.features.metrics != 0 => topdown::write(cpu, 0, 0),
+            SLOTS if GlobalStatus::from_raw(self.global_bits).perf_metrics() => {
+                topdown::write(cpu, 0, 0)
+            }
             _ if topdown::is_metric(counter) => {}
             _ => self.write(cpu, counter, 0),
         }
@@ -332,15 +208,12 @@ impl Vendor for Intel {
         cpu: &impl Registers,
         state: &State,
         counter: Counter,
-        config: &Config,
+        config: &IntelConfig,
         _all_enabled: bool,
     ) {
         let select = match &config.more {
             More::Metric => return,
             More::Extra(extra) => state.extra.program(cpu, extra, config.select),
-            More::Precise(precise) => {
-                self.start_precise(cpu, state, counter, (config.select, precise))
-            }
             More::Nothing | More::Slots(_) => config.select,
         };
         self.selects(cpu, state).set(counter, select, config.tenant);
@@ -352,18 +225,27 @@ impl Vendor for Intel {
         cpu: &impl Registers,
         state: &State,
         counter: Counter,
-        config: &Config,
+        config: &IntelConfig,
         all_enabled: bool,
-    ) -> u64 {
-        if let More::Metric = config.more {
-            return state.topdown.stop_metric(cpu, counter);
+    ) {
+        if !matches!(config.more, More::Metric) {
+            self.selects(cpu, state)
+                .stop(counter, all_enabled, config.tenant);
         }
-        self.selects(cpu, state)
-            .stop(counter, all_enabled, config.tenant);
+    }
+
+    #[inline(always)]
+    fn last_read(
+        &self,
+        cpu: &impl Registers,
+        state: &State,
+        counter: Counter,
+        config: &IntelConfig,
+    ) -> u64 {
         match &config.more {
+            More::Metric => state.topdown.stop_metric(cpu, counter),
             More::Slots(saved) => state.topdown.stop(cpu, saved),
-            More::Precise(_) => self.stop_precise(cpu, state, counter),
-            _ => self.rdpmc(cpu, counter),
+            More::Nothing | More::Extra(_) => self.rdpmc(cpu, counter),
         }
     }
 
@@ -382,10 +264,6 @@ impl Vendor for Intel {
         self.clear_selects(cpu, state, self.layout.counters);
     }
 
-    fn put_back(&self, cpu: &impl Registers, state: &State) {
-        Pebs::put_back(cpu, &state.pebs);
-    }
-
     fn disable_all(&self, cpu: &impl Registers, _state: &State, _running: CounterMask) {
         cpu.wrmsr(GLOBAL_CTRL, 0);
     }
@@ -394,9 +272,6 @@ impl Vendor for Intel {
         cpu.wrmsr(GLOBAL_CTRL, 0);
         self.selects(cpu, state).reset(self.layout.counters);
         state.extra.forget();
-        if let Some((pebs, cpu)) = self.pebs_on(cpu) {
-            pebs.reset(cpu, &state.pebs);
-        }
         if GlobalStatus::from_raw(cpu.rdmsr(GLOBAL_STATUS)).ctr_frz() {
             cpu.wrmsr(GLOBAL_STATUS_RESET, GlobalStatus::CTR_FRZ_MASK);
         }
@@ -413,31 +288,6 @@ impl Vendor for Intel {
         match GlobalStatus::from_raw(status).perf_metrics() {
             true => with_slots_for_metrics(status),
             false => CounterMask::from_bits(status),
-        }
-    }
-
-    #[inline(always)]
-    fn take_records(&self, cpu: &impl Registers, state: &State, status: CounterMask) -> Overflows {
-        match self.pebs_on(cpu) {
-            Some((pebs, cpu)) => pebs.take(cpu, &state.pebs, status),
-            None => Overflows {
-                counters: status,
-                has_bad_record: false,
-            },
-        }
-    }
-
-    fn precise_counters(&self, state: &State) -> CounterMask {
-        CounterMask::from_bits(state.pebs.buffer.enabled())
-    }
-
-    #[inline(always)]
-    fn record_of<'a>(&self, state: &'a State, counter: Counter, config: &Config) -> Lookup<'a> {
-        match (&self.pebs, &config.more) {
-            (Ok(pebs), More::Precise(precise)) => {
-                pebs.record_of(&state.pebs, counter, &precise.wanted)
-            }
-            _ => Lookup::Lost,
         }
     }
 

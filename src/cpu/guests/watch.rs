@@ -6,7 +6,7 @@
 //! is enough for a task's: KVM makes that change in a thread on each CPU. An event for a whole CPU
 //! may never be started again, and KVM tells only the built-in driver. So this polls.
 
-use super::owner::{Counters, Owner};
+use crate::cpu::owner::{Machine, Owner};
 use crate::sys::{
     local::Local,
     poller::{Poll, Poller},
@@ -17,16 +17,16 @@ use kernel::sync::{
     Arc,
 };
 
-pub(super) struct Watch<C: Counters> {
-    owner: Arc<Owner<C>>,
+pub(super) struct Watch<M: Machine> {
+    owner: Arc<Owner<M>>,
     events: Atomic<u32>,
     was_on: Local<bool>,
     /// The last poll saw a change, which other CPUs may have made later.
     is_settling: Local<bool>,
 }
 
-impl<C: Counters> Watch<C> {
-    pub(super) fn new(owner: Arc<Owner<C>>) -> Self {
+impl<M: Machine> Watch<M> {
+    pub(super) fn new(owner: Arc<Owner<M>>) -> Self {
         Self {
             owner,
             events: Atomic::new(0),
@@ -49,7 +49,7 @@ impl<C: Counters> Watch<C> {
     }
 }
 
-impl<C: Counters> Poll for Watch<C> {
+impl<M: Machine> Poll for Watch<M> {
     const INTERVAL_MS: u32 = 100;
 
     fn poll(&self) -> bool {

@@ -2,24 +2,22 @@
 
 //! The names of the core PMUs.
 
-use super::{
-    hw::{probe::Environment, Vendor},
-    kinds::Kinds,
-};
+use super::kinds::Kinds;
+use crate::cpu::hw::{probe::Environment, Vendor};
 use kernel::{prelude::*, str::CString};
 
 /// What a hybrid's PMUs have after "cpu" or "rpmu", by the number of the kind.
 const SUFFIXES: [&str; 3] = ["_core", "_atom", "_lowpower"];
 
 #[derive(Clone, Copy)]
-pub(super) struct Naming {
+pub(in crate::cpu) struct Naming {
     stem: &'static str,
     /// Whether the first has no suffix.
     is_first_plain: bool,
 }
 
 impl Naming {
-    pub(super) fn new<V: Vendor>(kinds: &Kinds<V>, environment: &Environment) -> Self {
+    pub(in crate::cpu) fn new<V: Vendor>(kinds: &Kinds<V>, environment: &Environment) -> Self {
         // A model that is sold without its E-cores has the names of a hybrid only where perf's
         // event tables need them, and not for those who load it as an unlisted one.
         let may_be_plain = environment.built_in || environment.unlisted_cpu;
@@ -30,12 +28,12 @@ impl Naming {
         }
     }
 
-    pub(super) fn suffix(self, kind: usize) -> Option<&'static str> {
+    pub(in crate::cpu) fn suffix(self, kind: usize) -> Option<&'static str> {
         let suffix = SUFFIXES.get(kind).copied();
         suffix.filter(|_| kind != 0 || !self.is_first_plain)
     }
 
-    pub(super) fn name(self, kind: usize) -> Result<CString> {
+    pub(in crate::cpu) fn name(self, kind: usize) -> Result<CString> {
         CString::try_from_fmt(fmt!("{}{}", self.stem, self.suffix(kind).unwrap_or("")))
     }
 }

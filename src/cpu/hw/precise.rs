@@ -1,0 +1,156 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! What a vendor supplies of its precise samples.
+
+use super::{events::Encoding, refusal::Refusal};
+use crate::counter::{Counter, CounterMask};
+use crate::sys::{
+    local::Local,
+    percpu::ThisCpu,
+    perf::{Attr, Instruction},
+};
+use core::convert::Infallible;
+use kernel::{cpu::CpuId, error::Result};
+
+/// What a status register stands for.
+pub(in crate::cpu) struct Overflows {
+    pub(in crate::cpu) counters: CounterMask,
+    /// A record was short, torn or of an unknown layout.
+    pub(in crate::cpu) has_bad_record: bool,
+}
+
+/// What an interrupt has for a precise event whose counter has overflowed.
+pub(in crate::cpu) enum Lookup<'a> {
+    /// Its record, and the branches in that.
+    Found(Instruction<'a>, &'a [Local<u64>]),
+    /// None of its own, so the counter must overflow again.
+    Missing,
+    /// None that can be used.
+    Lost,
+}
+
+/// Hardware that writes a record to a buffer when a counter overflows. `C` is what is programmed
+/// for such a counter. Every method that takes a [`ThisCpu`] may be called from the NMI handler.
+pub(in crate::cpu) trait Precise<C>: Send + Sync {
+    /// What an event wants of its records.
+    type Wanted: Send + Sync + 'static;
+    /// What the vendor remembers of each CPU's buffer.
+    type State: Default + Send + Sync;
+
+    /// The highest `precise_ip` that it can give.
+    fn max_precision(&self) -> u8;
+
+    /// Makes an event that an ordinary overflow could sample into a precise one, whose records have
+    /// so many `branches`.
+    fn encode(
+        &self,
+        event: &mut Encoding<C>,
+        attr: &Attr,
+        branches: u32,
+    ) -> Result<Self::Wanted, Refusal>;
+
+    /// Refuses an event that needs something of the `others` in its group.
+    fn admit<'a>(
+        &self,
+        wanted: &Self::Wanted,
+        others: impl Iterator<Item = &'a C>,
+    ) -> Result<(), Refusal>
+    where
+        C: 'a;
+
+    /// Gives a CPU its buffer, unless it has one. May sleep.
+    fn allocate(&self, state: &Self::State, cpu: CpuId) -> Result;
+
+    /// Has a counter write records. It has been loaded, and is about to be started.
+    fn start(&self, cpu: &ThisCpu, state: &Self::State, counter: Counter, wanted: &Self::Wanted);
+
+    /// Undoes [`Self::start`], for a counter that has just been stopped. One that has overflowed
+    /// and has yet to write its record never will.
+    fn stop(&self, cpu: &ThisCpu, state: &Self::State, counter: Counter);
+
+    /// That counter has been found to have overflowed. Its record is not to pass for that of the
+    /// next event there.
+    fn disown_record(&self, state: &Self::State, counter: Counter);
+
+    /// The counters that write records.
+    fn counters(&self, state: &Self::State) -> CounterMask;
+
+    /// Empties the buffer if its bit is in `status`, and puts the counters that have written to it in
+    /// that bit's place.
+    fn take_records(&self, cpu: &ThisCpu, state: &Self::State, status: CounterMask) -> Overflows;
+
+    /// What the last [`Self::take_records`] has for one of those.
+    fn record_of<'a>(
+        &self,
+        state: &'a Self::State,
+        counter: Counter,
+        wanted: &Self::Wanted,
+    ) -> Lookup<'a>;
+
+    /// Has no counter write a record, whatever has happened to the registers.
+    fn reset(&self, cpu: &ThisCpu, state: &Self::State);
+
+    /// Restores the registers whose values the built-in driver remembers. That may have the counters
+    /// already.
+    fn put_back(&self, cpu: &ThisCpu, state: &Self::State);
+}
+
+/// For a vendor whose counters write no records. There is no value of this type, and so the code
+/// for precise events is compiled away.
+pub(in crate::cpu) enum NoRecords {}
+
+impl<C> Precise<C> for NoRecords {
+    type Wanted = Infallible;
+    type State = ();
+
+    fn max_precision(&self) -> u8 {
+        match *self {}
+    }
+
+    fn encode(&self, _: &mut Encoding<C>, _: &Attr, _: u32) -> Result<Infallible, Refusal> {
+        match *self {}
+    }
+
+    fn admit<'a>(&self, _: &Infallible, _: impl Iterator<Item = &'a C>) -> Result<(), Refusal>
+    where
+        C: 'a,
+    {
+        match *self {}
+    }
+
+    fn allocate(&self, _: &(), _: CpuId) -> Result {
+        match *self {}
+    }
+
+    fn start(&self, _: &ThisCpu, _: &(), _: Counter, _: &Infallible) {
+        match *self {}
+    }
+
+    fn stop(&self, _: &ThisCpu, _: &(), _: Counter) {
+        match *self {}
+    }
+
+    fn disown_record(&self, _: &(), _: Counter) {
+        match *self {}
+    }
+
+    fn counters(&self, _: &()) -> CounterMask {
+        match *self {}
+    }
+
+    fn take_records(&self, _: &ThisCpu, _: &(), _: CounterMask) -> Overflows {
+        match *self {}
+    }
+
+    fn record_of<'a>(&self, _: &'a (), _: Counter, _: &Infallible) -> Lookup<'a> {
+        match *self {}
+    }
+
+    fn reset(&self, _: &ThisCpu, _: &()) {
+        match *self {}
+    }
+
+    fn put_back(&self, _: &ThisCpu, _: &()) {
+        match *self {}
+    }
+}
