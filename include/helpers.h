@@ -39,9 +39,10 @@ void rpmu_read_code(void *to, unsigned long address, size_t size);
 bool rpmu_acts_on_overflow(struct perf_event *event);
 struct fasync_struct **rpmu_perf_event_fasync(struct perf_event *event);
 void rpmu_perf_sample_data_init(struct perf_sample_data *data, u64 period);
-void rpmu_perf_sample_save_brstack(struct perf_sample_data *data, struct perf_event *event,
-				   struct perf_branch_stack *stack);
-bool rpmu_pmu_has_events(struct pmu *pmu);
+void rpmu_perf_sample_init_with_brstack(struct perf_sample_data *data, u64 period,
+					struct perf_event *event, struct perf_branch_stack *stack);
+void rpmu_perf_sample_replace_brstack(struct perf_sample_data *data, struct perf_event *event,
+				      struct perf_branch_stack *stack);
 void *rpmu_task_perf_data(struct task_struct *task, struct kmem_cache *cache);
 struct kmem_cache *rpmu_create_own_cache(const char *name, unsigned int size, unsigned int align);
 void rpmu_destroy_cache_after_rcu(struct kmem_cache *cache);
@@ -57,7 +58,6 @@ bool rpmu_lvtpc_is_nmi(void);
 bool rpmu_lvtpc_is_masked(void);
 void rpmu_inc_perf_irq_stat(void);
 
-bool rpmu_user_mode(struct pt_regs *regs);
 struct pt_regs *rpmu_current_pt_regs(void);
 void *rpmu_current_stack(void);
 bool rpmu_module_is_coming(struct module *module);

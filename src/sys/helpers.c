@@ -102,15 +102,21 @@ void rpmu_perf_sample_data_init(struct perf_sample_data *data, u64 period)
 	perf_sample_data_init(data, 0, period);
 }
 
-void rpmu_perf_sample_save_brstack(struct perf_sample_data *data, struct perf_event *event,
-				   struct perf_branch_stack *stack)
+void rpmu_perf_sample_init_with_brstack(struct perf_sample_data *data, u64 period,
+					struct perf_event *event, struct perf_branch_stack *stack)
 {
+	perf_sample_data_init(data, 0, period);
 	perf_sample_save_brstack(data, event, stack, NULL);
 }
 
-bool rpmu_pmu_has_events(struct pmu *pmu)
+/* A prepared sample has an empty stack of one word, and perf would warn of a second. */
+void rpmu_perf_sample_replace_brstack(struct perf_sample_data *data, struct perf_event *event,
+				      struct perf_branch_stack *stack)
 {
-	return !list_empty(&pmu->events);
+	if (data->sample_flags & PERF_SAMPLE_BRANCH_STACK)
+		data->dyn_size -= sizeof(u64);
+	data->sample_flags &= ~PERF_SAMPLE_BRANCH_STACK;
+	perf_sample_save_brstack(data, event, stack, NULL);
 }
 
 void *rpmu_task_perf_data(struct task_struct *task, struct kmem_cache *cache)
@@ -194,11 +200,6 @@ void rpmu_inc_perf_irq_stat(void)
 #else
 	inc_irq_stat(apic_perf_irqs);
 #endif
-}
-
-bool rpmu_user_mode(struct pt_regs *regs)
-{
-	return user_mode(regs);
 }
 
 struct pt_regs *rpmu_current_pt_regs(void)

@@ -22,10 +22,10 @@ impl PtRegs {
         unsafe { &*bindings::rpmu_current_pt_regs().cast() }
     }
 
-    /// C's `user_mode()`.
+    /// C's `user_mode()`, which each sample would have to call twice.
     pub(crate) fn is_user(&self) -> bool {
-        // SAFETY: The registers are readable.
-        unsafe { bindings::rpmu_user_mode(self.as_raw()) }
+        // SAFETY: The registers are readable. Every member of the union begins with the selector.
+        unsafe { (*self.as_raw()).__bindgen_anon_1.cs & 3 != 0 }
     }
 
     /// The registers with which the interrupted task entered the kernel, if they are sure to have

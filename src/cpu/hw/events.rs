@@ -103,7 +103,7 @@ pub(in crate::cpu) trait Events {
         None
     }
 
-    /// Leaves out whatever `attr` asks to have recorded.
+    /// The branches and the precision that `attr` asks for are seen to afterwards.
     fn encode(&self, attr: &Attr) -> Result<Encoding<Self::Config>, Refusal>;
 
     /// Refuses an event that needs a right of the caller, or something of its group's `leader`.

@@ -21,7 +21,7 @@ use crate::sys::{
 /// A period that has ended, the time, and the interrupt's registers.
 pub(in crate::cpu) type Ended<'a> = (u64, u64, &'a PtRegs);
 
-/// An event whose period that was, and what it has recorded.
+/// An event whose period that was, and its recording.
 type Sampled<'a, D, V> = (&'a Scheduled<'a, D>, &'a Recording<V>);
 
 /// Leaves nothing of the kernel in the record of an event that may not see it. Its instruction can

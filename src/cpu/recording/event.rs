@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What one event has recorded, and whether it may.
+//! What one event asks the hardware to record, and whether it may.
 
 use crate::cpu::hw::{
     lbr::{Filter, Lbr},

@@ -2,8 +2,8 @@
 
 //! Events that have the hardware record more than a count: branches, or a precise sample.
 //!
-//! A [`Recording`] is what one event has recorded. A [`Recorder`] is what does that on one CPU. A
-//! *record* is what a precise counter writes at its overflow. Nothing outside looks into any of them.
+//! A [`Recording`] is what one event asks for, and a [`Recorder`] does it on one CPU. A *record* is
+//! what a precise counter writes at its overflow. Nothing outside looks into any of the three.
 
 // Each of these uses only those above it.
 mod event;

@@ -19,7 +19,7 @@ use kernel::{cpu::CpuId, error::Result};
 /// What a [`Recorder`] remembers. `P` is the vendor's part.
 #[derive(Default)]
 pub(in crate::cpu) struct State<P> {
-    /// How many added events have anything recorded.
+    /// How many added events have a recording that is not empty.
     events: Local<u8>,
     /// Whether there are any, or have been since perf last enabled the PMU.
     is_active: Local<bool>,
@@ -48,7 +48,7 @@ fn count(users: &Local<u8>, add: bool) {
     users.set(users.get().wrapping_add_signed(if add { 1 } else { -1 }));
 }
 
-/// Any event may be passed to one. What is inlined is all that it costs those that record nothing.
+/// Takes any event. One whose recording is empty pays only for what is inlined.
 pub(in crate::cpu) struct Recorder<'a, V: Vendor> {
     pub(in crate::cpu) hw: &'a V,
     pub(in crate::cpu) this_cpu: &'a ThisCpu,

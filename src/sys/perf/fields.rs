@@ -6,7 +6,6 @@ use crate::sys::bindings;
 
 pub(super) const IP: u64 = bindings::PERF_SAMPLE_IP as u64;
 pub(super) const ADDRESS: u64 = bindings::PERF_SAMPLE_ADDR as u64;
-pub(super) const BRANCHES: u64 = bindings::PERF_SAMPLE_BRANCH_STACK as u64;
 pub(super) const SOURCE: u64 = bindings::PERF_SAMPLE_DATA_SRC as u64;
 pub(super) const REGISTERS: u64 = bindings::PERF_SAMPLE_REGS_INTR as u64;
 pub(super) const TRANSACTION: u64 = bindings::PERF_SAMPLE_TRANSACTION as u64;

@@ -112,7 +112,7 @@ impl<'a, D> Request<'a, D> {
         unsafe { (*self.event).attach_state |= bindings::PERF_ATTACH_TASK_DATA };
     }
 
-    /// Has perf offer the event to the PMU of type `pmu_type`, with this `config`. Returns the error that
+    /// Has perf offer the event to the PMU of that type, with this `config`. Returns the error that
     /// the driver must then give. perf does not for a generic event that names a PMU.
     pub(crate) fn forward(self, pmu_type: u32, config: u64) -> Error {
         // SAFETY: By the invariant nobody else can see the event, and nothing borrows `self`.

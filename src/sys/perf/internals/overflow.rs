@@ -88,7 +88,7 @@ unsafe extern "C" fn complete_sample<D>(
             (*data).period = event.last_period().get();
         }
         if let Some(details) = delivery.details.get().cast::<Details<'_>>().as_mut() {
-            details.fill(raw, data);
+            details.amend(raw, data);
         }
         if let Some(handler) = delivery.handler {
             handler(raw, data, regs);
@@ -132,9 +132,9 @@ unsafe fn call_handler(
     let data = data.as_mut_ptr();
     // SAFETY: By the contract. perf reads a further field only if its flag is set.
     unsafe {
-        bindings::rpmu_perf_sample_data_init(data, period);
-        if let Some(details) = details {
-            details.fill(event, data);
+        match details {
+            Some(details) => details.begin(event, data, period),
+            None => bindings::rpmu_perf_sample_data_init(data, period),
         }
         if let Some(handler) = delivery.handler {
             run_overflow_handler(event, data, regs.as_raw(), handler);

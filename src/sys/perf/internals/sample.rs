@@ -3,7 +3,7 @@
 //! Puts what the hardware has recorded into a sample, even one that perf has prepared already.
 
 use crate::sys::{
-    bindings::{self, perf_sample_data, x86_perf_regs},
+    bindings::{self, perf_event, perf_sample_data, x86_perf_regs},
     perf::{branch::BranchStack, fields::*, instruction::Instruction},
 };
 use core::ptr;
@@ -19,35 +19,68 @@ pub(super) struct Details<'a> {
 }
 
 impl Details<'_> {
-    /// Puts them in a sample. If perf has prepared that for a BPF program, they replace what it has.
+    fn stack(&mut self) -> Option<*mut bindings::perf_branch_stack> {
+        self.branches
+            .as_deref_mut()
+            .map(|stack| ptr::from_mut(stack).cast())
+    }
+
+    /// Initializes a sample that has them.
+    ///
+    /// # Safety
+    ///
+    /// `event` must be alive. `data` must be writable, and not be used once `self` has gone.
+    #[inline(always)]
+    pub(super) unsafe fn begin(
+        &mut self,
+        event: *mut perf_event,
+        data: *mut perf_sample_data,
+        period: u64,
+    ) {
+        // SAFETY: By the contract. perf can only shorten the stack.
+        unsafe {
+            match self.stack() {
+                Some(stack) => {
+                    bindings::rpmu_perf_sample_init_with_brstack(data, period, event, stack)
+                }
+                None => bindings::rpmu_perf_sample_data_init(data, period),
+            }
+            self.add_instruction(event, data);
+        }
+    }
+
+    /// Puts them in perf's own sample. If perf has prepared that for a BPF program, they replace
+    /// what it has.
     ///
     /// # Safety
     ///
     /// `data` must be an initialized sample of `event`, and not be used once `self` has gone.
-    pub(super) unsafe fn fill(
-        &mut self,
-        event: *mut bindings::perf_event,
-        data: *mut perf_sample_data,
-    ) {
+    pub(super) unsafe fn amend(&mut self, event: *mut perf_event, data: *mut perf_sample_data) {
+        // SAFETY: By the contract. perf can only shorten the stack.
+        unsafe {
+            if let Some(stack) = self.stack() {
+                bindings::rpmu_perf_sample_replace_brstack(data, event, stack);
+            }
+            self.add_instruction(event, data);
+        }
+    }
+
+    /// # Safety
+    ///
+    /// As for [`Self::amend`].
+    #[inline(always)]
+    unsafe fn add_instruction(&self, event: *mut perf_event, data: *mut perf_sample_data) {
+        let Some((instruction, registers)) = self.instruction else {
+            return;
+        };
         // SAFETY: By the contract. The attributes that are read never change, and each field of the
-        // sample is written together with its flag. perf can only shorten the stack.
+        // sample is written together with its flag.
         unsafe {
             let attr = &raw const (*event).attr;
             let (wanted, prepared) = ((*attr).sample_type, (*data).sample_flags);
             let add = move |flag: u64, words: u64| {
                 (*data).sample_flags |= flag;
                 (*data).dyn_size = (*data).dyn_size.wrapping_add(words.wrapping_mul(WORD));
-            };
-            if let Some(stack) = self.branches.as_deref_mut() {
-                // perf has counted a word for an empty stack, and warns of a second one.
-                if prepared & BRANCHES != 0 {
-                    (*data).sample_flags &= !BRANCHES;
-                    (*data).dyn_size = (*data).dyn_size.wrapping_sub(WORD);
-                }
-                bindings::rpmu_perf_sample_save_brstack(data, event, ptr::from_mut(stack).cast());
-            }
-            let Some((instruction, registers)) = self.instruction else {
-                return;
             };
             add(IP, 0);
             (*data).ip = instruction.ip;

@@ -48,8 +48,11 @@ impl SoftwarePmu {
 
     /// Whether any of its events is open at about this time. May be called in any context.
     pub(crate) fn has_events(self) -> bool {
-        // SAFETY: By the invariant the PMU is there. The helper follows no link of its list.
-        unsafe { bindings::rpmu_pmu_has_events(self.as_raw()) }
+        // SAFETY: By the invariant the list's head is there. The link is only compared.
+        unsafe {
+            let head = &raw mut (*self.as_raw()).events;
+            (&raw const (*head).next).read_volatile() != head
+        }
     }
 }
 
