@@ -3,7 +3,8 @@
 //! Follows every call from the module's NMI handler, and from what perf may call inside it.
 //!
 //! None may lead to a trap, or to a function of the kernel that is not known to be safe there: one
-//! that may panic, allocate, lock or print.
+//! that may panic, allocate, lock or print. Every name that is listed here must be in the module, or
+//! a function that has been renamed would go unchecked.
 
 use anyhow::Result;
 use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
@@ -11,13 +12,12 @@ use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex
 use std::collections::{BTreeMap, BTreeSet};
 use std::ops::Range;
 
-const SAFE: [&str; 19] = [
+const SAFE: &[&str] = &[
     "perf_tp_event",
     "perf_swevent_get_recursion_context",
     "perf_event_update_userpage",
     "irq_work_queue",
     "sched_clock",
-    "rust_helper_atomic_ptr_read_acquire",
     "rust_helper_atomic64_add",
     "rust_helper_atomic_read",
     "copy_from_user_nmi",
@@ -29,8 +29,6 @@ const SAFE: [&str; 19] = [
     "pv_ops",
     "__fentry__",
     "__x86_return_thunk",
-    "do_trace_read_msr",
-    "do_trace_write_msr",
 ];
 
 /// The functions whose indirect calls are known: to the APIC driver, to the handler that perf has
@@ -43,10 +41,13 @@ const KNOWN_INDIRECT: [&str; 4] = [
 ];
 const ENTRY: &str = "rpmu_nmi_handler";
 
+const VENDORS: [&str; 2] = ["Amd", "Intel"];
+
 /// The ends of the names of what runs in an NMI, for each vendor.
-const ROOTS: [&str; 7] = [
+const ROOTS: [&str; 8] = [
     ">::handle",
     "::follow_up",
+    "::complete_sample",
     "::stop_callback",
     "::read_callback",
     "::enable_callback",
@@ -162,31 +163,48 @@ fn walk(graph: &Graph, roots: &[&str]) -> (usize, Vec<String>) {
     (seen.len(), faults)
 }
 
-/// KTAP with a test for each vendor, and whether both have passed.
-pub fn check(module: &[u8]) -> Result<(String, bool)> {
-    let graph = call_graph(module)?;
-    let (mut report, mut success) = (vec!["KTAP version 1".to_owned(), "1..2".to_owned()], true);
-    for (number, vendor) in (1..).zip(["Amd", "Intel"]) {
-        let named = |test: &dyn Fn(&str) -> bool| -> Vec<_> {
-            graph
-                .keys()
-                .map(String::as_str)
-                .filter(|name| test(name))
-                .collect()
-        };
-        // Both vendors' events have the same type so far, and so share one of these.
-        let mut roots = [vec![ENTRY], named(&|name| name.contains("::report_period"))].concat();
-        let mut missing = Vec::new();
-        for root in ROOTS {
-            let found = named(&|name| name.contains(vendor) && name.ends_with(root));
-            missing.extend(
-                found
-                    .is_empty()
-                    .then(|| format!("no function's name ends in {root}")),
-            );
-            roots.extend(found);
+/// A function's name, less any type arguments of its own.
+fn without_arguments(name: &str) -> &str {
+    name.split_once("::<").map_or(name, |(path, _)| path)
+}
+
+/// Where to start for one vendor, and a line for each listed name that the module lacks.
+fn roots<'a>(graph: &'a Graph, vendor: &str) -> (Vec<&'a str>, Vec<String>) {
+    let functions = || graph.keys().map(String::as_str);
+    let mut roots: Vec<_> = functions().filter(|&name| name == ENTRY).collect();
+    let mut missing = Vec::new();
+    for root in ROOTS {
+        let before = roots.len();
+        roots.extend(
+            functions()
+                .filter(|name| name.contains(vendor) && without_arguments(name).ends_with(root)),
+        );
+        if roots.len() == before {
+            missing.push(format!("no function for {vendor} ends in {root}"));
         }
-        let (reached, faults) = walk(&graph, &roots);
+    }
+    if !graph.contains_key(ENTRY) {
+        missing.push(format!("no function is named {ENTRY}"));
+    }
+    for known in KNOWN_INDIRECT {
+        if !functions().any(|name| name.contains(known)) {
+            missing.push(format!("no function's name has {known}"));
+        }
+    }
+    for &safe in SAFE {
+        if !graph.values().any(|targets| targets.contains(safe)) {
+            missing.push(format!("no function calls {safe}"));
+        }
+    }
+    (roots, missing)
+}
+
+fn judge(graph: &Graph) -> (String, bool) {
+    let mut report = vec!["KTAP version 1".to_owned(), format!("1..{}", VENDORS.len())];
+    let mut success = true;
+    for (number, vendor) in (1..).zip(VENDORS) {
+        let (roots, missing) = roots(graph, vendor);
+        let (reached, faults) = walk(graph, &roots);
         let is_good = faults.is_empty() && missing.is_empty();
         report.extend(
             missing
@@ -205,7 +223,12 @@ pub fn check(module: &[u8]) -> Result<(String, bool)> {
         ));
         success &= is_good;
     }
-    Ok((report.join("\n") + "\n", success))
+    (report.join("\n") + "\n", success)
+}
+
+/// KTAP with a test for each vendor, and whether both have passed.
+pub fn check(module: &[u8]) -> Result<(String, bool)> {
+    Ok(judge(&call_graph(module)?))
 }
 
 #[cfg(test)]
@@ -230,5 +253,50 @@ mod tests {
             let path = format!("{ENTRY} -> a -> b -> {bad}");
             assert_eq!(walk(&graph(bad), &[ENTRY]).1, [path]);
         }
+    }
+
+    /// A module that has every listed name, and nothing wrong.
+    fn sound_module() -> Graph {
+        let roots = VENDORS
+            .iter()
+            .flat_map(|vendor| ROOTS.map(|root| format!("<Pmu<{vendor}>{root}")));
+        let names = roots.chain(KNOWN_INDIRECT.map(str::to_owned));
+        let calls: BTreeSet<_> = SAFE.iter().map(|&name| name.to_owned()).collect();
+        names.map(|name| (name, calls.clone())).collect()
+    }
+
+    #[test]
+    fn a_listed_name_that_the_module_lacks_fails() {
+        assert!(judge(&sound_module()).1);
+        for listed in [&ROOTS[..], &KNOWN_INDIRECT, SAFE].concat() {
+            let rename = |name: String| name.replace(listed, "::renamed");
+            let others = |calls: BTreeSet<String>| calls.into_iter().filter(|name| name != listed);
+            let graph = sound_module()
+                .into_iter()
+                .map(|(name, calls)| (rename(name), others(calls).collect()))
+                .collect();
+            let (report, success) = judge(&graph);
+            assert!(
+                !success && report.contains(&format!(" {listed}\n")),
+                "{report}"
+            );
+        }
+    }
+
+    #[test]
+    fn a_root_that_only_one_vendor_has_fails_the_other() {
+        let mut graph = sound_module();
+        graph.remove("<Pmu<Intel>>::handle").unwrap();
+        let (report, success) = judge(&graph);
+        assert!(!success && report.contains("\nok 1 ") && report.contains("\nnot ok 2 "));
+    }
+
+    #[test]
+    fn a_generic_root_is_followed() {
+        let mut graph = sound_module();
+        let name = "overflow::complete_sample::<Data<Amd>>";
+        graph.insert(name.to_owned(), ["_printk".to_owned()].into());
+        let (report, success) = judge(&graph);
+        assert!(!success && report.contains(&format!("{name} -> _printk")));
     }
 }
