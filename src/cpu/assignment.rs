@@ -61,7 +61,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let data = event.data();
         self.bank().release(&data.encoding);
         self.recorder()
-            .release(&data.counter, event, &data.recording);
+            .release(data.counter.get(), event, &data.recording);
     }
 
     fn put_on(&self, counter: Counter, event: &Event<V>, slot: usize) {

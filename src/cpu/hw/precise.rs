@@ -118,39 +118,39 @@ impl<C> Precise<C> for NoRecords {
         match *self {}
     }
 
-    fn allocate(&self, _: &(), _: CpuId) -> Result {
+    fn allocate(&self, (): &(), _: CpuId) -> Result {
         match *self {}
     }
 
-    fn start(&self, _: &ThisCpu, _: &(), _: Counter, _: &Infallible) {
+    fn start(&self, _: &ThisCpu, (): &(), _: Counter, _: &Infallible) {
         match *self {}
     }
 
-    fn stop(&self, _: &ThisCpu, _: &(), _: Counter) {
+    fn stop(&self, _: &ThisCpu, (): &(), _: Counter) {
         match *self {}
     }
 
-    fn disown_record(&self, _: &(), _: Counter) {
+    fn disown_record(&self, (): &(), _: Counter) {
         match *self {}
     }
 
-    fn counters(&self, _: &()) -> CounterMask {
+    fn counters(&self, (): &()) -> CounterMask {
         match *self {}
     }
 
-    fn take_records(&self, _: &ThisCpu, _: &(), _: CounterMask) -> Overflows {
+    fn take_records(&self, _: &ThisCpu, (): &(), _: CounterMask) -> Overflows {
         match *self {}
     }
 
-    fn record_of<'a>(&self, _: &'a (), _: Counter, _: &Infallible) -> Lookup<'a> {
+    fn record_of<'a>(&self, (): &'a (), _: Counter, _: &Infallible) -> Lookup<'a> {
         match *self {}
     }
 
-    fn reset(&self, _: &ThisCpu, _: &()) {
+    fn reset(&self, _: &ThisCpu, (): &()) {
         match *self {}
     }
 
-    fn put_back(&self, _: &ThisCpu, _: &()) {
+    fn put_back(&self, _: &ThisCpu, (): &()) {
         match *self {}
     }
 }

@@ -1,6 +1,7 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Sees to it that an event reaches the PMU of the right kind, be that ours or the built-in driver's.
+//! Sees to it that an event reaches the PMU of the right kind, be that ours or the built-in
+//! driver's.
 
 use super::kinds::Kinds;
 use crate::cpu::{
@@ -31,9 +32,9 @@ pub(in crate::cpu) fn admit<V: Vendor>(
 
 /// Keeps an event that has been given `ENOENT` beside the built-in driver from our other PMUs.
 ///
-/// If the built-in driver's P-core PMU declines a generic event that names no PMU, perf offers it to
-/// every other, newest first. It is meant for that driver's E-core PMU, and here it looks like one
-/// that names ours. But our P-core PMU is the newest, declines it too, and marks it.
+/// If the built-in driver's P-core PMU declines a generic event that names no PMU, perf offers it
+/// to every other, newest first. It is meant for that driver's E-core PMU, and here it looks like
+/// one that names ours. But our P-core PMU is the newest, declines it too, and marks it.
 pub(in crate::cpu) fn decline<D>(request: &Request<'_, D>) {
     request.pass_over();
 }
@@ -43,11 +44,12 @@ pub(in crate::cpu) fn is_declined<D>(request: &Request<'_, D>) -> bool {
     request.is_passed_over()
 }
 
-/// Lets the perf tool's trial of a PMU open while the counters are busy. `None` for any other event.
+/// Lets the perf tool's trial of a PMU open while the counters are busy. `None` for any other
+/// event.
 ///
-/// On a hybrid, the perf tool tries every core PMU. If one fails, it sends the generic events of all
-/// kinds to the P-cores, and so shows wrong counts for the built-in driver too. So that trial opens,
-/// but is put in its error state if it is enabled.
+/// On a hybrid, the perf tool tries every core PMU. If one fails, it sends the generic events of
+/// all kinds to the P-cores, and so shows wrong counts for the built-in driver too. So that trial
+/// opens, but is put in its error state if it is enabled.
 pub(in crate::cpu) fn open_trial<V: Vendor>(
     kinds: &Kinds<V>,
     request: &Request<'_, Data<V>>,

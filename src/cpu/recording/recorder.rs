@@ -8,12 +8,7 @@ use crate::cpu::hw::{
     lbr::{self, Filter, Unit},
     Counters, Precise, PreciseState, Vendor, Wanted, BRANCHES_FROZEN,
 };
-use crate::sys::{
-    local::{Local, LocalByte},
-    percpu::ThisCpu,
-    perf::Event,
-    task::Task,
-};
+use crate::sys::{local::Local, percpu::ThisCpu, perf::Event, task::Task};
 use kernel::{cpu::CpuId, error::Result};
 
 /// What a [`Recorder`] remembers. `P` is the vendor's part.
@@ -94,12 +89,12 @@ impl<'a, V: Vendor> Recorder<'a, V> {
     #[inline(always)]
     pub(in crate::cpu) fn release<D>(
         &self,
-        counter: &LocalByte<Counter>,
+        counter: Counter,
         event: &Event<D>,
         recording: &Recording<V>,
     ) {
         if !recording.is_empty() {
-            self.state.paused.remove(counter.get().into());
+            self.state.paused.remove(counter.into());
             Self::remove_user(self.state, self.this_cpu, event, recording);
         }
     }

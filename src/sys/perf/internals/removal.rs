@@ -38,8 +38,8 @@ pub(in crate::sys::perf) unsafe fn unregister(
     directory: *mut core_bindings::kobject,
 ) {
     strays::wait_for_the_last();
-    // SAFETY: By the contract, and with no event nobody looks for the operation. perf refuses only a
-    // PMU that has it, while a closed event is still listed.
+    // SAFETY: By the contract, and with no event nobody looks for the operation. perf refuses only
+    // a PMU that has it, while a closed event is still listed.
     unsafe {
         cancel_rotation(pmu, directory);
         (*pmu).event_unmapped = None;
