@@ -4,7 +4,7 @@
 
 use super::finding::{Finding, Status};
 use crate::host::cpuid::{HYBRID, HYPERVISOR};
-use crate::host::{names, support, system::System};
+use crate::host::{names, pmu::is_ours, support, system::System};
 use anyhow::{Context, Result};
 
 const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
@@ -24,10 +24,15 @@ fn drop_in_option(system: &System) -> String {
     }
 }
 
-/// The cure that is a boot into drop-in mode, with this distribution's way to it.
-pub fn boot_drop_in(system: &System) -> String {
+/// The cure that is a boot argument, with this distribution's way to add one.
+fn boot_with(system: &System, argument: &str) -> String {
     let way = system.distribution().fact("boot").unwrap_or_default();
-    format!("boot with {}\n{way}", drop_in_option(system))
+    format!("boot with {argument}\n{way}")
+}
+
+/// The cure that is a boot into drop-in mode.
+pub fn boot_drop_in(system: &System) -> String {
+    boot_with(system, &drop_in_option(system))
 }
 
 pub fn is_drop_in_boot(system: &System) -> Result<bool> {
@@ -51,6 +56,33 @@ pub fn watchdog(system: &System) -> Result<Finding> {
     })
 }
 
+/// The finding if `intel_uncore` is in the way. `has_pmus` says whether any uncore PMU is not rpmu's.
+fn intel_uncore(system: &System, has_pmus: bool) -> Result<Option<Finding>> {
+    const INITCALL: &str = "intel_uncore_init";
+
+    // Only a loadable module has this file.
+    if system.sysfs.path("module/intel_uncore/initstate").exists() {
+        let finding = Status::Warning
+            .because("intel_uncore is there, and only one driver can have the uncore")
+            .cure("rmmod intel_uncore, then load rpmu afresh; /etc/modprobe.d can blacklist it");
+        return Ok(Some(finding));
+    }
+    if !has_pmus {
+        return Ok(None);
+    }
+    let built_in =
+        Status::Warning.because("intel_uncore is there and built in, so modprobe cannot remove it");
+    Ok(Some(
+        match system.booted_with("initcall_blacklist", INITCALL)? {
+            false => built_in.cure(boot_with(system, &format!("initcall_blacklist={INITCALL}"))),
+            true => built_in.cure(
+                "this kernel has ignored initcall_blacklist, which needs CONFIG_KALLSYMS\n\
+             boot one with that, or with CONFIG_PERF_EVENTS_INTEL_UNCORE=m",
+            ),
+        },
+    ))
+}
+
 pub fn uncore(system: &System) -> Result<Finding> {
     if support::uncore(system.cpuid.identity()).is_none() {
         return Ok(Status::Note.because("rpmu has no uncore PMUs for this CPU"));
@@ -58,41 +90,26 @@ pub fn uncore(system: &System) -> Result<Finding> {
     if system.cpuid.has(HYPERVISOR) {
         return Ok(Status::Note.because("a virtual machine has no uncore counters"));
     }
-    let pmus = names(&system.sysfs.path("bus/event_source/devices"))?;
+    let devices = system.sysfs.path("bus/event_source/devices");
+    let mut pmus = names(&devices)?;
+    pmus.retain(|name| name.starts_with("uncore_"));
+    let is_another_drivers = |name: &String| !is_ours(&devices.join(name));
+    if let Some(finding) = intel_uncore(system, pmus.iter().any(is_another_drivers))? {
+        return Ok(finding);
+    }
     let any = |prefix| pmus.iter().any(|name| name.starts_with(prefix));
-    let (has_pmus, loaded) = (
-        any("uncore_upi") || any("uncore_iio"),
-        system.sysfs.has_module("rpmu"),
-    );
-    let is_built_in = || {
-        let config = system.config();
-        config.is_ok_and(|config| config.has("PERF_EVENTS_INTEL_UNCORE"))
-    };
-    let rival =
-        Status::Warning.because("intel_uncore is there, and only one driver can have the uncore");
-    Ok(
-        if system.sysfs.path("module/intel_uncore/initstate").exists() {
-            rival
-                .cure("rmmod intel_uncore, then load rpmu afresh; /etc/modprobe.d can blacklist it")
-        } else if has_pmus
-            && (!loaded
-                || is_built_in()
-                    && !system.booted_with("initcall_blacklist", "intel_uncore_init")?)
-        {
-            rival.cure("it is built in: boot with initcall_blacklist=intel_uncore_init")
-        } else if has_pmus && !any("uncore_upi") {
-            Status::Note
-                .because("rpmu has no UPI PMUs: there is one socket, or the UPI links are hidden")
-        } else if has_pmus {
-            Status::Ok.because("rpmu has the uncore PMUs")
-        } else if loaded {
-            Status::Warning
-                .because("rpmu is loaded, but has no UPI or IIO PMUs")
-                .cure("dmesg | grep rpmu tells why; if intel_uncore had them, load rpmu afresh")
-        } else {
-            Status::Ok.because("intel_uncore is not in the way")
-        },
-    )
+    Ok(if any("uncore_upi") {
+        Status::Ok.because("rpmu has the uncore PMUs")
+    } else if any("uncore_iio") {
+        Status::Note
+            .because("rpmu has no UPI PMUs: there is one socket, or the UPI links are hidden")
+    } else if system.sysfs.has_module("rpmu") {
+        Status::Warning
+            .because("rpmu is loaded, but has no UPI or IIO PMUs")
+            .cure("dmesg | grep rpmu tells why; if intel_uncore had them, load rpmu afresh")
+    } else {
+        Status::Ok.because("intel_uncore is not in the way")
+    })
 }
 
 pub fn mode(system: &System) -> Result<Finding> {

@@ -82,6 +82,12 @@ impl Fake {
         self.write(&format!("sys/module/{module}/initstate"), "live\n");
         for pmu in pmus {
             self.write(&format!("sys/bus/event_source/devices/{pmu}/type"), "9\n");
+            if module == "rpmu" && pmu.starts_with("uncore_") {
+                self.write(
+                    &format!("sys/bus/event_source/devices/{pmu}/provider"),
+                    "rpmu\n",
+                );
+            }
         }
     }
 
@@ -597,14 +603,34 @@ fn intel_uncore_as_a_module_costs_only_the_uncore() {
 
 #[test]
 fn a_built_in_intel_uncore_needs_a_boot_argument() {
-    let (host, argument) = (xeon(), "initcall_blacklist=intel_uncore_init");
-    host.configure("UNCORE=m", "UNCORE=y");
-    host.write("sys/bus/event_source/devices/uncore_upi_0/type", "9\n");
-    host.expect("uncore", Warning, "intel_uncore is there", argument);
-    host.load("rpmu", &["rpmu"]);
-    host.expect("uncore", Warning, "intel_uncore is there", argument);
-    host.write(CMDLINE, argument);
-    host.expect("uncore", Ok, "rpmu has", "");
+    const ARGUMENT: &str = "initcall_blacklist=intel_uncore_init";
+    let cure = format!("boot with {ARGUMENT}\nadd that to GRUB_CMDLINE_LINUX");
+    // Firmware may hide the links and the stacks, and the configuration need not be readable.
+    for (pmu, has_config) in [
+        ("uncore_upi_0", true),
+        ("uncore_upi_0", false),
+        ("uncore_cha_0", true),
+    ] {
+        let (host, directory) = (xeon(), format!("sys/bus/event_source/devices/{pmu}"));
+        host.write(OS_RELEASE, "ID=ubuntu");
+        host.configure("UNCORE=m", "UNCORE=y");
+        if !has_config {
+            host.remove("boot");
+        }
+        host.write(&format!("{directory}/type"), "9\n");
+        host.expect("uncore", Warning, "built in", &cure);
+        host.load("rpmu", &["rpmu"]);
+        host.expect("uncore", Warning, "built in", &cure);
+        assert_eq!(host.exit_status(), 0);
+
+        host.write(CMDLINE, format!("{DROP_IN} {ARGUMENT}"));
+        host.expect("uncore", Warning, "built in", "needs CONFIG_KALLSYMS");
+        host.remove(&directory);
+        host.remove("sys/module/rpmu");
+        host.expect("uncore", Ok, "not in the way", "");
+        host.load("rpmu", &["uncore_upi_0"]);
+        host.expect("uncore", Ok, "rpmu has", "");
+    }
 }
 
 #[test]

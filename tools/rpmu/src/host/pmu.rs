@@ -4,7 +4,7 @@
 
 use super::{decimal, list, names, numbered, pci::hex, read, Sysfs};
 use anyhow::{ensure, Result};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 /// Keeps a malformed name from asking for a matrix without end.
 pub type Socket = u8;
@@ -14,6 +14,11 @@ pub struct Pmu {
     pub name: String,
     pub number: u8,
     directory: PathBuf,
+}
+
+/// Whether the uncore PMU with this directory in sysfs is rpmu's, and not `intel_uncore`'s.
+pub fn is_ours(directory: &Path) -> bool {
+    directory.join("provider").exists()
 }
 
 impl Pmu {
@@ -82,7 +87,7 @@ impl Pmu {
 
     /// Whether rpmu has it, and not `intel_uncore`.
     pub fn is_ours(&self) -> bool {
-        self.directory.join("provider").exists()
+        is_ours(&self.directory)
     }
 
     pub fn die_files(&self) -> Result<Vec<(Socket, PathBuf)>> {
