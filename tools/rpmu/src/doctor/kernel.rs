@@ -4,7 +4,7 @@
 
 use super::finding::{Finding, Status};
 use crate::host::read;
-use crate::host::support::{kernel_series, KERNEL_OPTIONS};
+use crate::host::support::{kernel_options, kernel_series};
 use crate::host::system::{Lockdown, System};
 use crate::table;
 use anyhow::{ensure, Result};
@@ -79,9 +79,9 @@ pub fn build(system: &System) -> Result<Finding> {
         return Ok(Status::Ok.because(format!("{release} is supported, and rpmu is built for it")));
     }
     let config = system.config()?;
-    let needed = KERNEL_OPTIONS.iter().chain(&["MODULES"]);
-    let missing = needed.filter(|option| !config.has(option));
-    let missing: Vec<_> = missing.map(|option| format!("CONFIG_{option}")).collect();
+    let missing: Vec<_> = kernel_options()
+        .filter(|option| !config.has(option))
+        .collect();
     Ok(match missing.is_empty() {
         true => Status::Note
             .because(format!(

@@ -42,7 +42,7 @@ pub fn is_drop_in_boot(system: &System) -> Result<bool> {
 pub fn watchdog(system: &System) -> Result<Finding> {
     let uses_no_counter = || {
         let config = system.config();
-        config.is_ok_and(|config| !config.has("HARDLOCKUP_DETECTOR_PERF"))
+        config.is_ok_and(|config| !config.has("CONFIG_HARDLOCKUP_DETECTOR_PERF"))
     };
     Ok(match system.sysctl("nmi_watchdog")? {
         None => Status::Ok.because("this kernel has no NMI watchdog"),

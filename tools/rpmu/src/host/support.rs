@@ -14,15 +14,10 @@ pub fn kernel_series() -> Vec<&'static str> {
         .collect()
 }
 
-/// What the kernel must have been built with, less `CONFIG_`.
-pub const KERNEL_OPTIONS: &[&str] = &[
-    "X86_64",
-    "SMP",
-    "RUST",
-    "PERF_EVENTS",
-    "EVENT_TRACING",
-    "PCI",
-];
+/// What the kernel must have been built with, such as `CONFIG_RUST`.
+pub fn kernel_options() -> impl Iterator<Item = &'static str> {
+    include_str!("../../../../src/supported/options").split_whitespace()
+}
 
 macro_rules! amd {
     ($($family:literal [$($models:pat),*] => $kind:ident;)*) => {

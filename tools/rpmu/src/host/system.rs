@@ -37,9 +37,9 @@ pub enum Lockdown {
 pub struct Config(String);
 
 impl Config {
-    /// Whether `CONFIG_option` is `y`.
+    /// Whether an option such as `CONFIG_RUST` is `y`.
     pub fn has(&self, option: &str) -> bool {
-        let wanted = format!("CONFIG_{option}=y");
+        let wanted = format!("{option}=y");
         self.0.lines().any(|line| line == wanted)
     }
 }
@@ -143,7 +143,7 @@ impl System {
             let is_mounted = directory.join("lsm").exists();
             let is_left_out = || {
                 self.config()
-                    .is_ok_and(|config| !config.has("SECURITY_LOCKDOWN_LSM"))
+                    .is_ok_and(|config| !config.has("CONFIG_SECURITY_LOCKDOWN_LSM"))
             };
             return Ok((is_mounted || is_left_out()).then_some(Lockdown::None));
         }
