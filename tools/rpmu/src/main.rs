@@ -6,7 +6,6 @@ mod cli;
 mod count;
 mod doctor;
 mod dump;
-mod event;
 mod host;
 mod iostat;
 mod launch;

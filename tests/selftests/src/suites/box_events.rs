@@ -99,10 +99,10 @@ tests!(
         uncore::need();
         model::need();
         command::need("perf");
-        let (chip, stepping) = (Chip::this(), crate::support::chip::cpuid(1).eax & 0xf);
+        let chip = Chip::this();
         let published = PUBLISHED
             .iter()
-            .find(|row| (row.0, row.1) == (chip.model, stepping));
+            .find(|row| (row.0, row.1) == (chip.model, chip.stepping));
         let has_every_box = !uncore::all("upi_").is_empty()
             && match uncore::generation() {
                 uncore::SPR => !uncore::all("hbm_").is_empty(),

@@ -288,14 +288,14 @@ tests!(
 
         let other = thread(0x62, 2).open();
         [&alike[0], &other].map(Event::enable);
-        let has_run = |event: &Event| event.read().running > 0;
+        let has_run = |event: &Event| event.read().running_ns > 0;
         while !(has_run(&alike[0]) && has_run(&other)) {
             os::sleep_ms(10);
         }
         [&alike[0], &other].map(Event::disable);
         for reading in [&alike[0], &other].map(Event::read) {
             assert!(
-                reading.running < reading.enabled && reading.lost == 0,
+                reading.running_ns < reading.enabled_ns && reading.lost == 0,
                 "{reading:?}"
             );
         }

@@ -4,7 +4,7 @@
 
 use crate::support::course::{self, Chain, Known};
 use crate::support::record::{collect, collect_until, need_branches, whichever};
-use crate::support::{bpf, chip::cpuid, event::group, kvm, prelude::*, ring::Sample};
+use crate::support::{bpf, event::group, kvm, prelude::*, ring::Sample};
 use perf::{
     PERF_SAMPLE_BRANCH_ANY as ANY, PERF_SAMPLE_BRANCH_CALL_STACK as CALL_STACK,
     PERF_SAMPLE_BRANCH_KERNEL as KERNEL, PERF_SAMPLE_BRANCH_TYPE_SAVE as TYPES,
@@ -67,7 +67,7 @@ fn assert_repeats(samples: &[Sample], round: &[Known], depth: usize) {
 }
 
 fn freezes() -> bool {
-    Chip::this().intel || cpuid(0x8000_0022).eax & 4 != 0
+    Chip::this().intel || chip::has(cpuid::LBR_FREEZE)
 }
 
 fn is_kernel(address: u64) -> bool {
@@ -153,7 +153,10 @@ tests!(
                 } else {
                     0b10
                 };
-                assert_eq!((branch.kind(), branch.flags & 0xf), (kind, prediction));
+                assert_eq!(
+                    (branch.branch_type(), branch.flags & 0xf),
+                    (kind, prediction)
+                );
             }
         });
     }
@@ -211,7 +214,8 @@ tests!(
         require(freezes(), "branch records that the interrupt freezes");
         let options = whichever().instructions().every(1009).and_kernel();
         let assert_types = |filter, wanted, unwanted: &[u64]| {
-            let has = |sample: &Sample, kind| sample.branches.iter().any(|own| own.kind() == kind);
+            let has =
+                |sample: &Sample, kind| sample.branches.iter().any(|own| own.branch_type() == kind);
             // Where a system call is long, few samples are near enough to one of its ends.
             let samples = collect_until(
                 &[options.branches(filter | USER | KERNEL | TYPES)],
@@ -326,7 +330,7 @@ tests!(
         assert!(events
             .iter()
             .map(Event::read)
-            .all(|own| own.running < own.enabled));
+            .all(|own| own.running_ns < own.enabled_ns));
     }
 
     fn a_sample_that_bpf_has_seen_keeps_its_branches() {

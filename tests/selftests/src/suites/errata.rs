@@ -58,7 +58,10 @@ tests!(
         );
         let events = [(); 8].map(|()| pmu.branches().open());
         events.iter().for_each(Event::enable);
-        while events.iter().any(|event| event.read().running < 20_000_000) {
+        while events
+            .iter()
+            .any(|event| event.read().running_ns < 20_000_000)
+        {
             spin(WORK);
         }
         let counts = events.each_ref().map(Event::count);

@@ -120,7 +120,7 @@ tests!(
             // Until each has both counted and waited, however fast the host is.
             let has_had_turns = |event: &Event| {
                 let reading = event.read();
-                reading.count > WORK / 100 && reading.running < reading.enabled
+                reading.count > WORK / 100 && reading.running_ns < reading.enabled_ns
             };
             while !events.iter().all(has_had_turns) {
                 os::with_switches(12, |_| spin(WORK));

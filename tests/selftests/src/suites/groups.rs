@@ -77,11 +77,14 @@ tests!(
             assert!(
                 readings
                     .iter()
-                    .all(|r| 0 < r.running && r.running < r.enabled),
+                    .all(|r| 0 < r.running_ns && r.running_ns < r.enabled_ns),
                 "{readings:?}"
             );
             // In percent of a counter.
-            let shares: u64 = readings.iter().map(|r| 100 * r.running / r.enabled).sum();
+            let shares: u64 = readings
+                .iter()
+                .map(|r| 100 * r.running_ns / r.enabled_ns)
+                .sum();
             assert_near!(shares, 100 * counters, 20 * counters);
         });
     }
@@ -96,7 +99,7 @@ tests!(
                 || true,
             );
             let reading = pinned[0].read();
-            assert_eq!(reading.running, reading.enabled);
+            assert_eq!(reading.running_ns, reading.enabled_ns);
             assert_near!(reading.count, branches, SLACK);
 
             pinned.iter().for_each(Event::enable);

@@ -2,7 +2,7 @@
 
 //! What sets one CPU apart from another.
 
-use crate::support::chip::{cpuid, fixed_code, ENABLE, FIXED_CTR_CTRL, INTERRUPT};
+use crate::support::chip::{fixed_code, ENABLE, FIXED_CTR_CTRL, INTERRUPT};
 use crate::support::{event::group, prelude::*};
 
 const WORK: u64 = 1_000_000;
@@ -100,9 +100,11 @@ tests!(
 
     /// The kernel has written to that register by now, to hide TSX.
     fn where_transactions_always_abort_no_counter_is_held_back() {
-        const BOTH_FLAGS: u32 = 0x2800;
         let chip = chip(true);
-        require(cpuid(7).edx & BOTH_FLAGS == BOTH_FLAGS, "RTM_ALWAYS_ABORT");
+        require(
+            chip::has(cpuid::TSX_FORCE_ABORT) && chip::has(cpuid::RTM_ALWAYS_ABORT),
+            "RTM_ALWAYS_ABORT",
+        );
         let (pmu, writes) = (Pmu::ours(), model::ask(Op::MsrTally, &[0x10f, 1]));
         assert!(writes > 0 && !pmu.path("allow_tsx_force_abort").exists());
         let events = group(vec![pmu.branches(); chip.counters]);

@@ -3,13 +3,7 @@
 //! A machine with several kinds of core, and a PMU for each.
 
 use super::perf_tool::figure;
-use crate::support::{
-    chip::{cpuid, HYBRID},
-    event::group,
-    pmu::is_drop_in,
-    prelude::*,
-    ring::rdpmc,
-};
+use crate::support::{event::group, pmu::is_drop_in, prelude::*, ring::rdpmc};
 
 const WORK: u64 = 2_000_000;
 const SLACK: u64 = 20_000;
@@ -58,7 +52,7 @@ tests!(
             let kinds = pmu.kinds();
             let expected = |cpu| {
                 os::pin(cpu);
-                match (cpuid(0x1a).eax, kinds.len()) {
+                match (Cpuid::read().get(cpuid::CORE_TYPE), kinds.len()) {
                     (0x2000_0002, 3) => 2,
                     _ => usize::from(Chip::this().is_atom),
                 }
@@ -91,7 +85,7 @@ tests!(
             for (events, share) in groups.iter().zip(1..) {
                 for reading in events.iter().map(Event::read) {
                     assert_near!(reading.count, 5 * share * WORK / 2, SLACK);
-                    assert!(reading.running < reading.enabled);
+                    assert!(reading.running_ns < reading.enabled_ns);
                 }
             }
         });
@@ -213,7 +207,7 @@ tests!(
             }
             let (none, all) = (absent.instructions().open(), pmu.instructions().open());
             none.during(|| all.during(|| spin(WORK)));
-            assert_eq!((none.count(), none.read().running), (0, 0));
+            assert_eq!((none.count(), none.read().running_ns), (0, 0));
             assert_near!(all.count(), WORK, SLACK);
         });
     }
@@ -222,7 +216,7 @@ tests!(
         kinds(&Pmu::ours());
         let names = |parameters| {
             let _restore = driver::unloaded();
-            model::ask(Op::SetCpuid, &[7, 3, (cpuid(7).edx & !HYBRID).into()]);
+            model::set_cpuid(Op::SetCpuid, cpuid::HYBRID, 0);
             driver::load(parameters).unwrap();
             assert_near!(
                 Pmu::ours().instructions().open().measure(|| spin(WORK)),
@@ -260,7 +254,7 @@ tests!(
 
     fn a_cpu_that_lacks_what_was_presumed_is_left_out_until_the_next_load() {
         require(
-            is_drop_in() && cpuid(0x23).eax != 0,
+            is_drop_in() && Cpuid::read().enumerated_masks().is_some(),
             "drop-in mode and leaf 0x23",
         );
         let last = kinds(&Pmu::ours()).pop().unwrap().0;
@@ -269,7 +263,7 @@ tests!(
         let cpus = last.core_cpus();
         for &cpu in &cpus {
             os::pin(cpu);
-            model::ask(Op::SetOwnCpuid, &[(1 << 32) | 0x23, 0, 0b11]);
+            model::set_cpuid(Op::SetOwnCpuid, cpuid::GENERAL_MASK, 0b11);
         }
         os::pin(0);
         let (_, away) = last_kind_offline();

@@ -78,7 +78,6 @@ tests!(
         let members = [Pmu::ours().instructions(), page_faults()];
         let inherited = members.map(|options| options.with(|attr| attr.set_inherit(1)));
         let parent = group(inherited).remove(1);
-        os::close_on_exec(parent.fd());
         let mut child = Command::new("sh")
             .args(["-c", "echo; exec sleep 100"])
             .stdout(Stdio::piped())

@@ -3,7 +3,7 @@
 //! The perf tool's commands that need precise samples or branches.
 
 use crate::support::record::{need_branches, whichever};
-use crate::support::{chip::cpuid, course, pmu, prelude::*};
+use crate::support::{course, pmu, prelude::*};
 use std::process::Command;
 
 /// The end of some output, for a message.
@@ -127,7 +127,7 @@ tests!(
 
     fn with_page_table_isolation_perf_record_falls_back() {
         require(
-            os::booted_with("pti=on") && (cpuid(1).edx >> 21) & 1 != 0,
+            os::booted_with("pti=on") && chip::has(cpuid::DEBUG_STORE),
             "PEBS and pti=on",
         );
         // A reason is logged once after each load.

@@ -2,7 +2,6 @@
 
 //! What the driver turns down, and how.
 
-use crate::support::chip::{cpuid, HYPERVISOR};
 use crate::support::prelude::*;
 use rpmu_control::Health;
 
@@ -40,10 +39,7 @@ fn assert_counts_as_unlisted(parameters: &str, change: impl FnOnce()) {
 }
 
 fn set_perfmon_version(version: u32) {
-    model::ask(
-        Op::SetCpuid,
-        &[0xa, 0, ((cpuid(0xa).eax & !0xff) | version).into()],
-    );
+    model::set_cpuid(Op::SetCpuid, cpuid::PERFMON_VERSION, version);
 }
 
 /// Ivy Bridge.
@@ -154,7 +150,7 @@ tests!(
     fn an_older_unlisted_model_needs_the_parameter_unless_it_is_a_guest() {
         let _ours = Pmu::ours();
         require(
-            Chip::this().intel && cpuid(1).ecx & HYPERVISOR == 0,
+            Chip::this().intel && !chip::has(cpuid::HYPERVISOR),
             "an Intel host",
         );
         assert_no_core_pmu("not on the driver's list", pose_as_old_and_unlisted);
@@ -184,7 +180,7 @@ tests!(
             (Health::Faulting, "registers fault"),
         ] {
             let harm = || _ = model::ask(Op::SetHealth, &[health as u64]);
-            if cpuid(1).ecx & HYPERVISOR == 0 {
+            if !chip::has(cpuid::HYPERVISOR) {
                 assert_no_core_pmu(&format!("{reason}; if this is a virtual machine"), harm);
             }
             assert_no_core_pmu(&format!("{reason}; have the hypervisor pass on"), || {

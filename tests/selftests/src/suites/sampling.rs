@@ -102,13 +102,13 @@ tests!(
             let mut ring = event.map();
             event.enable();
             // Time for the period to settle.
-            while event.read().running < 300_000_000 {
+            while event.read().running_ns < 300_000_000 {
                 spin(PERIOD);
             }
             let (before, first) = (event.read(), ring.periods());
             // No burst of NMIs from a period of 1, which the built-in driver has on AMD.
             assert!(!pmu.is_ours || first[0] > 100_000, "{first:?}");
-            while event.read().running < before.running + 1_000_000_000 {
+            while event.read().running_ns < before.running_ns + 1_000_000_000 {
                 spin(PERIOD);
             }
             let periods = ring.periods();

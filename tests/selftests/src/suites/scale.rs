@@ -69,7 +69,7 @@ tests!(
 
         drop(seldom);
         for event in &events {
-            while event.read().running == 0 {
+            while event.read().running_ns == 0 {
                 spin(1_000_000);
             }
         }

@@ -31,7 +31,7 @@ fn take_turns(pmu: &Pmu) -> Vec<u64> {
     let groups = [(); 2].map(|()| topdown::open(pmu));
     let has_had_turns = |events: &Vec<Event>| {
         let reading = events[1].read();
-        reading.count > 10 * WORK && reading.running < reading.enabled
+        reading.count > 10 * WORK && reading.running_ns < reading.enabled_ns
     };
     // Read while they are disabled, since a read just before a switch misleads the built-in driver.
     while !groups.iter().all(has_had_turns) {

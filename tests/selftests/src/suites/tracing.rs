@@ -65,8 +65,7 @@ tests!(
     }
 
     fn that_cure_works() {
-        const HAS_PT: u32 = 1 << 25;
-        require(crate::support::chip::cpuid(7).ebx & HAS_PT != 0, "Intel PT");
+        require(chip::has(cpuid::PROCESSOR_TRACE), "Intel PT");
         require(
             os::booted_with("initcall_blacklist=init_hw_perf_events,pt_init,bts_init"),
             "drop-in mode without Intel PT",

@@ -2,7 +2,7 @@
 
 //! TSX: the filters for transactions, and Skylake's choice between those and a counter.
 
-use crate::support::{chip, event::group, pmu::is_drop_in, prelude::*};
+use crate::support::{event::group, pmu::is_drop_in, prelude::*};
 
 const WORK: u64 = 1_000_000;
 const SLACK: u64 = 2000;
@@ -20,7 +20,7 @@ fn need_tsx(pmu: &Pmu) {
 
 fn need_force_abort() {
     model::need();
-    require(chip::cpuid(7).edx & (1 << 13) != 0, "TSX force-abort");
+    require(chip::has(cpuid::TSX_FORCE_ABORT), "TSX force-abort");
 }
 
 fn transaction(instructions: u64, aborts: bool) {

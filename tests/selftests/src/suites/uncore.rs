@@ -245,10 +245,11 @@ tests!(
         events.iter().for_each(Event::disable);
         for reading in events.map(|event| event.read()) {
             assert!(
-                reading.running > reading.enabled / 3 && reading.running < reading.enabled,
+                reading.running_ns > reading.enabled_ns / 3
+                    && reading.running_ns < reading.enabled_ns,
                 "{reading:?}"
             );
-            let rate = reading.count as f64 * 1e9 / reading.running as f64;
+            let rate = reading.count as f64 * 1e9 / reading.running_ns as f64;
             // The counters are frozen while perf changes them, which in an emulator is for long.
             assert!(
                 (0.5..1.1).contains(&(rate / link.flits(0) as f64)),

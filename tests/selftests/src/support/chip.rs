@@ -2,13 +2,14 @@
 
 //! What CPUID says about the PMU of the CPU that the test is on, and where its registers are.
 
-use std::arch::x86_64::{CpuidResult, __cpuid_count};
+use rpmu_abi::cpuid::{self, Cpuid, Field, Vendor};
 
 #[derive(Clone, Copy)]
 pub struct Chip {
     pub intel: bool,
     pub family: u32,
     pub model: u32,
+    pub stepping: u32,
     /// 0 without a PMU, and 1 without a status register.
     pub version: u32,
     pub counters: usize,
@@ -17,57 +18,28 @@ pub struct Chip {
     pub is_atom: bool,
 }
 
-fn subleaf(leaf: u32, subleaf: u32) -> CpuidResult {
-    // SAFETY: Every x86-64 CPU has the instruction.
-    let ask = |leaf| unsafe { __cpuid_count(leaf, subleaf) };
-    let [eax, ebx, ecx, edx] = [0; 4];
-    match leaf <= ask(leaf & 0x8000_0000).eax {
-        true => ask(leaf),
-        false => CpuidResult { eax, ebx, ecx, edx },
-    }
-}
-
-pub fn cpuid(leaf: u32) -> CpuidResult {
-    subleaf(leaf, 0)
-}
-
-/// In leaf 7, `edx`.
-pub const HYBRID: u32 = 1 << 15;
-/// In leaf 1, `ecx`.
-pub const HYPERVISOR: u32 = 1 << 31;
-
-/// How many general counters an Intel CPU has, and a bit for each fixed one.
-fn intel_counters(is_atom: bool) -> (u32, u32) {
-    let (common, own) = (cpuid(0xa), subleaf(0x23, 1));
-    match own.eax {
-        // Alder Lake's P-cores do not tell.
-        0 if cpuid(7).edx & HYBRID != 0 && !is_atom => (8, 0xf),
-        0 => ((common.eax >> 8) & 0xff, (1 << (common.edx & 0x1f)) - 1),
-        general => (general.count_ones(), own.ebx),
-    }
+/// Whether the CPU that the test is on has a flag.
+pub fn has(flag: Field) -> bool {
+    Cpuid::read().has(flag)
 }
 
 impl Chip {
     pub fn this() -> Self {
-        let signature = cpuid(1).eax;
-        let model = ((signature >> 12) & 0xf0) | ((signature >> 4) & 0xf);
-        let intel = cpuid(0).ebx.to_le_bytes() == *b"Genu";
-        let is_atom = cpuid(0x1a).eax >> 24 == 0x20;
-        let (version, (counters, fixed)) = if intel {
-            (cpuid(0xa).eax & 0xff, intel_counters(is_atom))
-        } else if cpuid(0x8000_0001).ecx & (1 << 23) == 0 {
-            (1, (4, 0))
-        } else if cpuid(0x8000_0022).eax & 1 != 0 {
-            (2, (cpuid(0x8000_0022).ebx & 0xf, 0))
-        } else {
-            (1, (6, 0))
+        let cpuid = Cpuid::read();
+        let (identity, is_atom) = (cpuid.identity(), cpuid.is_atom());
+        let (general, fixed) = match cpuid.enumerated_masks() {
+            Some(masks) => masks,
+            // Alder Lake's P-cores do not tell.
+            None if cpuid.has(cpuid::HYBRID) && !is_atom => (0xff, 0xf),
+            None => cpuid.common_masks(),
         };
         Self {
-            intel,
-            family: ((signature >> 8) & 0xf) + ((signature >> 20) & 0xff),
-            model,
-            version,
-            counters: counters as usize,
+            intel: identity.vendor == Vendor::Intel,
+            family: identity.family,
+            model: identity.model,
+            stepping: cpuid.stepping(),
+            version: cpuid.counters().map_or(0, |counters| counters.version),
+            counters: general.count_ones() as usize,
             fixed,
             is_atom,
         }

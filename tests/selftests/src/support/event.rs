@@ -1,46 +1,35 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! perf events.
+//! perf events, whose failures fail the test.
 
 use super::{os, ring::Ring};
 use crate::harness::require;
-use perf_event_open_sys::{bindings as perf, ioctls, perf_event_open};
+use perf_event_open_sys::bindings as perf;
+use rpmu_abi::event::{self, Attr, Target};
+use rpmu_abi::reading::Reading;
 use std::ffi::CString;
 use std::fs::File;
-use std::io::Read;
-use std::os::fd::{AsRawFd, FromRawFd};
+use std::io::ErrorKind;
+use std::os::fd::{AsRawFd, RawFd};
 
 /// An event to be opened. Until changed: disabled, user mode only, for this process.
 #[derive(Clone, Copy)]
 pub struct Options {
-    pub attr: perf::perf_event_attr,
-    pid: i32,
-    cpu: i32,
-    leader: i32,
-    flags: u32,
+    pub attr: Attr,
+    target: Target,
+    leader: Option<RawFd>,
     is_asynchronous: bool,
 }
 
 impl Options {
-    pub fn new(kind: u32, config: u64) -> Self {
-        let mut attr = perf::perf_event_attr {
-            type_: kind,
-            size: size_of::<perf::perf_event_attr>() as u32,
-            config,
-            read_format: (perf::PERF_FORMAT_TOTAL_TIME_ENABLED
-                | perf::PERF_FORMAT_TOTAL_TIME_RUNNING
-                | perf::PERF_FORMAT_LOST)
-                .into(),
-            ..Default::default()
-        };
-        attr.set_disabled(1);
+    pub fn new(pmu_type: u32, config: u64) -> Self {
+        let mut attr = event::attr(pmu_type, config);
+        attr.read_format |= u64::from(perf::PERF_FORMAT_LOST);
         attr.set_exclude_kernel(1);
         Self {
             attr,
-            pid: 0,
-            cpu: -1,
-            leader: -1,
-            flags: 0,
+            target: Target::ThisThread,
+            leader: None,
             is_asynchronous: false,
         }
     }
@@ -59,7 +48,7 @@ impl Options {
         Self::new(perf::PERF_TYPE_TRACEPOINT, os::read_number(id)).and_kernel()
     }
 
-    pub fn with(mut self, change: impl FnOnce(&mut perf::perf_event_attr)) -> Self {
+    pub fn with(mut self, change: impl FnOnce(&mut Attr)) -> Self {
         change(&mut self.attr);
         self
     }
@@ -95,41 +84,32 @@ impl Options {
         self.with(|attr| attr.sample_type |= more.into())
     }
 
+    fn observing(self, target: Target) -> Self {
+        Self { target, ..self }
+    }
+
     /// This process, but only on one CPU.
     pub fn while_on(self, cpu: usize) -> Self {
-        Self {
-            cpu: cpu as i32,
-            ..self
-        }
+        self.observing(Target::ThisThreadOn(cpu as u16))
     }
 
     pub fn of_task(self, pid: u32) -> Self {
-        Self {
-            pid: pid as i32,
-            ..self
-        }
+        self.observing(Target::Task(pid))
     }
 
     /// Everything on one CPU.
     pub fn all_on(self, cpu: usize) -> Self {
-        Self {
-            pid: -1,
-            ..self.while_on(cpu)
-        }
+        self.observing(Target::Cpu(cpu as u16))
     }
 
     pub fn cgroup_on(self, cgroup: &File, cpu: usize) -> Self {
-        Self {
-            pid: cgroup.as_raw_fd(),
-            flags: perf::PERF_FLAG_PID_CGROUP,
-            ..self.while_on(cpu)
-        }
+        self.observing(Target::Cgroup(cgroup.as_raw_fd(), cpu as u16))
     }
 
     /// In a group, so that it counts whenever the leader does.
     pub fn beside(self, leader: &Event) -> Self {
         Self {
-            leader: leader.fd(),
+            leader: Some(leader.fd()),
             ..self
         }
         .with(|attr| attr.set_disabled(0))
@@ -144,27 +124,14 @@ impl Options {
         })
     }
 
-    pub fn try_open(mut self) -> Result<Event, i32> {
-        // SAFETY: The attributes are valid.
-        let fd = os::check(unsafe {
-            perf_event_open(
-                &mut self.attr,
-                self.pid,
-                self.cpu,
-                self.leader,
-                self.flags.into(),
-            )
-        })?;
+    pub fn try_open(self) -> Result<Event, i32> {
+        let event =
+            event::Event::open_verbatim(self.attr, self.target, self.leader).map_err(os::errno)?;
         if self.is_asynchronous {
             // SAFETY: This command takes a plain number.
-            os::check(unsafe { libc::fcntl(fd as i32, libc::F_SETFL, libc::O_ASYNC) })?;
+            os::check(unsafe { libc::fcntl(event.as_raw_fd(), libc::F_SETFL, libc::O_ASYNC) })?;
         }
-        // SAFETY: The descriptor is new.
-        let file = unsafe { File::from_raw_fd(fd as i32) };
-        Ok(Event {
-            file,
-            attr: self.attr,
-        })
+        Ok(Event(event))
     }
 
     #[track_caller]
@@ -193,74 +160,49 @@ pub fn group(members: impl IntoIterator<Item = Options>) -> Vec<Event> {
     events
 }
 
-#[derive(Debug)]
-pub struct Reading {
-    pub count: u64,
-    pub enabled: u64,
-    pub running: u64,
-    pub lost: u64,
-}
-
-pub struct Event {
-    file: File,
-    attr: perf::perf_event_attr,
-}
+pub struct Event(event::Event);
 
 impl Event {
-    pub fn fd(&self) -> i32 {
-        self.file.as_raw_fd()
-    }
-
-    fn control(&self, ioctl: unsafe fn(i32, u32) -> i32, argument: u32) {
-        // SAFETY: These requests take a plain number.
-        os::check(unsafe { ioctl(self.fd(), argument) }).unwrap();
+    pub fn fd(&self) -> RawFd {
+        self.0.as_raw_fd()
     }
 
     pub fn enable(&self) {
-        self.control(ioctls::ENABLE, 0);
+        self.0.enable().unwrap();
     }
 
     pub fn disable(&self) {
-        self.control(ioctls::DISABLE, 0);
+        self.0.disable().unwrap();
     }
 
     pub fn reset(&self) {
-        self.control(ioctls::RESET, 0);
+        self.0.reset().unwrap();
     }
 
     /// Enables the event for this many more samples.
     pub fn refresh(&self, samples: i32) {
-        // SAFETY: The request takes a plain number.
-        os::check(unsafe { ioctls::REFRESH(self.fd(), samples) }).unwrap();
+        self.0.refresh(samples).unwrap();
     }
 
     pub fn attach(&self, program: &File) {
-        self.control(ioctls::SET_BPF, program.as_raw_fd() as u32);
+        self.0.set_bpf(program).unwrap();
     }
 
     /// Has a tracepoint's event count only what passes `filter`.
     pub fn set_filter(&self, filter: &str) {
-        let filter = CString::new(filter).unwrap();
-        // SAFETY: The request reads a C string.
-        os::check(unsafe { ioctls::SET_FILTER(self.fd(), filter.as_ptr().cast_mut()) }).unwrap();
+        self.0.set_filter(&CString::new(filter).unwrap()).unwrap();
     }
 
     pub fn set_period(&self, period: u64) -> Result<(), i32> {
-        // SAFETY: The request reads one `u64`.
-        os::check(unsafe { libc::ioctl(self.fd(), perf::PERIOD.into(), &period) }).map(drop)
+        self.0.set_period(period).map_err(os::errno)
     }
 
     /// `None` if the event is pinned and could not be scheduled.
     pub fn try_read(&self) -> Option<Reading> {
-        let mut bytes = [0; 32];
-        let length = (&self.file).read(&mut bytes).unwrap();
-        let word = |n: usize| u64::from_ne_bytes(bytes[8 * n..][..8].try_into().unwrap());
-        (length != 0).then(|| Reading {
-            count: word(0),
-            enabled: word(1),
-            running: word(2),
-            lost: word(3),
-        })
+        match self.0.read() {
+            Err(error) if error.kind() == ErrorKind::UnexpectedEof => None,
+            other => Some(other.unwrap()),
+        }
     }
 
     pub fn read(&self) -> Reading {
@@ -269,12 +211,9 @@ impl Event {
 
     /// The count of each member, at one moment.
     pub fn read_group(&self) -> Vec<u64> {
-        let mut bytes = [0; 256];
-        let length = (&self.file).read(&mut bytes).unwrap();
-        let words = bytes[8..length].chunks(8);
-        words
-            .map(|word| u64::from_ne_bytes(word.try_into().unwrap()))
-            .collect()
+        let readings = self.0.read_group(32).unwrap();
+        assert!(!readings.is_empty(), "the group is in its error state");
+        readings.iter().map(|reading| reading.count).collect()
     }
 
     pub fn count(&self) -> u64 {
@@ -296,6 +235,6 @@ impl Event {
     }
 
     pub fn map(&self) -> Ring {
-        Ring::new(self.fd(), &self.attr)
+        Ring::new(&self.0)
     }
 }

@@ -3,9 +3,7 @@
 //! The kernel's log.
 
 use super::{model, os};
-use std::fs::{File, OpenOptions};
-use std::io::{Read, Seek, SeekFrom};
-use std::os::unix::fs::OpenOptionsExt;
+use rpmu_abi::kmsg::{Kmsg, Message};
 use std::time::Duration;
 
 const UNKNOWN_NMI: &str = "NMI received";
@@ -13,48 +11,36 @@ const ANNOUNCEMENT: &str = "selftest: the next unknown NMI is intended";
 
 /// Reads what is logged from now on.
 pub struct Log {
-    file: File,
+    kmsg: Kmsg,
     overdue_at_start: u64,
 }
 
 impl Log {
     pub fn start() -> Self {
-        let mut file = OpenOptions::new()
-            .read(true)
-            .custom_flags(libc::O_NONBLOCK)
-            .open("/dev/kmsg")
-            .unwrap();
-        file.seek(SeekFrom::End(0)).unwrap();
         Self {
-            file,
+            kmsg: Kmsg::from_now().unwrap(),
             overdue_at_start: model::overdue_nmis(),
         }
     }
 
-    /// The new lines and their times, less the kernel's remark that an NMI was slow, as any can be
-    /// when emulated.
-    fn records(&mut self) -> Vec<(Duration, String)> {
-        let mut record = [0; 8192];
-        let next = || {
-            let length = self.file.read(&mut record).ok()?;
-            let record = String::from_utf8_lossy(&record[..length]);
-            let (header, text) = record.split_once(';')?;
-            let time = Duration::from_micros(header.split(',').nth(2)?.parse().ok()?);
-            Some((time, text.lines().next()?.to_owned()))
-        };
-        std::iter::from_fn(next)
-            .filter(|(_, line)| !line.contains("took too long"))
-            .collect()
+    /// The new messages, less the kernel's remark that an NMI was slow, as any can be when emulated.
+    fn messages(&mut self) -> Vec<Message> {
+        let mut messages = self.kmsg.take().unwrap();
+        messages.retain(|message| !message.text.contains("took too long"));
+        messages
     }
 
     pub fn lines(&mut self) -> Vec<String> {
-        self.records().into_iter().map(|(_, line)| line).collect()
+        self.messages()
+            .into_iter()
+            .map(|message| message.text)
+            .collect()
     }
 
     /// If an NMI has gone unclaimed since the last look, how long after [`announce_unknown_nmi`].
     pub fn unknown_nmi_delay(&mut self) -> Option<Duration> {
-        let records = self.records();
-        let time = |text| Some(records.iter().find(|(_, line)| line.contains(text))?.0);
+        let messages = self.messages();
+        let time = |text| Some(messages.iter().find(|own| own.text.contains(text))?.time);
         Some(time(UNKNOWN_NMI)? - time(ANNOUNCEMENT).unwrap())
     }
 

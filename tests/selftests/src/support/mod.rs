@@ -24,7 +24,7 @@ pub mod workload;
 
 /// What nearly every suite uses.
 pub mod prelude {
-    pub use super::chip::Chip;
+    pub use super::chip::{self, Chip};
     pub use super::driver::{self, Stats};
     pub use super::event::{Event, Options};
     pub use super::log::Log;
@@ -34,5 +34,6 @@ pub mod prelude {
     pub use crate::harness::{note, require};
     pub use libc::{EBUSY, EINVAL, ENODEV, ENOENT, EOPNOTSUPP};
     pub use perf_event_open_sys::bindings as perf;
+    pub use rpmu_abi::cpuid::{self, Cpuid};
     pub use rpmu_control::{Flow, Later, Op, Tally, Trace};
 }

@@ -2,9 +2,10 @@
 
 //! Steering the hardware model. On real hardware, a test that tries to is skipped.
 
-use super::chip::{cpuid, Chip, HYPERVISOR};
+use super::chip::Chip;
 use super::{event::Event, os, workload};
 use crate::harness::{note, require};
+use rpmu_abi::cpuid::{Cpuid, Field, HYPERVISOR};
 use rpmu_control::{request, Later, Op, Tally, Trace};
 use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
 use std::{fs::File, os::unix::fs::FileExt};
@@ -158,9 +159,17 @@ pub fn assert_idle() {
     }
 }
 
+/// Changes a field of CPUID by [`Op::SetCpuid`] or [`Op::SetOwnCpuid`].
+pub fn set_cpuid(op: Op, field: Field, value: u32) {
+    let others = Cpuid::read().leaf(field.leaf)[field.register] & !field.mask;
+    let register = others | (value << field.mask.trailing_zeros());
+    let leaf = (u64::from(field.leaf.1) << 32) | u64::from(field.leaf.0);
+    ask(op, &[leaf, field.register as u64, register.into()]);
+}
+
 /// Makes CPUID show a hypervisor.
 pub fn pose_as_guest() {
-    ask(Op::SetCpuid, &[1, 2, (cpuid(1).ecx | HYPERVISOR).into()]);
+    set_cpuid(Op::SetCpuid, HYPERVISOR, 1);
 }
 
 /// Makes the CPU claim to be another model.

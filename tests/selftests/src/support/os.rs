@@ -9,12 +9,14 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 use std::time::Duration;
 
+/// The errno of a system call that has failed.
+pub fn errno(error: Error) -> i32 {
+    error.raw_os_error().unwrap()
+}
+
 /// Turns the result of a system call into its value or its errno.
 pub fn check<T: Into<i64>>(result: T) -> Result<i64, i32> {
-    match result.into() {
-        -1 => Err(Error::last_os_error().raw_os_error().unwrap()),
-        value => Ok(value),
-    }
+    rpmu_abi::check(result.into()).map_err(errno)
 }
 
 pub fn read(path: impl AsRef<Path>) -> String {
@@ -141,11 +143,6 @@ pub fn set_scheduler(policy: i32, sched_priority: i32) {
 pub fn this_cpu() -> usize {
     // SAFETY: No preconditions.
     check(unsafe { libc::sched_getcpu() }).unwrap() as usize
-}
-
-pub fn close_on_exec(fd: i32) {
-    // SAFETY: The request takes a plain number.
-    check(unsafe { libc::fcntl(fd, libc::F_SETFD, libc::FD_CLOEXEC) }).unwrap();
 }
 
 pub fn is_root() -> bool {

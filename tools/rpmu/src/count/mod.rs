@@ -5,13 +5,13 @@
 mod baseline;
 mod randomness;
 
-use crate::event::{self, Attr, Event, Target};
 use crate::host::affinity::pin;
 use crate::host::cores::{CorePmu, Driver};
 use crate::host::system::System;
 use crate::{cli, launch, output, table};
 use anyhow::{ensure, Context, Result};
 use perf_event_open_sys::bindings as perf;
+use rpmu_abi::event::{self, Attr, Event, Target};
 use serde::Serialize;
 use std::fs::File;
 use std::process::{Command, ExitCode, Stdio};

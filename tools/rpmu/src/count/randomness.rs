@@ -3,10 +3,10 @@
 //! Gives a program the same addresses and the same random bytes on every run. Hash tables are
 //! seeded from those, and take more or fewer instructions with each seed.
 
-use crate::event::check;
 use anyhow::{Context, Result};
 use libc::{sock_filter, BPF_ABS, BPF_JEQ, BPF_JMP, BPF_LD, BPF_RET, BPF_W};
 use nix::sys::personality::{self, Persona};
+use rpmu_abi::check;
 use std::mem::{offset_of, zeroed};
 use std::os::fd::{AsRawFd, FromRawFd, OwnedFd};
 

@@ -4,9 +4,9 @@
 
 use super::finding::{Finding, Status};
 use super::perf::{boot_drop_in, is_drop_in_boot};
-use crate::host::cpuid::{Vendor, HYBRID, HYPERVISOR, PERFMON_VERSION};
 use crate::host::{kinds, support, system::System};
 use anyhow::Result;
+use rpmu_abi::cpuid::{Vendor, HYBRID, HYPERVISOR, PERFMON_VERSION};
 
 const FIRST_ZEN: u32 = 0x17;
 const NO_CURE: &str = "there is no cure: use the kernel's own driver";

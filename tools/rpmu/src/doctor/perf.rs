@@ -3,9 +3,9 @@
 //! Who else wants the counters, and who may use them.
 
 use super::finding::{Finding, Status};
-use crate::host::cpuid::{HYBRID, HYPERVISOR};
 use crate::host::{names, pmu::is_ours, support, system::System};
 use anyhow::{Context, Result};
+use rpmu_abi::cpuid::{HYBRID, HYPERVISOR};
 
 const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
 

@@ -2,10 +2,10 @@
 
 use super::Status::{Blocked, Note, Ok, Unknown, Warning};
 use super::*;
-use crate::host::cpuid::{EAX, EBX, EDX, HYBRID, HYPERVISOR, PERF_CTR_EXT_CORE, PERF_MON_V2};
 use crate::host::fake::{unprivileged, Fake, AMD, INTEL};
 use crate::host::support::kernel_series;
 use flate2::{write::GzEncoder, Compression};
+use rpmu_abi::cpuid::{EAX, EBX, EDX, HYBRID, HYPERVISOR, PERF_CTR_EXT_CORE, PERF_MON_V2};
 use serde_json::{json, Value};
 use std::io::Write;
 

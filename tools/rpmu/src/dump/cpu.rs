@@ -5,9 +5,9 @@
 use super::survey::Survey;
 use super::toml::{comment, hex};
 use super::{layout::Layout, notes::Notes};
-use crate::host::cpuid::{Vendor, X2APIC};
 use crate::host::{kinds::Kind, system::System};
 use anyhow::{bail, ensure, Result};
+use rpmu_abi::cpuid::{Vendor, X2APIC};
 use toml_edit::{value, Table};
 
 const MAX_CLUSTERS: usize = 4;

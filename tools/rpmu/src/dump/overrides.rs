@@ -5,8 +5,8 @@
 use super::discovery::STRIDE;
 use super::survey::{Function, Role, Survey, CPU_BUS_NUMBER};
 use super::toml::{add_list, comments, hex, quadword};
-use crate::host::cpuid::{self, Cpuid, Field, Leaf, EBX, LEAVES};
 use crate::host::kinds::Kind;
+use rpmu_abi::cpuid::{self, Cpuid, Field, Leaf, EBX, LEAVES};
 use toml_edit::{InlineTable, Table, Value};
 
 /// What of CPUID the replay can have. The rest promises instructions and registers that QEMU lacks.

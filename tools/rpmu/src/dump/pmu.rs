@@ -4,8 +4,8 @@
 
 use super::toml::{comment, hex};
 use super::{access, cpu, layout::Layout, notes::Notes};
-use crate::host::cpuid::*;
 use crate::host::{kinds, support, system::System};
+use rpmu_abi::cpuid::*;
 use toml_edit::{value, ArrayOfTables, Table};
 
 /// The most counters that the model has addresses for.

@@ -5,7 +5,6 @@
 use super::access::{self, Location};
 use super::discovery::{self, Entry};
 use super::{generation::Generation, layout::Layout, notes::Notes};
-use crate::host::cpuid::HYPERVISOR;
 use crate::host::support;
 use crate::host::support::pci::{
     self,
@@ -17,6 +16,7 @@ use crate::host::support::pci::{
 };
 use crate::host::system::System;
 use anyhow::{Context, Result};
+use rpmu_abi::cpuid::HYPERVISOR;
 use std::collections::{BTreeMap, BTreeSet};
 
 /// Skylake's MSR, with a byte for each of six stacks and a top bit that says they are valid.

@@ -2,15 +2,15 @@
 
 //! The core PMUs of either driver.
 
-use super::cpuid::{Masks, HYBRID};
 use super::kinds::{self, SUFFIXES};
 use super::system::{any_text, System};
 use super::{decimal, list, read, support};
-use crate::event::{self, Attr};
 use anyhow::{anyhow, Context, Result};
 use nix::sched::sched_getaffinity;
 use nix::unistd::Pid;
 use perf_event_open_sys::bindings::{PERF_PMU_TYPE_SHIFT, PERF_TYPE_HARDWARE};
+use rpmu_abi::cpuid::{Masks, HYBRID};
+use rpmu_abi::event::{self, Attr};
 use serde::Serialize;
 use std::io;
 use std::path::PathBuf;

@@ -2,8 +2,8 @@
 
 //! A made-up host in a temporary directory, for tests.
 
-use super::cpuid::{Cpuid, Field, EAX, NAME_LEAVES};
 use super::{names, system::System, Sysfs};
+use rpmu_abi::cpuid::{Cpuid, Field, EAX, NAME_LEAVES};
 use std::collections::BTreeMap;
 use std::fs::{self, Permissions};
 use std::os::unix::fs::PermissionsExt;

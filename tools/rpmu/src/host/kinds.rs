@@ -3,8 +3,8 @@
 //! A hybrid's kinds of core.
 
 use super::affinity::move_to;
-use super::cpuid::{Cpuid, Masks, CORE_TYPE, HYBRID, HYPERVISOR};
 use super::support;
+use rpmu_abi::cpuid::{Cpuid, Masks, CORE_TYPE, HYBRID, HYPERVISOR};
 
 /// What a hybrid's PMUs have after "cpu" or "rpmu".
 pub const SUFFIXES: [&str; 3] = ["_core", "_atom", "_lowpower"];

@@ -4,7 +4,6 @@
 
 pub mod affinity;
 pub mod cores;
-pub mod cpuid;
 pub mod cpus;
 pub mod devices;
 pub mod distribution;

@@ -2,7 +2,7 @@
 
 //! What the driver supports, from its own tables.
 
-use super::cpuid::{Cpuid, Identity, Vendor, HYBRID};
+use rpmu_abi::cpuid::{Cpuid, Identity, Vendor, HYBRID};
 
 #[path = "../../../../src/supported/pci.rs"]
 pub mod pci;

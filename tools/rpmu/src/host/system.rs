@@ -2,12 +2,12 @@
 
 //! The CPU and the running kernel. Nothing here writes.
 
-use super::cpuid::{Cpuid, HYBRID};
 use super::distribution::Distribution;
 use super::kinds::{self, Kind};
 use super::{read, Sysfs};
 use anyhow::{bail, Result};
 use flate2::read::GzDecoder;
+use rpmu_abi::cpuid::{Cpuid, HYBRID};
 use std::fs::{self, File};
 use std::path::PathBuf;
 use std::process::Command;

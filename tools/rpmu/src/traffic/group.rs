@@ -2,10 +2,10 @@
 
 //! A group of perf events.
 
-use crate::event::{self, Event, Target};
 use anyhow::{anyhow, Context, Result};
 use perf_event_open_sys::bindings as perf;
-use std::io::{self, Read};
+use rpmu_abi::event::{self, Event, Target};
+use std::io;
 
 /// Everything since the group was opened.
 pub struct Totals {
@@ -49,20 +49,14 @@ impl Group {
 
     /// `None` once the group has broken up, as it does when its socket's last CPU goes offline.
     pub fn read(&self) -> Result<Option<Totals>> {
-        let mut bytes = vec![0; 8 * (3 + 2 * self.0.len())];
-        let length = (&self.0[0].0)
-            .read(&mut bytes)
+        let readings = self.0[0]
+            .read_group(self.0.len())
             .context("cannot read a counter")?;
-        let word = |bytes: &[u8]| bytes.try_into().map_or(0, u64::from_ne_bytes);
-        let words: Vec<_> = bytes.chunks(8).map(word).collect();
-        Ok(match words[..] {
-            [_, enabled_ns, running_ns, ref events @ ..] if length == bytes.len() => Some(Totals {
-                enabled_ns,
-                running_ns,
-                counts: events.iter().step_by(2).copied().collect(),
-                gaps: events.iter().skip(1).step_by(2).sum(),
-            }),
-            _ => None,
-        })
+        Ok((readings.len() == self.0.len()).then(|| Totals {
+            enabled_ns: readings[0].enabled_ns,
+            running_ns: readings[0].running_ns,
+            counts: readings.iter().map(|reading| reading.count).collect(),
+            gaps: readings.iter().map(|reading| reading.lost).sum(),
+        }))
     }
 }

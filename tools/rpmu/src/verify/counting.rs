@@ -4,7 +4,6 @@
 
 use super::outcome::{is_about, judge, Checked};
 use super::workload::{spin, sprint, SPIN_INSTRUCTIONS, SPRINT_INSTRUCTIONS};
-use crate::event::{self, Attr, Event, Target};
 use crate::host::affinity::pin;
 use crate::host::cores::CorePmu;
 use crate::host::system::System;
@@ -13,6 +12,7 @@ use perf_event_open_sys::bindings::{
     PERF_COUNT_HW_BRANCH_INSTRUCTIONS as BRANCHES, PERF_COUNT_HW_CPU_CYCLES as CYCLES,
     PERF_COUNT_HW_INSTRUCTIONS as INSTRUCTIONS, PERF_COUNT_HW_REF_CPU_CYCLES as REF_CYCLES,
 };
+use rpmu_abi::event::{self, Attr, Event, Target};
 use std::time::Duration;
 
 /// What a check of a core PMU is given. The thread is on the first CPU of `pmu`.

@@ -17,10 +17,8 @@ mod upi;
 
 mod report;
 
-use crate::event::{Event, Target};
 use crate::host::affinity::pin;
 use crate::host::cores::{CorePmu, Driver};
-use crate::host::cpuid::HYPERVISOR;
 use crate::host::{pmu::Pmu, system::System, wiring::Wiring};
 use crate::{output, table};
 use anyhow::{anyhow, Context, Result};
@@ -29,6 +27,8 @@ use log::Log;
 use outcome::{judge, Checked};
 use perf_event_open_sys::bindings::PERF_COUNT_HW_INSTRUCTIONS;
 use report::{Host, Report};
+use rpmu_abi::cpuid::HYPERVISOR;
+use rpmu_abi::event::{Event, Target};
 use std::process::ExitCode;
 use std::time::Duration;
 

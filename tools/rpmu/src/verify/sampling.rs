@@ -5,22 +5,15 @@
 use super::counting::Subject;
 use super::outcome::{judge, Checked};
 use super::workload::{spin, spin_code, SPIN_INSTRUCTIONS};
-use crate::event::{Attr, Event};
 use crate::host::{cores::Driver, decimal, system::System};
 use anyhow::{Context, Result};
-use memmap2::{MmapOptions, MmapRaw};
 use perf_event_open_sys::bindings::{
     self as perf, PERF_COUNT_HW_BRANCH_INSTRUCTIONS as BRANCHES,
     PERF_COUNT_HW_INSTRUCTIONS as INSTRUCTIONS,
 };
+use rpmu_abi::event::Attr;
+use rpmu_abi::ring::Ring;
 use std::time::Duration;
-
-const PAGE: usize = 4096;
-
-struct Sample {
-    address: u64,
-    period: u64,
-}
 
 fn every(period: u64, mut attr: Attr) -> Attr {
     attr.__bindgen_anon_1.sample_period = period;
@@ -28,50 +21,12 @@ fn every(period: u64, mut attr: Attr) -> Attr {
     attr
 }
 
-/// Nothing is taken out of the buffer, so it does not wrap: once it is full, samples are lost.
-fn buffer(event: &Event) -> Result<MmapRaw> {
-    MmapOptions::new()
-        .len(9 * PAGE)
-        .map_raw(&event.0)
-        .context("cannot map a buffer for samples")
-}
-
-/// The event must be disabled.
-fn samples_in(buffer: &MmapRaw) -> Vec<Sample> {
-    // SAFETY: The mapping starts with that page, and the kernel adds nothing after it any more.
-    let (head, all) = unsafe {
-        let head = (&raw const (*buffer.as_ptr().cast::<perf::perf_event_mmap_page>()).data_head)
-            .read_volatile();
-        (
-            head,
-            std::slice::from_raw_parts(
-                buffer.as_ptr().add(PAGE).cast::<u64>(),
-                (buffer.len() - PAGE) / 8,
-            ),
-        )
-    };
-    let (mut words, mut samples) = (&all[..all.len().min(head as usize / 8)], Vec::new());
-    // A header has the type in its lower half, and the size in its top 16 bits.
-    while let Some((record, rest)) = words
-        .first()
-        .and_then(|header| words.split_at_checked(1.max((header >> 48) as usize / 8)))
-    {
-        if let [header, address, period] = *record {
-            samples.extend(
-                (header as u32 == perf::PERF_RECORD_SAMPLE).then_some(Sample { address, period }),
-            );
-        }
-        words = rest;
-    }
-    samples
-}
-
 /// A sample for each period, first with a context switch between any two and then with none.
 pub fn samples(subject: &Subject<'_>) -> Checked {
     const PERIOD: u64 = 3_000_017;
     const TURNS: u64 = PERIOD / SPIN_INSTRUCTIONS;
     let event = subject.open(every(PERIOD, subject.pmu.generic(INSTRUCTIONS)), None)?;
-    let buffer = buffer(&event)?;
+    let mut ring = Ring::new(&event, 3).context("cannot map a buffer for samples")?;
     event.during(|| {
         for _ in 0..70 {
             spin(TURNS * 5 / 7);
@@ -79,14 +34,14 @@ pub fn samples(subject: &Subject<'_>) -> Checked {
         }
         spin(50 * TURNS + TURNS / 2);
     })?;
-    let (count, samples) = (event.read()?.count, samples_in(&buffer));
+    let (count, samples) = (event.read()?.count, ring.take()?);
     // A throttled event has longer periods, of which the last may not have ended.
     let periods = || samples.iter().map(|sample| sample.period / PERIOD);
     let (covered, due) = (periods().fold(0, u64::saturating_add), count / PERIOD);
     let unfinished = periods().max().unwrap_or(0).saturating_mul(2).min(due / 4);
     let in_loop = samples
         .iter()
-        .filter(|sample| spin_code().contains(&sample.address))
+        .filter(|sample| spin_code().contains(&sample.ip))
         .count();
     judge(
         due >= 50

@@ -4,7 +4,6 @@
 
 use super::outcome::{judge, Checked};
 use super::workload::stream;
-use crate::event::check;
 use crate::host::affinity::pin;
 use crate::host::pmu::Socket;
 use crate::host::wiring::{Link, State, Wiring};
@@ -12,6 +11,7 @@ use crate::traffic::group::{explain, Group};
 use crate::traffic::upi::{BYTES_PER_SLOT, TX_DATA};
 use anyhow::{Context, Result};
 use memmap2::MmapMut;
+use rpmu_abi::check;
 use std::time::Instant;
 
 const BUFFER: usize = 8 << 20;

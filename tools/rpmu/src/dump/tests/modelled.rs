@@ -2,8 +2,8 @@
 
 //! The hardware model's machines, as a kernel would show them.
 
-use crate::host::cpuid::{Cpuid, ECX, HYBRID, LEAVES, X2APIC};
 use crate::host::{fake::Fake, kinds};
+use rpmu_abi::cpuid::{Cpuid, ECX, HYBRID, LEAVES, X2APIC};
 use rpmu_model::{activity::Mode, machine::Machine, pci::Address, system::System};
 use std::collections::BTreeMap;
 use std::fs::File;

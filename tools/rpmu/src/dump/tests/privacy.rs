@@ -4,9 +4,9 @@
 
 use super::modelled::{DEVICES, MSRS};
 use super::{dump, host, DISCOVERY};
-use crate::host::cpuid::{Cpuid, EBX};
 use crate::host::fake::unprivileged;
 use crate::host::names;
+use rpmu_abi::cpuid::{Cpuid, EBX};
 
 /// As the manual has them.
 fn listed_offsets(device_id: &str) -> Option<&'static [usize]> {

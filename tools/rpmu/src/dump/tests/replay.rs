@@ -4,10 +4,10 @@
 
 use super::modelled::{shipped, Modelled, DEVICES, MACHINES};
 use super::{dump, host, machine_file, DISCOVERY};
-use crate::host::cpuid::{EAX, HYPERVISOR};
 use crate::host::{fake::Fake, names};
 use proptest::prelude::*;
 use proptest::sample::Index;
+use rpmu_abi::cpuid::{EAX, HYPERVISOR};
 
 fn without_remarks(file: &str) -> Vec<&str> {
     file.lines()
