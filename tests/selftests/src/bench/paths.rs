@@ -218,7 +218,7 @@ pub fn recording(pmu: &Pmu) -> Vec<(String, Figures)> {
     let plain = pmu.instructions().every(PERIOD);
     let stack =
         PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES;
-    let (has_branches, has_pebs) = (pmu.branch_depth() != 0, pmu.max_precise() != 0);
+    let (has_branches, has_pebs) = (features::lbr_depth() != 0, features::max_precise(pmu) != 0);
     let has_stack = has_branches && Chip::this().intel;
     let kinds = [
         (
@@ -250,7 +250,8 @@ pub fn recording(pmu: &Pmu) -> Vec<(String, Figures)> {
             round_trip(vec![options]).less(bare),
         ));
     }
-    if let Some(loads) = pmu.timed_loads(PERIOD) {
+    if features::has_timed_loads(pmu) {
+        let loads = pmu.timed_loads(PERIOD);
         rows.push((
             "sample, a load's data source".to_owned(),
             next_sample(&loads, || course::access_table(1, 3)),

@@ -103,15 +103,17 @@ tests!(
         let published = PUBLISHED
             .iter()
             .find(|row| (row.0, row.1) == (chip.model, chip.stepping));
-        let has_every_box = !uncore::all("upi_").is_empty()
-            && match uncore::generation() {
-                uncore::SPR => !uncore::all("hbm_").is_empty(),
-                GNR => !uncore::all("cxlcm_").is_empty(),
-                _ => true,
-            };
+        let has_every_box = || {
+            !uncore::all("upi_").is_empty()
+                && match uncore::generation() {
+                    uncore::SPR => !uncore::all("hbm_").is_empty(),
+                    GNR => !uncore::all("cxlcm_").is_empty(),
+                    _ => true,
+                }
+        };
         require(
-            published.is_some() && has_every_box,
-            "a machine with every kind of box",
+            published.is_some(),
+            "a CPU for which the number of events is known",
         );
         let published = published.unwrap().2;
 
@@ -119,7 +121,9 @@ tests!(
             let _restore = driver::unloaded();
             listed()
         };
-        let (known, theirs) = uncore::with_each_driver(|| &listed() - &of_cores);
+        let ((known, _), (theirs, has_every_box)) =
+            uncore::with_each_driver(|| (&listed() - &of_cores, has_every_box()));
+        require(has_every_box, "a machine with every kind of box");
         let names: Vec<_> = known.iter().map(String::as_str).collect();
         let ours: BTreeSet<_> = names.chunks(BATCH).flat_map(open).collect();
         let refused = &known - &ours;

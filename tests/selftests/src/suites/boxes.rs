@@ -3,7 +3,7 @@
 //! Every box of the uncore, against `intel_uncore`.
 
 use crate::support::uncore::{self, GNR, ICX, SKX, SPR};
-use crate::support::{event::group, pmu, prelude::*};
+use crate::support::{event::group, prelude::*};
 use std::collections::BTreeMap;
 
 /// A PMU's name as rpmu has it. `intel_uncore` has none for Sapphire Rapids' UBOX.
@@ -21,7 +21,7 @@ fn is_cooper_lakes_own(name: &str) -> bool {
         "uncore_upi_3"..="uncore_upi_5",
     ];
     uncore::generation() == SKX
-        && pmu::exists("uncore_upi_5")
+        && Chip::this().stepping == 11
         && boxes.iter().any(|range| range.contains(&name))
 }
 

@@ -2,8 +2,8 @@
 
 //! Branch stacks.
 
+use crate::support::collect::{collect, collect_until};
 use crate::support::course::{self, Chain, Known};
-use crate::support::record::{collect, collect_until, need_branches, whichever};
 use crate::support::{bpf, event::group, kvm, prelude::*, ring::Sample};
 use perf::{
     PERF_SAMPLE_BRANCH_ANY as ANY, PERF_SAMPLE_BRANCH_CALL_STACK as CALL_STACK,
@@ -16,12 +16,12 @@ const WORK: u64 = 20 * PERIOD;
 
 /// Runs a test on both drivers and each kind of core, with an ordinary event and with a precise one.
 fn in_every_way(test: impl Fn(&Pmu, Options)) {
-    need_branches();
+    features::need_lbr();
     on_each_kind(|_| {
         both(|pmu| {
             let options = pmu.instructions().every(PERIOD);
             test(pmu, options);
-            if pmu.max_precise() != 0 {
+            if features::max_precise(pmu) != 0 {
                 test(pmu, options.precise(2));
             }
         })
@@ -106,19 +106,19 @@ fn assert_own_chains(samples: &[Sample], both_tasks: bool) {
 
 tests!(
     fn a_known_programs_branches_come_in_order() {
-        in_every_way(|pmu, options| {
+        in_every_way(|_, options| {
             let samples = samples(options.branches(ANY), || {
                 // Records that stay frozen after the first interrupt would keep these branches.
                 workload::spin(3 * PERIOD);
                 course::run_tour(WORK);
             });
-            assert_repeats(&samples, &course::tour_branches(), pmu.branch_depth());
+            assert_repeats(&samples, &course::tour_branches(), features::lbr_depth());
         });
     }
 
     fn each_filter_leaves_its_own_types() {
         use course::*;
-        in_every_way(|pmu, options| {
+        in_every_way(|_, options| {
             for (filter, types) in [
                 (
                     perf::PERF_SAMPLE_BRANCH_ANY_CALL,
@@ -136,7 +136,7 @@ tests!(
                 let mut round = tour_branches().to_vec();
                 round.retain(|(.., kind)| types.contains(kind));
                 let samples = samples(options.branches(filter), || run_tour(WORK));
-                assert_repeats(&samples, &round, pmu.branch_depth());
+                assert_repeats(&samples, &round, features::lbr_depth());
             }
         });
     }
@@ -162,7 +162,7 @@ tests!(
     }
 
     fn the_interrupt_freezes_the_branches() {
-        in_every_way(|pmu, options| {
+        in_every_way(|_, options| {
             let samples = samples(options.branches(ANY | USER | KERNEL), || {
                 course::run_tour(WORK)
             });
@@ -175,7 +175,7 @@ tests!(
             };
             let whole = samples
                 .iter()
-                .filter(|sample| own(sample) == pmu.branch_depth())
+                .filter(|sample| own(sample) == features::lbr_depth())
                 .count();
             // Where the hardware cannot, the way to the handler takes them all.
             assert!(
@@ -210,9 +210,9 @@ tests!(
         const SYSCALL: u64 = 7;
         const SYSRET: u64 = 8;
         const INTERRUPT_RETURN: u64 = 11;
-        need_branches();
+        features::need_lbr();
         require(freezes(), "branch records that the interrupt freezes");
-        let options = whichever().instructions().every(1009).and_kernel();
+        let options = Pmu::whichever().instructions().every(1009).and_kernel();
         let assert_types = |filter, wanted, unwanted: &[u64]| {
             let has =
                 |sample: &Sample, kind| sample.branches.iter().any(|own| own.branch_type() == kind);
@@ -235,7 +235,7 @@ tests!(
     }
 
     fn no_branch_of_another_task_is_in_a_sample() {
-        need_branches();
+        features::need_lbr();
         both(|pmu| {
             os::take_turns();
             // Few calls, so that those from before a switch would stay for long.
@@ -285,9 +285,9 @@ tests!(
     }
 
     fn a_call_stack_follows_its_task_to_another_cpu() {
-        need_branches();
+        features::need_lbr();
         require(
-            Chip::this().intel && whichever().core_cpus().contains(&1),
+            Chip::this().intel && chip::kinds()[0].contains(&1),
             "two Intel cores of one kind",
         );
         both(|pmu| {
@@ -308,7 +308,7 @@ tests!(
     }
 
     fn events_with_different_filters_take_turns() {
-        need_branches();
+        features::need_lbr();
         let options = Pmu::ours().instructions().every(10 * PERIOD);
         let filters = [
             perf::PERF_SAMPLE_BRANCH_COND,
@@ -334,7 +334,7 @@ tests!(
     }
 
     fn a_sample_that_bpf_has_seen_keeps_its_branches() {
-        in_every_way(|pmu, options| {
+        in_every_way(|_, options| {
             let event = options
                 .branches(ANY)
                 .with(|attr| attr.__bindgen_anon_2.wakeup_events = 1)
@@ -350,12 +350,12 @@ tests!(
                     samples.extend(ring.take());
                 }
             }
-            assert_repeats(&samples, &course::tour_branches(), pmu.branch_depth());
+            assert_repeats(&samples, &course::tour_branches(), features::lbr_depth());
         });
     }
 
     fn a_guests_branches_stay_out_of_its_hosts_samples() {
-        need_branches();
+        features::need_lbr();
         require(!Chip::this().intel, "an AMD CPU");
         let (pmu, _kvm) = (Pmu::ours(), kvm::load());
         let mut guest = kvm::Guest::new();
@@ -366,13 +366,13 @@ tests!(
         });
         let mut branches = samples.iter().flat_map(|sample| &sample.branches);
         assert!(branches.all(|branch| branch.to >= 4096));
-        assert_repeats(&samples, &course::tour_branches(), pmu.branch_depth());
+        assert_repeats(&samples, &course::tour_branches(), features::lbr_depth());
     }
 
     fn what_the_records_cannot_do_is_refused_with_the_reason() {
         let pmu = Pmu::ours();
         let options = pmu.instructions().every(PERIOD);
-        if pmu.branch_depth() == 0 {
+        if features::lbr_depth() == 0 {
             return pmu.assert_refuses(options.branches(ANY), EOPNOTSUPP, "records no branches");
         }
         let (stack, counters) = (options.branches(CALL_STACK | USER), 1 << 19);

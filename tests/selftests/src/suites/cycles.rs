@@ -20,9 +20,9 @@ fn ratio() -> u64 {
 /// the TSC's ticks.
 fn against_tsc(pmu: &Pmu, work: impl FnOnce()) -> (u64, Option<u64>) {
     let _tsc = model::with(Op::ModelTsc, 1);
-    let names = ["cpu-cycles", "ref-cycles"]
-        .into_iter()
-        .filter(|name| pmu.has_event(name));
+    const REFERENCE_COUNTER: u32 = 1 << 2;
+    let reference = (Chip::this().fixed & REFERENCE_COUNTER != 0).then_some("ref-cycles");
+    let names = ["cpu-cycles"].into_iter().chain(reference);
     let events = group(names.map(|name| pmu.event(name).and_kernel().all_on(0)));
     let start = rdtsc();
     events[0].during(work);

@@ -131,7 +131,7 @@ fn need_a_guest_for(intel: bool) {
     require(is_drop_in(), "drop-in mode");
     require(Chip::this().intel == intel, "the other vendor's CPU");
     require(
-        !intel || Pmu::ours().kinds().len() == 2 && Chip::this().version >= 6,
+        !intel || chip::kinds().len() == 2 && Chip::this().version >= 6,
         "two kinds of core, with perfmon 6",
     );
 }

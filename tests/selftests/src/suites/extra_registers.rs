@@ -3,20 +3,28 @@
 //! Intel's off-core response, load latency, front-end and snoop events, whose `config1` goes into a
 //! register that events share.
 
+use crate::support::features::ExtraRegister;
 use crate::support::{event::group, prelude::*};
 use rpmu_control::Health;
+use std::collections::BTreeMap;
 
 const WORK: u64 = 2_000_000;
 
 /// Three kinds of response, for which there are two registers.
 const RESPONSES: [u64; 3] = [0x1_0001, 0x3f_8040_0002, 0x1_0004];
 
-/// Their registers have every bit.
-const SNOOP: [u64; 2] = [0x0127, 0x0227];
+/// Skips the test if there are none, or if a hypervisor may have left them out.
+fn registers() -> Vec<ExtraRegister> {
+    let registers = features::extra_registers();
+    require(
+        !registers.is_empty() && !chip::has(cpuid::HYPERVISOR),
+        "off-core response events",
+    );
+    registers
+}
 
 fn off_core(pmu: &Pmu, responses: u64) -> Options {
-    require(pmu.has_field("offcore_rsp"), "off-core response events");
-    pmu.raw(Chip::this().off_core_codes()[0]).config1(responses)
+    pmu.raw(registers()[0].code).config1(responses)
 }
 
 /// The model counts one in so many instructions for a value.
@@ -24,26 +32,53 @@ fn rate(value: u64) -> u64 {
     2 + value % 251
 }
 
-/// Each extra register's event that this PMU has, with a value for it.
-fn each_register(pmu: &Pmu) -> Vec<(u64, u64)> {
-    require(pmu.has_field("offcore_rsp"), "off-core response events");
-    let chip = Chip::this();
-    let [first, second] = chip.off_core_codes();
-    let load_latency = if chip.is_atom { 0x05d0 } else { 0x01cd };
-    let is_redwood_cove_or_later =
-        matches!(chip.model, 0xaa..=0xb5 | 0xbd | 0xc5..=0xcc | 0xd5 | 0xe5);
-    let front_end = if is_redwood_cove_or_later {
-        0x03c6
-    } else {
-        0x01c6
+/// An event for each register, with a value for it.
+fn each_register() -> Vec<(u64, u64)> {
+    let registers = registers();
+    let values: [(_, &[u64]); 4] = [
+        ("offcore_rsp", &RESPONSES),
+        ("ldlat", &[64]),
+        ("frontend", &[0x40_0406]),
+        ("snoop_rsp", &[0x1234, 1 << 63]),
+    ];
+    let events = |(field, values): (&'static str, &'static [u64])| {
+        let own = registers
+            .iter()
+            .filter(move |register| register.field == field);
+        own.map(|register| register.code)
+            .zip(values.iter().copied())
     };
-    let mut kinds = vec![(first, RESPONSES[0]), (second, RESPONSES[1])];
-    kinds.extend(pmu.has_field("ldlat").then_some((load_latency, 64)));
-    kinds.extend(pmu.has_field("frontend").then_some((front_end, 0x40_0406)));
-    if pmu.has_field("snoop_rsp") {
-        kinds.extend([(SNOOP[0], 0x1234), (SNOOP[1], 1 << 63)]);
-    }
-    kinds
+    values.into_iter().flat_map(events).collect()
+}
+
+/// Each file in an Intel PMU's `format/`, and its bits as [`Pmu::field_bits`] has them.
+fn fields() -> BTreeMap<String, Vec<usize>> {
+    let (is_wide, has_tsx, registers) = (
+        features::has_wide_select(),
+        features::has_tsx(),
+        features::extra_registers(),
+    );
+    let has = |field| registers.iter().any(|register| register.field == field);
+    [
+        (true, "event", "0-7"),
+        (true, "umask", if is_wide { "8-15,40-47" } else { "8-15" }),
+        (true, "edge", "18"),
+        (true, "pc", "19"),
+        (features::has_any_thread(), "any", "21"),
+        (true, "inv", "23"),
+        (true, "cmask", "24-31"),
+        (has_tsx, "in_tx", "32"),
+        (has_tsx, "in_tx_cp", "33"),
+        (is_wide, "eq", "36"),
+        (has("offcore_rsp"), "offcore_rsp", "64-127"),
+        (has("ldlat"), "ldlat", "64-79"),
+        (has("frontend"), "frontend", "64-87"),
+        (has("snoop_rsp"), "snoop_rsp", "64-127"),
+    ]
+    .into_iter()
+    .filter(|&(is_there, ..)| is_there)
+    .map(|(_, name, bits)| (name.to_owned(), os::expand(bits)))
+    .collect()
 }
 
 tests!(
@@ -51,7 +86,7 @@ tests!(
         model::need();
         on_each_kind(|_| {
             both(|pmu| {
-                for (code, value) in each_register(pmu) {
+                for (code, value) in each_register() {
                     let count = pmu.raw(code).config1(value).open().measure(|| spin(WORK));
                     assert_near!(count, WORK / rate(value), 1000 / rate(value) + 1);
                 }
@@ -59,40 +94,29 @@ tests!(
         });
     }
 
-    fn the_fields_are_the_built_in_drivers() {
-        require(Chip::this().intel, "an Intel CPU");
+    fn format_has_the_fields_that_the_cpu_has() {
+        require(features::core().is_some(), "an Intel CPU");
         on_each_kind(|_| {
             both(|pmu| {
-                let layout = |name: String| (pmu.field_bits(&name), name);
-                os::list(pmu.path("format"))
-                    .into_iter()
-                    .map(layout)
-                    .collect::<Vec<_>>()
+                let names = os::list(pmu.path("format")).into_iter();
+                let found = names.map(|name| (name.clone(), pmu.field_bits(&name)));
+                assert_eq!(found.collect::<BTreeMap<_, _>>(), fields());
             })
         });
     }
 
-    fn each_register_takes_the_bits_that_it_takes_with_the_built_in_driver() {
+    fn each_register_takes_just_the_bits_that_it_has() {
         on_each_kind(|_| {
+            let registers = registers();
             both(|pmu| {
-                let (_hold, registers) = (pmu.branches().open(), each_register(pmu));
-                let codes = registers.iter().map(|&(code, _)| code);
-                let front_end = [0x02c6, 0x40ad, 0x04c2]
-                    .into_iter()
-                    .filter(|_| registers.iter().any(|&(code, _)| code == 0x03c6));
-                let bits = |code| {
-                    let raw = pmu.raw(code);
-                    let values = (0..64).map(|bit| 1u64 << bit);
-                    values
+                let _hold = pmu.branches().open();
+                for &ExtraRegister { code, bits, .. } in &registers {
+                    let (raw, values) = (pmu.raw(code), (0..64).map(|bit| 1u64 << bit));
+                    let taken: u64 = values
                         .filter(|&value| raw.config1(value).error().is_none())
-                        .sum::<u64>()
-                };
-                let taken: Vec<_> = codes
-                    .chain(front_end)
-                    .map(|code| (code, bits(code)))
-                    .collect();
-                assert!(taken.iter().all(|&(_, bits)| bits != 0), "{taken:x?}");
-                taken
+                        .sum();
+                    assert_eq!(taken, bits, "{code:#x} takes {taken:#x}");
+                }
             })
         });
     }
@@ -156,11 +180,11 @@ tests!(
 
     fn what_the_registers_cannot_hold_is_refused() {
         both(|pmu| {
-            for (code, _) in each_register(pmu)
-                .into_iter()
-                .filter(|(code, _)| !SNOOP.contains(code))
+            for register in registers()
+                .iter()
+                .filter(|register| register.bits != u64::MAX)
             {
-                pmu.assert_refuses(pmu.raw(code).config1(1 << 60), EINVAL, "reserves");
+                pmu.assert_refuses(pmu.raw(register.code).config1(1 << 60), EINVAL, "reserves");
             }
             let events = group([0, 1].map(|n| off_core(pmu, RESPONSES[n])));
             let third = off_core(pmu, RESPONSES[2]).beside(&events[0]);

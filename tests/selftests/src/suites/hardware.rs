@@ -23,6 +23,29 @@ fn chip(intel: bool) -> Chip {
 }
 
 tests!(
+    /// The perf tool goes by these files.
+    fn caps_shows_the_branch_records_and_the_pebs_that_the_cpu_has() {
+        on_each_kind(|_| {
+            both(|pmu| {
+                for (name, expected) in [
+                    ("branches", features::lbr_depth() as u64),
+                    ("max_precise", features::max_precise(pmu)),
+                ] {
+                    let file = pmu.path(&format!("caps/{name}"));
+                    let found = if file.exists() {
+                        os::read_number(file)
+                    } else {
+                        0
+                    };
+                    // The built-in driver supports older forms of both too.
+                    if pmu.is_ours || expected != 0 {
+                        assert_eq!(found, expected, "{name}");
+                    }
+                }
+            })
+        });
+    }
+
     fn a_large_increment_gets_a_pair_of_counters() {
         require(!chip(false).has_old_counters(), "six counters");
         model::need();
@@ -65,7 +88,7 @@ tests!(
 
     /// The model has a rate of its own for each code.
     fn eq_and_the_second_unit_mask_reach_the_select() {
-        require(Pmu::main().has_field("eq"), "the wider select");
+        require(features::has_wide_select(), "the wider select");
         model::need();
         both(|pmu| {
             // The built-in driver would put the first on a fixed counter, which has neither field.
@@ -201,10 +224,10 @@ tests!(
         model::need();
         let chip = Chip::this();
         require(
-            chip.has_status() && !Pmu::ours().is_hybrid(),
+            chip.has_status() && !chip::has(cpuid::HYBRID),
             "a CPU that tells how many counters it has",
         );
-        let _module = driver::unloaded();
+        let _module = (Pmu::ours(), driver::unloaded());
         model::ask(Op::SetCounters, &[2]);
         driver::load("").unwrap();
         let branches = Pmu::ours().branches();
@@ -326,7 +349,7 @@ tests!(
     }
 
     fn the_interrupt_works_in_x2apic_mode() {
-        require(os::read("/proc/cpuinfo").contains(" x2apic"), "x2APIC mode");
+        require(os::has_cpu_flag("x2apic"), "x2APIC mode");
         both(|pmu| {
             let event = pmu.instructions().every(2 * WORK).open();
             let mut ring = event.map();

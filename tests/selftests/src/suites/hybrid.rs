@@ -12,10 +12,17 @@ const INSTRUCTIONS: u64 = perf::PERF_COUNT_HW_INSTRUCTIONS as u64;
 
 /// The driver's PMUs that have CPUs, each with its last. Skips the test unless there are several.
 fn kinds(pmu: &Pmu) -> Vec<(Pmu, usize)> {
-    let with_cpu = |pmu: Pmu| pmu.core_cpus().pop().map(|cpu| (pmu, cpu));
-    let kinds: Vec<_> = pmu.kinds().into_iter().filter_map(with_cpu).collect();
-    require(kinds.len() > 1, "several kinds of core");
-    kinds
+    let expected = chip::kinds();
+    require(expected.len() > 1, "several kinds of core");
+    let mut pmus = pmu.kinds();
+    pmus.retain(|pmu| !pmu.core_cpus().is_empty());
+    assert_eq!(
+        pmus.iter().map(Pmu::core_cpus).collect::<Vec<_>>(),
+        expected
+    );
+    pmus.into_iter()
+        .zip(expected.iter().map(|cpus| cpus[cpus.len() - 1]))
+        .collect()
 }
 
 /// Goes round the kinds `rounds` times, and runs `WORK` more instructions on each than on the last.
@@ -47,22 +54,15 @@ fn last_kind_offline() -> (Vec<usize>, Vec<os::Undo>) {
 
 tests!(
     fn each_cpu_is_in_the_list_of_its_kind() {
-        require(Pmu::main().is_hybrid(), "a hybrid");
+        require(chip::has(cpuid::HYBRID), "a hybrid");
         both(|pmu| {
-            let kinds = pmu.kinds();
-            let expected = |cpu| {
-                os::pin(cpu);
-                match (Cpuid::read().get(cpuid::CORE_TYPE), kinds.len()) {
-                    (0x2000_0002, 3) => 2,
-                    _ => usize::from(Chip::this().is_atom),
-                }
-            };
-            let expected: Vec<_> = (0..os::cpu_count()).map(expected).collect();
-            os::pin(0);
-            for (number, kind) in kinds.iter().enumerate() {
-                let cpus = (0..os::cpu_count()).filter(|&cpu| expected[cpu] == number);
-                assert_eq!(kind.core_cpus(), cpus.collect::<Vec<_>>(), "{}", kind.name);
-            }
+            let (kinds, mut expected) = (pmu.kinds(), chip::kinds());
+            // With the E-cores off, their PMU is there without CPUs.
+            expected.resize(expected.len().max(2), Vec::new());
+            assert_eq!(
+                kinds.iter().map(Pmu::core_cpus).collect::<Vec<_>>(),
+                expected
+            );
             let names = kinds
                 .iter()
                 .map(|kind| os::read(kind.path("caps/pmu_name")));
@@ -198,8 +198,9 @@ tests!(
 
     /// As when they are off in firmware.
     fn a_kind_without_cpus_opens_and_counts_nothing() {
+        require(chip::has(cpuid::HYBRID), "a hybrid");
         let has_none = |pmu: &Pmu| pmu.core_cpus().is_empty();
-        let _away = (!Pmu::main().kinds().iter().any(has_none)).then(last_kind_offline);
+        let _away = (chip::kinds().len() > 1).then(last_kind_offline);
         both(|pmu| {
             let absent = pmu.kinds().into_iter().find(has_none).unwrap();
             if !pmu.is_ours {

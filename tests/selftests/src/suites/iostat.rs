@@ -5,7 +5,7 @@
 use super::meddling::{first_link, reset_first_stack};
 use crate::support::command::{metric_megabytes, need, rows, rows_during, with_traffic, SECONDS};
 use crate::support::uncore::{self, ICX, LINK_FLOWS, SKX, SPR};
-use crate::support::{event::group, prelude::*};
+use crate::support::{event::group, prelude::*, wiring};
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
 use std::process::{Command, Stdio};
@@ -29,15 +29,14 @@ fn assert_within_a_thousandth(found: f64, expected: u64) {
 }
 
 fn stacks_with_a_bus() -> usize {
-    let files = |pmu: &Pmu| (0..8).filter_map(|die| pmu.die_file(die)).count();
-    uncore::all("iio_").iter().map(files).sum()
+    wiring::dies_with_a_file("iio_").len()
 }
 
 /// perf looks for a file for each NUMA node, and stops at a die that lacks the stack.
 fn need_a_machine_that_perf_understands() {
     let (nodes, dies) = (
         os::read("/sys/devices/system/node/possible"),
-        uncore::first("iio_").cpus().len(),
+        uncore::dies(),
     );
     require(
         os::expand(&nodes).len() == dies && stacks_with_a_bus() % dies == 0,
@@ -70,10 +69,7 @@ tests!(
 
     fn a_link_that_says_it_is_untrained_shows_what_it_carries() {
         let _still = uncore::still();
-        require(
-            uncore::first("upi_").die_file(0).is_some(),
-            "a link with a known far end",
-        );
+        uncore::need_far_end();
         model::ask(Op::SetConfig, &[first_link() + 0x120, 0]);
         let _loaded = driver::reloaded("");
         let (row, _) = first_row("upi", "links", || ());
@@ -180,7 +176,7 @@ tests!(
     fn the_topology_has_its_hops_and_flags_intel_uncores_node_ids() {
         uncore::need();
         model::need();
-        require(uncore::first("upi_").cpus().len() == 8, "eight sockets");
+        require(uncore::dies() == 8, "eight sockets");
         need("rpmu");
         let read =
             || serde_json::from_str::<Value>(&os::run(&["rpmu", "topology", "--json"])).unwrap();
@@ -263,7 +259,11 @@ tests!(
         );
         let die = || _ = model::ask(Op::LoseFunction, &[first_link()]);
         // Only a link with a file can be seen to be down.
-        let status = link.die_file(0).map_or("disturbed", |_| "down");
+        let status = if wiring::dies_with_a_file("upi_0").contains(&0) {
+            "down"
+        } else {
+            "disturbed"
+        };
         check(first_row("upi", "links", die), status, LINK_KEYS[0], false);
     }
 

@@ -89,8 +89,8 @@ tests!(
         child.kill().unwrap();
         child.wait().unwrap();
 
-        if let Some(link) = uncore::all("upi_").first() {
-            let members = [link.traffic(1, 0), page_faults().all_on(0)];
+        if uncore::must_have_links() {
+            let members = [uncore::first("upi_").traffic(1, 0), page_faults().all_on(0)];
             let member = group(members).remove(1);
             assert_held_by(member);
         }

@@ -113,11 +113,8 @@ tests!(
     fn loads_race_with_events_reads_hotplug_and_late_nmis() {
         model::need();
         Pmu::built_in();
-        let (has_uncore, last, mut rng) = (
-            !uncore::all("").is_empty(),
-            os::cpu_count() - 1,
-            stress::rng(),
-        );
+        let (has_uncore, last, mut rng) =
+            (uncore::must_be_ours(), os::cpu_count() - 1, stress::rng());
         let (_restore, log) = (driver::unloaded(), Log::start());
         os::write(RUNNING, "");
         let stop = os::Undo::new(|| std::fs::remove_file(RUNNING).unwrap());

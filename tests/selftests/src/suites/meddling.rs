@@ -76,10 +76,7 @@ tests!(
 
     fn a_link_that_loses_its_training_loses_its_far_end_but_not_with_intel_uncore() {
         let _still = uncore::still();
-        require(
-            uncore::first("upi_").die_file(0).is_some(),
-            "a link with a known far end",
-        );
+        uncore::need_far_end();
         let state = || {
             let (link, status) = (uncore::first("upi_"), first_link() + 0x120);
             model::ask(Op::SetConfig, &[status, 0]);

@@ -22,7 +22,7 @@ fn total(socket: u64, flow: Flow) -> u64 {
 
 /// Zen 2 and Zen 3 have more channels than counters, so that their traffic must flow steadily.
 fn has_channel_pmus() -> bool {
-    pmu::exists("amd_umc_0") || pmu::exists("uncore_imc_0")
+    pmu::exists("amd_umc_0") || uncore::is_present()
 }
 
 fn need_amd() {

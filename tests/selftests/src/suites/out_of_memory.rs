@@ -124,7 +124,7 @@ tests!(
         let _settings = [("ignore-gfp-wait", "N"), ("verbose", "0")]
             .map(|(name, value)| os::set(format!("/sys/kernel/debug/failslab/{name}"), value));
         os::write("/sys/kernel/debug/kmemleak", "scan=off");
-        let has_uncore = !uncore::all("").is_empty();
+        let has_uncore = uncore::must_be_ours();
         let every_pmu: BTreeSet<_> = os::list(DEVICES).into_iter().collect();
         let _restore = driver::unloaded();
         let all = own_allocations();

@@ -2,7 +2,6 @@
 
 //! The perf tool's commands that need precise samples or branches.
 
-use crate::support::record::{need_branches, whichever};
 use crate::support::{course, pmu, prelude::*};
 use std::process::Command;
 
@@ -40,7 +39,7 @@ fn with_perf(pmu: &Pmu, record: &str, workload: &str, report: &str) -> String {
 
 tests!(
     fn perf_record_gives_the_branches_in_order() {
-        need_branches();
+        features::need_lbr();
         both(|pmu| {
             let text = with_perf(pmu, "record -b -e cycles:u", "tour", "script -F brstack");
             // The program is at another address, but not in its page.
@@ -64,7 +63,7 @@ tests!(
     }
 
     fn perf_record_gives_a_call_graph_without_frame_pointers() {
-        need_branches();
+        features::need_lbr();
         require(Chip::this().intel, "an Intel CPU");
         both(|pmu| {
             let text = with_perf(
@@ -95,7 +94,7 @@ tests!(
     /// An ordinary sample is taken only at the end of the emulator's block, and so on no inner step.
     fn perf_record_names_the_exact_instruction() {
         require(
-            whichever().max_precise() != 0 || pmu::has_ibs(),
+            features::max_precise(&Pmu::whichever()) != 0 || pmu::has_ibs(),
             "PEBS or IBS",
         );
         both(|pmu| {
@@ -110,8 +109,7 @@ tests!(
 
     fn perf_mem_names_the_array_that_is_read() {
         require(
-            (whichever().max_precise() != 0 && whichever().timed_loads(1).is_some())
-                || pmu::has_ibs(),
+            features::has_timed_loads(&Pmu::whichever()) || pmu::has_ibs(),
             "timed loads or IBS",
         );
         both(|pmu| {
@@ -126,14 +124,11 @@ tests!(
     }
 
     fn with_page_table_isolation_perf_record_falls_back() {
-        require(
-            os::booted_with("pti=on") && chip::has(cpuid::DEBUG_STORE),
-            "PEBS and pti=on",
-        );
+        require(features::is_pebs_isolated(), "PEBS and pti=on");
         // A reason is logged once after each load.
         let _restore = driver::reloaded("");
         let (pmu, mut log) = (Pmu::ours(), Log::start());
-        assert_eq!(pmu.max_precise(), 0);
+        assert_eq!(os::read_number(pmu.path("caps/max_precise")), 0);
         assert!(with_perf(&pmu, "record", "stairs", "script -F ip,sym").contains("stairs"));
         log.expect_once("page-table isolation hides the PEBS buffer");
     }

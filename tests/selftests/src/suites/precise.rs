@@ -2,8 +2,8 @@
 
 //! Precise samples: PEBS on Intel, and on AMD the way to IBS.
 
+use crate::support::collect::collect;
 use crate::support::course::{self, STAIRS_CYCLES};
-use crate::support::record::{collect, whichever};
 use crate::support::{bpf, event::group, pmu, prelude::*, ring::Sample, signal};
 use rpmu_control::Spoil;
 
@@ -17,7 +17,7 @@ const R8: u64 = 1 << 16;
 const XMM3: u64 = 0b11 << 38;
 
 fn need_pebs() {
-    require(whichever().max_precise() != 0, "PEBS");
+    require(features::max_precise(&Pmu::whichever()) != 0, "PEBS");
 }
 
 fn need_ibs() {
@@ -35,7 +35,7 @@ fn everywhere<T: PartialEq + std::fmt::Debug>(test: impl Fn(&Pmu) -> T) {
 
 /// The status bit of the buffer.
 fn threshold_bit() -> u64 {
-    1 << if (model::peek(0x345) >> 8) & 0xf == 0xf {
+    1 << if features::pebs() == Some(features::Pebs::Architectural) {
         54
     } else {
         62
@@ -90,7 +90,7 @@ tests!(
     fn a_sample_names_the_instruction_that_has_overflowed() {
         model::need();
         everywhere(|pmu| {
-            for level in 2..=pmu.max_precise() {
+            for level in 2..=features::max_precise(pmu) {
                 let cycles = pmu.event("cpu-cycles").every(PERIOD).precise(level);
                 let samples = collect(&[cycles], 1, || course::climb_stairs(30 * TEN, 0));
                 assert!(samples.iter().all(|sample| sample.is_exact));
@@ -205,9 +205,9 @@ tests!(
 
     fn an_access_tells_its_latency_and_its_data_source() {
         model::need();
-        require(whichever().timed_loads(1).is_some(), "timed loads");
+        require(features::has_timed_loads(&Pmu::whichever()), "timed loads");
         everywhere(|pmu| {
-            let loads = pmu.timed_loads(1009).unwrap();
+            let loads = pmu.timed_loads(1009);
             let fields = loads.last().unwrap().attr.sample_type;
             let stores = [pmu
                 .event("mem-stores")
@@ -412,8 +412,8 @@ tests!(
         require(Chip::this().intel, "an Intel CPU");
         let pmu = Pmu::ours();
         let options = pmu.instructions().every(PERIOD).precise(2);
-        if pmu.max_precise() == 0 {
-            let is_isolated = os::booted_with("pti=on");
+        if features::max_precise(&pmu) == 0 {
+            let is_isolated = features::is_pebs_isolated();
             return pmu.assert_refuses(
                 options,
                 EOPNOTSUPP,
@@ -435,8 +435,8 @@ tests!(
                 EINVAL,
                 "XMM",
             );
-            if let Some([_, loads]) = pmu.timed_loads(PERIOD).as_deref() {
-                pmu.assert_refuses(*loads, libc::ENODATA, "mem-loads-aux");
+            if features::has_loads_companion() {
+                pmu.assert_refuses(pmu.timed_loads(PERIOD)[1], libc::ENODATA, "mem-loads-aux");
             }
         });
     }

@@ -3,6 +3,7 @@
 //! The event names and metrics that the perf tool publishes for this CPU, with no PMU named.
 
 use super::perf_tool::{figure, WORK};
+use crate::support::features::Core::{Broadwell, Haswell, Skylake};
 use crate::support::{pmu::is_drop_in, prelude::*};
 use serde_json::Value;
 
@@ -156,21 +157,21 @@ tests!(
             if Chip::this().intel {
                 assert!(figure(&output, "LLC-load") > 0.0, "{output}");
             }
-            if pmu.has_event("slots") && perf_has_top_down() {
+            if features::metrics() != 0 && perf_has_top_down() {
                 assert_whole(&output, &LEVEL_1);
             }
         });
     }
 
     fn top_down_adds_up_at_each_level() {
-        require(Pmu::main().has_event("slots"), "top-down metrics");
+        require(features::metrics() != 0, "top-down metrics");
         require(perf_has_top_down(), "perf's metrics for them");
         both(|pmu| {
             let output = stat(pmu, "-M TopdownL1");
             assert_whole(&output, &LEVEL_1);
             // One of four slots for each instruction.
             assert_near!(percent(&output, "tma_retiring").round(), 25, 1);
-            if pmu.has_event("topdown-heavy-ops") {
+            if features::metrics() == 8 {
                 assert_whole(&stat(pmu, "-M TopdownL2"), &LEVEL_2);
             }
         });
@@ -178,7 +179,7 @@ tests!(
 
     fn so_does_the_older_kind() {
         require(
-            Pmu::main().has_event("topdown-total-slots"),
+            matches!(features::core(), Some(Haswell | Broadwell | Skylake)),
             "top-down events",
         );
         both(|pmu| {
@@ -189,13 +190,14 @@ tests!(
     }
 
     fn so_does_an_atoms() {
-        let kinds = Pmu::main().kinds();
-        let is_atom = |pmu: &&Pmu| pmu.has_event("topdown-retiring") && !pmu.has_field("frontend");
+        let is_atom = |&cpu: &usize| {
+            os::pin(cpu);
+            Chip::this().is_atom
+        };
+        let kinds = chip::kinds().into_iter().take(LOW_POWER);
         let cpus: Vec<_> = kinds
-            .iter()
-            .take(LOW_POWER)
+            .filter_map(|mut cpus| cpus.pop())
             .filter(is_atom)
-            .filter_map(|pmu| pmu.core_cpus().pop())
             .collect();
         require(!cpus.is_empty(), "an E-core");
         require(perf_has_top_down(), "perf's metrics for it");
@@ -207,9 +209,10 @@ tests!(
 
     fn loading_rpmu_adds_no_row_to_the_built_in_drivers_metrics() {
         require(
-            !is_drop_in() && Pmu::ours().has_event("slots") && !Pmu::ours().is_hybrid(),
+            !is_drop_in() && features::metrics() != 0 && !chip::has(cpuid::HYBRID),
             "top-down metrics, twice",
         );
+        Pmu::ours();
         let output = stat(&Pmu::built_in(), "-M TopdownL1");
         assert!(!output.contains(" rpmu/"), "{output}");
     }

@@ -50,6 +50,8 @@ struct Side {
     cpu: usize,
     chip: Chip,
     pmu: Pmu,
+    has_pebs: bool,
+    has_lbr: bool,
 }
 
 impl Open {
@@ -72,7 +74,7 @@ struct Run {
 
 impl Run {
     fn new() -> Self {
-        let other = if Pmu::ours().is_hybrid() {
+        let other = if chip::has(cpuid::HYBRID) {
             os::cpu_count() - 1
         } else {
             1
@@ -83,6 +85,8 @@ impl Run {
                 cpu,
                 chip: Chip::this(),
                 pmu: Pmu::ours(),
+                has_pebs: features::max_precise(&Pmu::ours()) != 0,
+                has_lbr: features::lbr_depth() != 0,
             }
         };
         let [second, first] = [other, 0].map(side);
@@ -142,7 +146,13 @@ impl Run {
             is_for_cpu,
             inherit: !is_for_cpu && rng.bool(),
         });
-        let Side { cpu, chip, pmu } = &self.sides[place.side];
+        let Side {
+            cpu,
+            chip,
+            pmu,
+            has_pebs,
+            has_lbr,
+        } = &self.sides[place.side];
         let (samples, counts_kernel) = (rng.u8(..4) != 0 || is_first, rng.u8(..4) == 0);
 
         let options = match code & OFF_CORE {
@@ -158,10 +168,10 @@ impl Run {
         });
         if samples {
             options = options.every(rng.u64(PERIODS));
-            if records && pmu.max_precise() != 0 && rng.bool() {
+            if records && *has_pebs && rng.bool() {
                 options = options.precise(2);
             }
-            if records && pmu.branch_depth() != 0 && rng.bool() {
+            if records && *has_lbr && rng.bool() {
                 let stack = perf::PERF_SAMPLE_BRANCH_CALL_STACK;
                 options = options.branches(if chip.intel && rng.bool() {
                     stack
@@ -274,7 +284,7 @@ tests!(
 
     fn so_it_is_with_branches_and_precise_samples() {
         model::need();
-        require(Pmu::ours().branch_depth() != 0, "branch records");
+        features::need_lbr();
         let (log, stats) = (Log::start(), Stats::now());
         let mut run = Run {
             records: true,

@@ -96,7 +96,7 @@ tests!(
     }
 
     fn counting_the_other_thread_needs_privilege() {
-        require(Pmu::main().has_field("any"), "AnyThread");
+        require(features::has_any_thread(), "AnyThread");
         both(|pmu| {
             let options = pmu.raw(0x20_003c);
             assert_eq!(options.error(), None);
@@ -117,7 +117,7 @@ tests!(
         members.iter().for_each(Event::enable);
         os::spawn(|| ()).join();
 
-        if pmu.has_field("any") {
+        if features::has_any_thread() {
             let _other_thread = inherited(pmu.raw(0x20_003c)).open();
             os::as_nobody(|| os::spawn(|| ()).join());
         }

@@ -7,6 +7,7 @@ use std::process::Command;
 
 tests!(
     fn it_is_refused_with_the_reason_and_no_count_is_disturbed() {
+        uncore::need_c_driver();
         let (_still, mut log) = (uncore::still(), Log::start());
         let events = ["upi_", "iio_", "imc_"].map(|kind| uncore::first(kind).traffic(1, 0).open());
         events.iter().for_each(Event::enable);

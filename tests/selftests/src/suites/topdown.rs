@@ -54,7 +54,6 @@ tests!(
             truth.assert_equals(&counts, 1);
             assert_near!(counts[0], 4 * 10 * WORK, 4000);
             assert_near!(counts[1..5].iter().sum::<u64>(), counts[0], counts[0] / 255);
-            counts.len()
         });
     }
 

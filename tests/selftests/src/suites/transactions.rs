@@ -14,8 +14,8 @@ const IN_TX_CP: u64 = 1 << 33;
 const TSX_FORCE_ABORT: u64 = 0x10f;
 const SWITCH: &str = "allow_tsx_force_abort";
 
-fn need_tsx(pmu: &Pmu) {
-    require(pmu.has_field("in_tx"), "TSX");
+fn need_tsx() {
+    require(features::has_tsx(), "TSX");
 }
 
 fn need_force_abort() {
@@ -43,8 +43,8 @@ fn assert_transactions_spared(pmu: &Pmu) {
 
 tests!(
     fn the_filters_tell_committed_work_from_aborted() {
+        need_tsx();
         both(|pmu| {
-            need_tsx(pmu);
             let events =
                 group([0, IN_TX, IN_TX | IN_TX_CP].map(|bits| pmu.raw(INSTRUCTIONS | bits)));
             events[0].during(|| {
@@ -60,8 +60,8 @@ tests!(
     /// The interrupt aborts the transaction, which takes the overflow back. The built-in driver then
     /// claims the NMI only if another counter has overflowed too.
     fn the_nmi_of_an_overflow_that_is_taken_back_is_claimed() {
+        need_tsx();
         both(|pmu| {
-            need_tsx(pmu);
             let (log, event) = (
                 Log::start(),
                 pmu.raw(INSTRUCTIONS | IN_TX_CP).every(1 << 32).open(),
@@ -84,13 +84,13 @@ tests!(
     }
 
     fn a_filter_that_cannot_work_is_refused() {
+        need_tsx();
         both(|pmu| {
-            need_tsx(pmu);
             let checkpointed = pmu.raw(INSTRUCTIONS | IN_TX_CP);
             pmu.assert_refuses(checkpointed.every(WORK), EOPNOTSUPP, "a period must be");
             let first = checkpointed.open();
             pmu.assert_refuses(checkpointed.beside(&first), EINVAL, "more counters");
-            if pmu.has_field("any") {
+            if features::has_any_thread() {
                 pmu.assert_refuses(
                     pmu.raw(INSTRUCTIONS | IN_TX | (1 << 21)),
                     EOPNOTSUPP,

@@ -2,9 +2,7 @@
 
 //! `rpmu verify`, on a driver that works. `make mutants` runs these on some that do not.
 
-use crate::harness::require;
-use crate::support::pmu::{self, Pmu};
-use crate::support::{command, driver, model, os, uncore};
+use crate::support::{command, pmu, prelude::*, uncore};
 use serde_json::Value;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -48,8 +46,8 @@ fn passed(report: &Value, driver: &str) -> Vec<String> {
 tests!(
     fn every_check_passes_on_each_driver_and_no_setting_changes() {
         let settings = || SETTINGS.map(|name| os::read(format!("/proc/sys/kernel/{name}")));
-        let (before, main) = (settings(), Pmu::main());
-        let ours = Pmu::find_ours().map(|_| "rpmu");
+        let (before, _main) = (settings(), Pmu::main());
+        let ours = pmu::must_be_ours().then_some("rpmu");
         let drivers: Vec<_> = ours
             .into_iter()
             .chain((!pmu::is_drop_in()).then_some("built-in"))
@@ -60,11 +58,7 @@ tests!(
                 0,
             );
             let report: Value = serde_json::from_str(&json).expect(&messages);
-            let kinds = main
-                .kinds()
-                .iter()
-                .filter(|pmu| !pmu.core_cpus().is_empty())
-                .count();
+            let kinds = chip::kinds().len();
             for driver in &drivers {
                 let names = passed(&report, driver);
                 let count = |wanted| names.iter().filter(|name| *name == wanted).count();
@@ -82,10 +76,13 @@ tests!(
                 assert_eq!(count("other cores"), if kinds > 1 { kinds } else { 0 });
                 assert_eq!(
                     (count("top-down"), count("kernel log")),
-                    (main.has_event("slots").into(), 1)
+                    ((features::metrics() != 0).into(), 1)
                 );
             }
-            assert_eq!(json.contains("UPI traffic"), pmu::exists("uncore_upi_0"));
+            assert_eq!(
+                json.contains("UPI traffic"),
+                uncore::must_have_links() || pmu::exists("uncore_upi_0")
+            );
             assert_eq!(
                 (status, &report["verdict"], messages.as_str()),
                 (0, &"pass".into(), "")
@@ -134,7 +131,10 @@ tests!(
 
     fn a_user_is_told_which_checks_need_root() {
         require(
-            Pmu::ours().name == "cpu" && !pmu::exists("uncore_upi_0"),
+            pmu::is_drop_in()
+                && pmu::must_be_ours()
+                && !chip::has(cpuid::HYBRID)
+                && !uncore::must_have_links(),
             "drop-in mode on one socket",
         );
         let _settings = [("perf_event_paranoid", "2"), ("dmesg_restrict", "1")]

@@ -2,68 +2,11 @@
 
 //! The uncore PMUs' files.
 
-use crate::support::{prelude::*, uncore};
+use crate::support::{prelude::*, uncore, wiring};
 use std::collections::BTreeMap;
 
-/// By the CPU's name: a line for each PMU, and after a blank one those that `intel_uncore` has
-/// otherwise.
-const MACHINES: [(&str, &str); 12] = [
-    (
-        "Cascade Lake-AP",
-        include_str!("../../data/wiring/clx-ap.txt"),
-    ),
-    (
-        "Superdome Flex",
-        include_str!("../../data/wiring/superdome-8s.txt"),
-    ),
-    ("Cooper Lake", include_str!("../../data/wiring/cpx-2s.txt")),
-    ("Ice Lake-D", include_str!("../../data/wiring/icx-d.txt")),
-    (
-        "Sapphire Rapids MCC",
-        include_str!("../../data/wiring/spr-mcc.txt"),
-    ),
-    (
-        "Granite Rapids",
-        include_str!("../../data/wiring/gnr-2s.txt"),
-    ),
-    ("Skylake-SP", include_str!("../../data/wiring/skx-2s.txt")),
-    ("Cascade Lake", include_str!("../../data/wiring/skx-8s.txt")),
-    ("Ice Lake-SP", include_str!("../../data/wiring/icx-2s.txt")),
-    (
-        "Ice Lake-SP with gaps",
-        include_str!("../../data/wiring/icx-2s-gaps.txt"),
-    ),
-    (
-        "Sapphire Rapids",
-        include_str!("../../data/wiring/spr-4s.txt"),
-    ),
-    (
-        "Sapphire Rapids with SNC",
-        include_str!("../../data/wiring/spr-2s-snc.txt"),
-    ),
-];
-
-/// rpmu's lines, and those in which `intel_uncore` differs.
-fn expected() -> (Vec<&'static str>, Vec<&'static str>) {
-    model::need();
-    let cpus = os::read("/proc/cpuinfo");
-    let known = MACHINES
-        .iter()
-        .find(|(name, _)| cpus.contains(&format!("Modelled Intel {name}\n")));
-    require(known.is_some(), "a machine whose wiring is known");
-    let mut lines = known
-        .unwrap()
-        .1
-        .lines()
-        .filter(|line| !line.starts_with('#'));
-    (
-        lines.by_ref().take_while(|line| !line.is_empty()).collect(),
-        lines.collect(),
-    )
-}
-
 /// A line for each UPI and IIO PMU, with its CPUs and its die files.
-fn wiring() -> Vec<String> {
+fn found() -> Vec<String> {
     let describe = |pmu: Pmu| {
         let start = format!(
             "{} {}",
@@ -79,7 +22,7 @@ fn wiring() -> Vec<String> {
         .collect()
 }
 
-/// Every file that [`wiring`] does not show, byte for byte.
+/// Every file that [`found`] does not show, byte for byte.
 fn other_files() -> BTreeMap<String, String> {
     let mut files = BTreeMap::new();
     for pmu in uncore::all("") {
@@ -117,10 +60,10 @@ tests!(
     /// This comes first, so that under `maxcpus=` it meets a die that has never been online.
     fn a_die_that_is_offline_at_load_is_right_or_absent_and_then_appears() {
         uncore::need();
-        let ((expected, _), cpus) = (expected(), last_dies_cpus());
+        let ((expected, _), cpus) = (wiring::lines(), last_dies_cpus());
         let away: Vec<_> = cpus.iter().map(|&cpu| os::offline(cpu)).collect();
         let _loaded = driver::reloaded("");
-        for (found, expected) in wiring().iter().zip(&expected) {
+        for (found, expected) in found().iter().zip(&expected) {
             let mut files = found.split(' ').zip(expected.split(' ')).skip(2);
             assert!(
                 files.all(|(found, expected)| found == expected || found == "-"),
@@ -134,7 +77,7 @@ tests!(
         assert_eq!(stack.traffic(1, 0).all_on(cpus[0]).error(), Some(ENODEV));
 
         drop(away);
-        assert_eq!(wiring(), expected);
+        assert_eq!(found(), expected);
         let _still = uncore::still();
         let bus = stack.die_file(uncore::die_of(cpus[0])).unwrap();
         let count = stack
@@ -150,8 +93,8 @@ tests!(
 
     fn the_files_are_right_and_as_intel_uncore_has_them_except_where_that_is_wrong() {
         uncore::need();
-        let (expected, differences) = expected();
-        let (ours, theirs) = uncore::with_each_driver(|| (wiring(), other_files()));
+        let (expected, differences) = wiring::lines();
+        let (ours, theirs) = uncore::with_each_driver(|| (found(), other_files()));
         assert_eq!(ours.0, expected);
         let differing: Vec<_> = theirs
             .0

@@ -2,7 +2,9 @@
 
 //! What CPUID says about the PMU of the CPU that the test is on, and where its registers are.
 
+use super::os;
 use rpmu_abi::cpuid::{self, Cpuid, Field, Vendor};
+use std::collections::BTreeMap;
 
 #[derive(Clone, Copy)]
 pub struct Chip {
@@ -21,6 +23,24 @@ pub struct Chip {
 /// Whether the CPU that the test is on has a flag.
 pub fn has(flag: Field) -> bool {
     Cpuid::read().has(flag)
+}
+
+/// The online CPUs of each kind of core, in the order of perf's PMUs: P-cores, E-cores, low-power
+/// E-cores.
+pub fn kinds() -> Vec<Vec<usize>> {
+    if !has(cpuid::HYBRID) {
+        return vec![os::online_cpus()];
+    }
+    let (home, mut kinds) = (os::this_cpu(), BTreeMap::<_, Vec<_>>::new());
+    for cpu in os::online_cpus() {
+        os::pin(cpu);
+        kinds
+            .entry(Cpuid::read().get(cpuid::CORE_TYPE))
+            .or_default()
+            .push(cpu);
+    }
+    os::pin(home);
+    kinds.into_values().rev().collect()
 }
 
 impl Chip {

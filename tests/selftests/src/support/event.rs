@@ -84,6 +84,20 @@ impl Options {
         self.with(|attr| attr.sample_type |= more.into())
     }
 
+    pub fn precise(self, level: u64) -> Self {
+        self.with(|attr| attr.set_precise_ip(level))
+    }
+
+    /// Samples branches by these bits of `branch_sample_type`, in the modes that the event counts
+    /// unless they name any.
+    pub fn branches(self, filter: u32) -> Self {
+        self.sampling(perf::PERF_SAMPLE_BRANCH_STACK).with(|attr| {
+            attr.branch_sample_type = filter.into();
+            // A hypervisor's branches would need privilege.
+            attr.set_exclude_hv(1);
+        })
+    }
+
     fn observing(self, target: Target) -> Self {
         Self { target, ..self }
     }

@@ -8,7 +8,6 @@ use kvm_bindings::kvm_userspace_memory_region;
 use kvm_ioctls::{Kvm, VcpuExit, VcpuFd};
 use rpmu_control::{Health, Op};
 use std::fs::exists;
-use std::process::Command;
 
 /// In real mode: `1: dec ecx; jnz 1b; hlt`.
 const CODE: [u8; 5] = [0x66, 0x49, 0x75, 0xfc, 0xf4];
@@ -19,9 +18,12 @@ struct Page([u8; 4096]);
 /// Loads `kvm_amd`, which turns SVM on, until the result is dropped.
 pub fn load() -> os::Undo {
     require(!exists("/dev/kvm").unwrap(), "KVM unloaded");
+    require(
+        os::has_cpu_flag("svm") && os::has_module("kvm-amd"),
+        "kvm_amd",
+    );
     let _probing = model::is_present().then(|| model::with(Op::SetHealth, Health::Probed as u64));
-    let loaded = Command::new("modprobe").args(["-q", "kvm_amd"]).status();
-    require(loaded.is_ok_and(|status| status.success()), "kvm_amd");
+    os::run(&["modprobe", "kvm_amd"]);
     os::Undo::new(|| drop(os::run(&["modprobe", "-r", "kvm_amd"])))
 }
 

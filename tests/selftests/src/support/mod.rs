@@ -4,22 +4,25 @@
 
 pub mod bpf;
 pub mod chip;
+pub mod collect;
 pub mod command;
 pub mod cost;
 pub mod course;
 pub mod driver;
 pub mod event;
+pub mod features;
 pub mod kvm;
 pub mod log;
 pub mod model;
 pub mod os;
 pub mod pmu;
-pub mod record;
+
 pub mod ring;
 pub mod signal;
 pub mod stress;
 pub mod topdown;
 pub mod uncore;
+pub mod wiring;
 pub mod workload;
 
 /// What nearly every suite uses.
@@ -27,6 +30,7 @@ pub mod prelude {
     pub use super::chip::{self, Chip};
     pub use super::driver::{self, Stats};
     pub use super::event::{Event, Options};
+    pub use super::features;
     pub use super::log::Log;
     pub use super::pmu::{both, on_each_kind, Pmu};
     pub use super::workload::{self, spin};

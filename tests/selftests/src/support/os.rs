@@ -101,6 +101,37 @@ pub fn booted_with(argument: &str) -> bool {
         .any(|word| word == argument)
 }
 
+/// Whether the kernel was told not to call one of its functions at boot.
+pub fn is_initcall_blacklisted(function: &str) -> bool {
+    let line = read("/proc/cmdline");
+    let lists = line
+        .split(' ')
+        .filter_map(|word| word.strip_prefix("initcall_blacklist="));
+    lists
+        .flat_map(|list| list.split(','))
+        .any(|name| name == function)
+}
+
+/// Whether the kernel shows a flag in `/proc/cpuinfo`.
+pub fn has_cpu_flag(flag: &str) -> bool {
+    let text = read("/proc/cpuinfo");
+    let flags = text.lines().find(|line| line.starts_with("flags")).unwrap();
+    flags.split(' ').any(|word| word == flag)
+}
+
+/// Whether a loadable module with this file name is installed.
+pub fn has_module(name: &str) -> bool {
+    let list = format!(
+        "/lib/modules/{}/modules.dep",
+        read("/proc/sys/kernel/osrelease")
+    );
+    std::fs::read_to_string(list).is_ok_and(|list| list.contains(&format!("{name}.ko")))
+}
+
+pub fn online_cpus() -> Vec<usize> {
+    expand(&read("/sys/devices/system/cpu/online"))
+}
+
 pub fn sleep_ms(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
 }

@@ -2,8 +2,14 @@
 
 //! PMUs in sysfs.
 
-use super::{chip::Chip, driver, event::Options, model, os};
+use super::{
+    chip::{self, Chip},
+    driver,
+    event::Options,
+    features, model, os,
+};
 use crate::harness::{note, require};
+use perf_event_open_sys::bindings as perf;
 use std::path::{Path, PathBuf};
 
 pub const DEVICES: &str = "/sys/bus/event_source/devices";
@@ -19,7 +25,13 @@ pub fn exists(name: &str) -> bool {
 
 /// Whether the kernel was told to leave its own driver out.
 pub fn is_drop_in() -> bool {
-    os::read("/proc/cmdline").contains("initcall_blacklist=init_hw_perf_events")
+    os::is_initcall_blacklisted("init_hw_perf_events")
+}
+
+/// Whether rpmu must have the core PMU. With perfmon 6, it cannot beside the built-in driver.
+pub fn must_be_ours() -> bool {
+    let version = Chip::this().version;
+    driver::is_loaded() && version != 0 && (version < 6 || is_drop_in())
 }
 
 /// Runs a test on rpmu, and on the kernel's own driver if that is there. With perfmon 6, a boot has
@@ -45,12 +57,10 @@ const BESIDE_NAMES: [&str; 4] = ["rpmu", "rpmu_core", "rpmu_atom", "rpmu_lowpowe
 
 /// Runs `test` on the first CPU of each kind of core, with the kind's number. Ends on CPU 0.
 pub fn on_each_kind(test: impl Fn(usize)) {
-    for (number, pmu) in Pmu::main().kinds().iter().enumerate() {
-        if let Some(&cpu) = pmu.core_cpus().first() {
-            os::pin(cpu);
-            note(pmu.name);
-            test(number);
-        }
+    for (number, cpus) in chip::kinds().iter().enumerate() {
+        os::pin(cpus[0]);
+        note(Pmu::main().name);
+        test(number);
     }
     os::pin(0);
 }
@@ -76,9 +86,19 @@ impl Pmu {
     }
 
     pub fn ours() -> Self {
-        let pmu = Self::find_ours();
-        require(pmu.is_some(), "rpmu loaded, on a CPU that it supports");
-        pmu.unwrap()
+        Self::find_ours().unwrap_or_else(|| {
+            require(must_be_ours(), "rpmu loaded, on a CPU that it supports");
+            panic!("rpmu has no PMU for CPU {}", os::this_cpu())
+        })
+    }
+
+    /// For a test of one driver: rpmu, or the built-in one in a boot that has only that.
+    pub fn whichever() -> Self {
+        if must_be_ours() {
+            Self::ours()
+        } else {
+            Self::main()
+        }
     }
 
     pub fn built_in() -> Self {
@@ -129,10 +149,6 @@ impl Pmu {
 
     pub fn raw(&self, config: u64) -> Options {
         Options::new(os::read_number(self.path("type")) as u32, config)
-    }
-
-    pub fn has_field(&self, name: &str) -> bool {
-        self.path(&format!("format/{name}")).exists()
     }
 
     /// The bits of a field, lowest first. Those of `config1` count from 64.
@@ -229,6 +245,19 @@ impl Pmu {
 
     pub fn instructions(&self) -> Options {
         self.event("instructions")
+    }
+
+    /// A group whose last event samples loads with their data source.
+    pub fn timed_loads(&self, period: u64) -> Vec<Options> {
+        let fields =
+            perf::PERF_SAMPLE_ADDR | perf::PERF_SAMPLE_DATA_SRC | perf::PERF_SAMPLE_WEIGHT_STRUCT;
+        let companion = features::has_loads_companion().then(|| self.event("mem-loads-aux"));
+        let loads = self
+            .event("mem-loads")
+            .every(period)
+            .precise(2)
+            .sampling(fields);
+        companion.into_iter().chain([loads]).collect()
     }
 
     /// An event that no fixed counter can take.

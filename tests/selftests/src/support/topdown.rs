@@ -3,7 +3,7 @@
 //! A group of `slots` and every top-down metric, beside what the model has counted.
 
 use super::event::{group, Event, Options};
-use super::{model, pmu::Pmu};
+use super::{features, model, pmu::Pmu};
 use crate::harness::require;
 
 /// In the order of their bytes in PERF_METRICS.
@@ -21,13 +21,11 @@ const METRICS: [&str; 8] = [
 /// The model's code for the slots.
 const SLOTS: u64 = 0x01a4;
 
-/// The slots, and then each metric that the PMU has. Skips the test if it has none.
+/// The slots, and then each metric that the CPU has. Skips the test if it has none.
 pub fn events(pmu: &Pmu) -> Vec<Options> {
-    require(pmu.has_event("slots"), "top-down metrics");
-    let names = ["slots"]
-        .into_iter()
-        .chain(METRICS)
-        .filter(|name| pmu.has_event(name));
+    let metrics = features::metrics();
+    require(metrics != 0, "top-down metrics");
+    let names = ["slots"].iter().chain(&METRICS[..metrics]);
     names.map(|name| pmu.event(name)).collect()
 }
 

@@ -4,9 +4,14 @@
 
 use super::event::{Event, Options};
 use super::pmu::{Pmu, DEVICES};
-use super::{chip::Chip, driver, model, os};
+use super::{
+    chip::{self, Chip},
+    driver, model, os, wiring,
+};
 use crate::harness::{note, require};
+use rpmu_abi::cpuid::HYPERVISOR;
 use rpmu_control::{Flow, Op, Running};
+use std::collections::BTreeSet;
 use std::os::fd::AsRawFd;
 
 pub const SKX: u32 = 0x55;
@@ -40,15 +45,57 @@ pub fn port_flows() -> [(Flow, u64, u64); 4] {
     ]
 }
 
+/// Whether the machine has an uncore that rpmu supports. It shows a UBOX or a discovery table.
+pub fn is_present() -> bool {
+    let is_xeon = Chip::this().intel && matches!(generation(), SKX | ICX | SPR | GNR);
+    is_xeon
+        && !chip::has(HYPERVISOR)
+        && ["2014", "3450", "3250", "09a7"]
+            .iter()
+            .any(|id| !functions(id).is_empty())
+}
+
+/// Whether rpmu must have the uncore PMUs.
+pub fn must_be_ours() -> bool {
+    // This shows `intel_uncore` whether it is a module or built in.
+    let has_rival =
+        || os::read("/sys/devices/system/cpu/hotplug/states").contains("perf/x86/intel/uncore");
+    driver::is_loaded() && is_present() && !has_rival()
+}
+
+/// Whether some of those must be UPI links.
+pub fn must_have_links() -> bool {
+    must_be_ours() && dies() > 1
+}
+
 pub fn need() {
-    let (has_c_driver, has_pmus) = (
-        std::fs::exists("/sys/module/intel_uncore").unwrap(),
-        !all("").is_empty(),
-    );
     require(
-        driver::is_loaded() && has_pmus && !has_c_driver,
-        "rpmu's uncore PMUs",
+        must_be_ours(),
+        "rpmu loaded on a Xeon, without intel_uncore",
     );
+    assert!(!all("").is_empty(), "rpmu has no uncore PMUs");
+}
+
+/// Skips the test unless the far end of socket 0's link 0 is known.
+pub fn need_far_end() {
+    require(
+        wiring::dies_with_a_file("upi_0").contains(&0),
+        "a link with a known far end",
+    );
+}
+
+/// How many dies have an online CPU.
+pub fn dies() -> usize {
+    let cpus = |cpu| {
+        os::read(format!(
+            "/sys/devices/system/cpu/cpu{cpu}/topology/die_cpus_list"
+        ))
+    };
+    os::online_cpus()
+        .into_iter()
+        .map(cpus)
+        .collect::<BTreeSet<_>>()
+        .len()
 }
 
 /// Only what a test sends flows, until the result is dropped. That also mends the registers.
@@ -173,10 +220,11 @@ pub fn tables() -> Vec<&'static mut [u64; 512]> {
     functions("09a7").into_iter().map(map).collect()
 }
 
+/// Skips the test if it asks for a link, and there is no other socket.
 pub fn first(kind: &str) -> Pmu {
     let first = all(kind).into_iter().next();
-    require(first.is_some(), "a PMU of each kind");
-    first.unwrap()
+    require(first.is_some() || kind != "upi_" || dies() > 1, "UPI links");
+    first.unwrap_or_else(|| panic!("there is no uncore_{kind} PMU"))
 }
 
 /// The first IIO PMU whose stack on die 0 has a known bus.
@@ -184,8 +232,11 @@ pub fn first_stack() -> Pmu {
     let first = all("iio_")
         .into_iter()
         .find(|pmu| pmu.die_file(0).is_some());
-    require(first.is_some(), "a stack with a known bus");
-    first.unwrap()
+    require(
+        first.is_some() || wiring::dies_with_a_file("iio_").contains(&0),
+        "a stack with a known bus",
+    );
+    first.expect("no stack has a bus")
 }
 
 /// The addresses of the PCI functions with a device ID.
@@ -277,9 +328,14 @@ impl Pmu {
     }
 }
 
+pub fn need_c_driver() {
+    require(os::has_module("intel-uncore"), "intel_uncore as a module");
+}
+
 /// Loads `intel_uncore` until the result is dropped. Under lockdep it stays: it unregisters its
 /// PMUs under the hotplug lock, and lockdep would report that and turn itself off.
 pub fn load_c_driver() -> os::Undo {
+    need_c_driver();
     os::run(&["modprobe", "intel-uncore"]);
     os::Undo::new(|| {
         if !os::has_lockdep() {
