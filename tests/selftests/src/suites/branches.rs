@@ -10,6 +10,7 @@ use perf::{
     PERF_SAMPLE_BRANCH_KERNEL as KERNEL, PERF_SAMPLE_BRANCH_TYPE_SAVE as TYPES,
     PERF_SAMPLE_BRANCH_USER as USER,
 };
+use rpmu_abi::sample::Branch;
 
 const PERIOD: u64 = 20_011;
 const WORK: u64 = 20 * PERIOD;
@@ -32,38 +33,57 @@ fn samples(options: Options, work: impl FnMut()) -> Vec<Sample> {
     collect(&[options], 16, work)
 }
 
-/// Asserts that most samples have nothing but `round`, over and over, and as much as there is room
-/// for. An interrupt takes some of that, and a task switch all.
+/// Asserts that in each sample of the tour, its branches are `round` over and over, and fill the
+/// stack. Only these leave it short: a task switch, which empties it, and more than one interrupt,
+/// since each can take two entries.
 #[track_caller]
-fn assert_repeats(samples: &[Sample], round: &[Known], depth: usize) {
-    let is_right = |sample: &&&Sample| {
-        let found: Vec<_> = sample
-            .branches
-            .iter()
-            .rev()
-            .map(|own| (own.from, own.to))
-            .collect();
-        let from = |start| {
-            round
-                .iter()
-                .cycle()
-                .skip(start)
-                .map(|&(from, to, _)| (from, to))
-        };
-        found.len() + 2 >= depth
-            && (0..round.len()).any(|start| from(start).take(found.len()).eq(found.iter().copied()))
-    };
-    let own: Vec<_> = samples
-        .iter()
-        .filter(|sample| course::tour_code().contains(&sample.ip))
-        .collect();
-    let right = own.iter().filter(is_right).count();
-    assert!(
-        right >= 8 && 3 * right >= 2 * own.len(),
-        "{right} of {}: {:x?}",
-        own.len(),
-        own.get(5)
+fn assert_repeats(round: &[Known], take_samples: impl FnOnce() -> Vec<Sample>) {
+    let (depth, tour, before) = (
+        features::lbr_depth(),
+        course::tour_code(),
+        os::preemptions(),
     );
+    let mut samples = take_samples();
+    let switches = os::preemptions() - before;
+    samples.retain(|sample| tour.contains(&sample.ip));
+
+    let place = |branch: &Branch| {
+        round
+            .iter()
+            .position(|&(from, to, _)| (from, to) == (branch.from, branch.to))
+    };
+    let is_whole = |sample: &&Sample| {
+        let places: Vec<_> = sample.branches.iter().map_while(place).collect();
+        let is_in_order = places
+            .windows(2)
+            .all(|pair| pair[0] == (pair[1] + 1) % round.len());
+        // What comes before those must be from before the tour began.
+        let older = sample.branches.get(places.len());
+        let is_stray = older.is_some_and(|own| tour.contains(&own.from) && tour.contains(&own.to));
+        assert!(is_in_order && !is_stray, "{sample:x?}");
+        !places.is_empty() && sample.branches.len() + 2 >= depth
+    };
+    let (whole, short): (Vec<_>, Vec<_>) = samples.iter().partition(is_whole);
+    let full = whole
+        .iter()
+        .filter(|sample| sample.branches.iter().all(|own| place(own).is_some()));
+    assert!(
+        full.count() >= 8 && short.len() <= (switches + samples.len() / 16).min(samples.len() / 3),
+        "{} of {} are short, with {switches} switches: {:x?}",
+        short.len(),
+        samples.len(),
+        short.first().or(whole.first())
+    );
+}
+
+/// At least 16 samples in the tour.
+fn tour_samples(options: Options, work: impl FnMut()) -> Vec<Sample> {
+    collect_until(&[options], has_enough_of_the_tour, work)
+}
+
+fn has_enough_of_the_tour(samples: &[Sample]) -> bool {
+    let tour = course::tour_code();
+    samples.iter().filter(|own| tour.contains(&own.ip)).count() >= 16
 }
 
 fn freezes() -> bool {
@@ -107,12 +127,13 @@ fn assert_own_chains(samples: &[Sample], both_tasks: bool) {
 tests!(
     fn a_known_programs_branches_come_in_order() {
         in_every_way(|_, options| {
-            let samples = samples(options.branches(ANY), || {
-                // Records that stay frozen after the first interrupt would keep these branches.
-                workload::spin(3 * PERIOD);
-                course::run_tour(WORK);
+            assert_repeats(&course::tour_branches(), || {
+                tour_samples(options.branches(ANY), || {
+                    // Records that stay frozen after the first interrupt would keep these branches.
+                    workload::spin(3 * PERIOD);
+                    course::run_tour(WORK);
+                })
             });
-            assert_repeats(&samples, &course::tour_branches(), features::lbr_depth());
         });
     }
 
@@ -135,8 +156,9 @@ tests!(
             ] {
                 let mut round = tour_branches().to_vec();
                 round.retain(|(.., kind)| types.contains(kind));
-                let samples = samples(options.branches(filter), || run_tour(WORK));
-                assert_repeats(&samples, &round, features::lbr_depth());
+                assert_repeats(&round, || {
+                    tour_samples(options.branches(filter), || run_tour(WORK))
+                });
             }
         });
     }
@@ -163,25 +185,27 @@ tests!(
 
     fn the_interrupt_freezes_the_branches() {
         in_every_way(|_, options| {
-            let samples = samples(options.branches(ANY | USER | KERNEL), || {
+            let mut samples = tour_samples(options.branches(ANY | USER | KERNEL), || {
                 course::run_tour(WORK)
             });
-            let own = |sample: &Sample| {
-                sample
-                    .branches
-                    .iter()
-                    .filter(|branch| !is_kernel(branch.to))
-                    .count()
+            samples.retain(|sample| course::tour_code().contains(&sample.ip));
+            let count = |newest: usize| {
+                let is_own = |sample: &&Sample| {
+                    let branches = sample.branches.get(..newest);
+                    branches.is_some_and(|all| all.iter().all(|branch| !is_kernel(branch.to)))
+                };
+                samples.iter().filter(is_own).count()
             };
-            let whole = samples
-                .iter()
-                .filter(|sample| own(sample) == features::lbr_depth())
-                .count();
-            // Where the hardware cannot, the way to the handler takes them all.
+            let (all, frozen, whole) = (samples.len(), count(1), count(features::lbr_depth()));
+            let is_right = match freezes() {
+                // Another interrupt can come just before, and seldom at the very last branch.
+                true => frozen >= all - all / 16 && 2 * whole >= all,
+                // The way to the handler is recorded.
+                false => frozen == 0,
+            };
             assert!(
-                2 * whole >= samples.len() || !freezes(),
-                "{whole} of {}",
-                samples.len()
+                is_right,
+                "of {all}, {frozen} end in the program and {whole} have nothing else"
             );
         });
     }
@@ -341,16 +365,16 @@ tests!(
                 .open();
             let mut ring = event.map();
             event.attach(&bpf::expecting(bpf::SAMPLE_PERIOD, PERIOD));
-            let mut samples = Vec::new();
-            // The program lets no sample with a stretched period through.
-            for _ in 0..10_000 {
-                if samples.len() < 16 {
-                    os::sleep_ms(10);
-                    event.during(|| course::run_tour(PERIOD));
+            assert_repeats(&course::tour_branches(), || {
+                let mut samples = Vec::new();
+                // The program lets no sample with a stretched period through.
+                os::wait_until("the program lets samples through", || {
+                    event.during(|| course::run_tour(2 * PERIOD));
                     samples.extend(ring.take());
-                }
-            }
-            assert_repeats(&samples, &course::tour_branches(), features::lbr_depth());
+                    has_enough_of_the_tour(&samples)
+                });
+                samples
+            });
         });
     }
 
@@ -360,13 +384,15 @@ tests!(
         let (pmu, _kvm) = (Pmu::ours(), kvm::load());
         let mut guest = kvm::Guest::new();
         let options = pmu.instructions().every(PERIOD).branches(ANY);
-        let samples = collect(&[options], 60, || {
-            guest.spin(WORK / 4);
-            course::run_tour(WORK / 4);
+        assert_repeats(&course::tour_branches(), || {
+            let samples = collect(&[options], 60, || {
+                guest.spin(WORK / 4);
+                course::run_tour(WORK / 4);
+            });
+            let mut branches = samples.iter().flat_map(|sample| &sample.branches);
+            assert!(branches.all(|branch| branch.to >= 4096));
+            samples
         });
-        let mut branches = samples.iter().flat_map(|sample| &sample.branches);
-        assert!(branches.all(|branch| branch.to >= 4096));
-        assert_repeats(&samples, &course::tour_branches(), features::lbr_depth());
     }
 
     fn what_the_records_cannot_do_is_refused_with_the_reason() {

@@ -3,7 +3,7 @@
 //! The tables of Intel's kinds of core, against the built-in driver's.
 
 use crate::support::chip::{ENABLE, FIXED_CTR_CTRL};
-use crate::support::prelude::*;
+use crate::support::{features::Core, prelude::*};
 
 const GLOBAL_CTRL: u64 = 0x38f;
 
@@ -60,12 +60,18 @@ tests!(
         });
     }
 
-    fn each_event_has_the_same_shortest_period() {
+    fn each_event_has_the_shortest_period_that_the_errata_allow() {
         chip();
+        let expected = match features::core() {
+            Some(Core::Haswell) => [32, 128, 32],
+            Some(Core::Broadwell) => [1, 128, 1],
+            _ => [1; 3],
+        };
         both(|pmu| {
             let _hold = pmu.branches().open();
-            [0x00c0, 0x01c0, 0x00c5]
-                .map(|code| (1..=256).find(|&period| pmu.raw(code).every(period).error().is_none()))
+            let shortest =
+                |code| (1..=256).find(|&period| pmu.raw(code).every(period).error().is_none());
+            assert_eq!([0x00c0, 0x01c0, 0x00c5].map(shortest), expected.map(Some));
         });
     }
 );

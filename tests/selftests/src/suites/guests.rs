@@ -81,17 +81,23 @@ tests!(
             let task = host_only(pmu.instructions());
             let events = [task, task.all_on(0)].map(Options::open);
             events.iter().for_each(Event::enable);
-            // rpmu looks at intervals, for the sake of a whole CPU's event.
+            // No other task may add to the CPU's event.
+            os::take_turns();
             let until_right = |work: &mut dyn FnMut()| {
                 let mut is_right = || {
+                    os::sleep_ms(25);
                     let before = events.each_ref().map(Event::count);
                     work();
                     let counts = [0, 1].map(|n| events[n].count() - before[n]);
                     assert_near!(counts[0], WORK, SLACK);
-                    os::sleep_ms(20);
-                    counts[1].abs_diff(WORK) < WORK / 2
+                    counts[1].abs_diff(WORK) <= model::slack(SLACK, WORK / 2)
                 };
-                assert!((0..500).any(|_| is_right()));
+                // For the sake of a whole CPU's event, rpmu looks every 100 ms, and twice for each change.
+                assert!((0..20).any(|_| is_right()), "the CPU's event stays wrong");
+                assert!(
+                    (0..8).all(|_| is_right()),
+                    "the CPU's event goes wrong again"
+                );
             };
             let kvm = load_kvm();
             let mut guest = kvm::Guest::new();
@@ -108,11 +114,14 @@ tests!(
         let chip = Chip::this();
         require(chip.intel, "an Intel CPU");
         both(|pmu| {
-            let event = host_only(pmu.branches()).open();
-            event.enable();
-            let select = model::ask(Op::Peek, &[0, chip.select_msr(0)]);
-            assert_ne!(select & ENABLE, 0);
-            select
+            let [plain, filtered] = [pmu.branches(), host_only(pmu.branches())].map(|options| {
+                let event = options.open();
+                event.enable();
+                model::peek(chip.select_msr(0))
+            });
+            assert_ne!(plain & ENABLE, 0);
+            assert_eq!(filtered, plain);
+            plain
         });
     }
 

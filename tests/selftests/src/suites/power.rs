@@ -32,7 +32,7 @@ tests!(
             let last = cpu.count();
             assert_works_on(1, &task);
             assert!(last >= WORK);
-            cpu.count() == last
+            assert_eq!(cpu.count(), last);
         });
     }
 

@@ -172,6 +172,21 @@ fn statuses(report: &Value) -> Vec<&str> {
         .collect()
 }
 
+/// From Prometheus metrics: the data that socket 0's link 0 sends, and whether its status is `ok`.
+fn rate_of_first_link(metrics: &str) -> (f64, bool) {
+    let line = |name: &str| {
+        let start = format!("rpmu_upi_{name}{{socket=\"0\",link=\"0\",");
+        metrics
+            .lines()
+            .find(|line| line.starts_with(&start))
+            .expect(metrics)
+    };
+    let (_, rate) = line("outgoing_data_bytes_per_second")
+        .rsplit_once(' ')
+        .unwrap();
+    (rate.parse().unwrap(), line("status").contains("\"ok\""))
+}
+
 fn need_cards() {
     need();
     require(uncore::functions("0a54").len() == 2, "two drives");
@@ -296,23 +311,29 @@ tests!(
             output.starts_with("iio.prom\npcie.prom\nupi.prom\n# HELP"),
             "{output}"
         );
-        let of_first_link = |name: &str| {
-            let line = output.lines().find(|line| {
-                line.starts_with(&format!("rpmu_upi_{name}{{socket=\"0\",link=\"0\","))
-            });
-            line.expect(&output).to_owned()
-        };
-        let rate: f64 = of_first_link("outgoing_data_bytes_per_second")
-            .split(' ')
-            .last()
-            .unwrap()
-            .parse()
-            .unwrap();
+        assert!(rate_of_first_link(&output).0 > 0.0 && output.contains("rpmu_pcie_device_info{"));
+    }
+
+    fn the_metrics_have_a_links_rate() {
+        need();
+        command::need("rpmu");
         let truth = uncore::link_rate(0, 0, Flow::Data);
-        assert!(rate as u64 > 0 && output.contains("rpmu_pcie_device_info{"));
-        if of_first_link("status").contains("\"ok\"") {
-            assert_near!(rate, truth, truth / 50);
-        }
+        os::wait_until("a rate is precise", || {
+            let output = os::run(&[
+                "rpmu",
+                "iostat",
+                "upi",
+                "--prometheus",
+                "--",
+                "sleep",
+                "0.2",
+            ]);
+            let (rate, is_ok) = rate_of_first_link(&output);
+            if is_ok {
+                assert_near!(rate, truth, truth / 50);
+            }
+            is_ok
+        });
     }
 
     fn what_a_move_to_another_cpu_has_cost_is_not_ok() {

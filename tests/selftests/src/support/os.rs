@@ -7,7 +7,7 @@ use std::io::Error;
 use std::panic::{catch_unwind, AssertUnwindSafe};
 use std::path::{Path, PathBuf};
 use std::process::Command;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 /// The errno of a system call that has failed.
 pub fn errno(error: Error) -> i32 {
@@ -136,6 +136,17 @@ pub fn sleep_ms(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
 }
 
+/// Returns once `condition` holds, and sleeps between tries. Only a hang should make it fail.
+#[track_caller]
+pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
+    const PATIENCE: Duration = Duration::from_secs(120);
+    let start = Instant::now();
+    while !condition() {
+        assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
+        sleep_ms(4);
+    }
+}
+
 pub fn cpu_count() -> usize {
     // SAFETY: No preconditions.
     unsafe { libc::sysconf(libc::_SC_NPROCESSORS_CONF) as usize }
@@ -169,6 +180,16 @@ pub fn set_scheduler(policy: i32, sched_priority: i32) {
     // SAFETY: The parameter is valid.
     check(unsafe { libc::sched_setscheduler(0, policy, &libc::sched_param { sched_priority }) })
         .unwrap();
+}
+
+/// How often this process has been switched out while it could have gone on.
+pub fn preemptions() -> usize {
+    // SAFETY: Zeroes are a valid `rusage`, and the call may write to it.
+    unsafe {
+        let mut usage: libc::rusage = std::mem::zeroed();
+        check(libc::getrusage(libc::RUSAGE_SELF, &mut usage)).unwrap();
+        usage.ru_nivcsw as usize
+    }
 }
 
 pub fn this_cpu() -> usize {
