@@ -2,7 +2,7 @@
 
 //! Runs each test in a process of its own, and prints KTAP.
 
-use crate::support::{log, model, os};
+use crate::support::{log, model, os, stall};
 use std::panic::{catch_unwind, resume_unwind, set_hook};
 use std::process::ExitCode;
 
@@ -10,6 +10,10 @@ pub type Test = (&'static str, fn());
 
 /// kselftest's exit status for a skip.
 const SKIP: i32 = 4;
+
+/// A test's exit status when it has failed, and a stall explains that.
+const STALLED: i32 = 5;
+const MOST_ATTEMPTS: usize = 6;
 
 const TAINT_WARN: u64 = 1 << 9;
 
@@ -57,35 +61,48 @@ fn damage() -> (u64, bool) {
     )
 }
 
-fn run_one(number: usize, &(name, test): &Test) -> i32 {
+fn attempt(number: usize, &(name, test): &Test) -> i32 {
     let overdue = model::overdue_nmis();
     let status = os::spawn(|| {
+        let before = damage();
         let outcome = catch_unwind(|| {
             require(os::is_root(), "root");
             os::pin(0);
             // To tell which test a warning belongs to, and how long each takes.
             os::write("/dev/kmsg", &format!("selftest: {name}\n"));
-            let before = damage();
             test();
-            assert_eq!(
-                damage(),
-                before,
-                "the model's violations, and whether the kernel has warned"
-            );
         });
+        assert_eq!(
+            damage(),
+            before,
+            "the model's violations, and whether the kernel has warned"
+        );
         match outcome.map_err(|payload| payload.downcast::<Skip>()) {
             Ok(()) => println!("ok {number} {name}"),
             Err(Ok(skip)) => {
                 println!("ok {number} {name} # SKIP needs {}", skip.0);
                 os::exit(SKIP);
             }
+            Err(Err(_)) if stall::explains_failure() => os::exit(STALLED),
             Err(Err(_)) => os::exit(1),
         }
     })
     .status();
     log::report_overdue_nmis(model::overdue_nmis() - overdue);
+    status
+}
+
+fn run_one(number: usize, test: &Test) -> i32 {
+    let mut status = attempt(number, test);
+    for _ in 1..MOST_ATTEMPTS {
+        if status != STALLED {
+            break;
+        }
+        note("an NMI was overdue or a period was stretched, so the test runs again");
+        status = attempt(number, test);
+    }
     if status != 0 && status != SKIP {
-        println!("not ok {number} {name} # exit status {status}");
+        println!("not ok {number} {} # exit status {status}", test.0);
     }
     status
 }
@@ -102,7 +119,10 @@ pub fn run(tests: &[Test], words: &[&str]) -> ExitCode {
         eprintln!("no test has {word:?} in its name");
         return ExitCode::FAILURE;
     }
-    set_hook(Box::new(|panic| note(panic)));
+    set_hook(Box::new(|panic| {
+        note(panic);
+        stall::note_failure();
+    }));
     let tests = select(tests, words);
     println!("KTAP version 1\n1..{}", tests.len());
     let statuses: Vec<_> = tests

@@ -543,18 +543,28 @@ fn what_is_missing_is_named() {
 #[test]
 fn the_commands_status_and_arguments_are_passed_on() {
     let host = Host::chain();
-    let run = |script| {
-        host.run_words(&[
+    let words = |script| {
+        [
             "iostat", "upi", "-I", "5", "--", "sh", "-c", script, "-", "$(x) 'y'",
-        ])
+        ]
     };
-    let outcome = run("echo \"$1\"; sleep 0.1; exit 42");
-    assert_eq!(outcome.status, 42);
-    assert!(
-        outcome.out.contains("$(x) 'y'\n")
-            && outcome.out.matches("Outgoing Data(GB/s)").count() > 1
-    );
-    assert_eq!(run("kill -TERM $$").status, 128 + 15);
+    let mut rpmu = host.command(&words("echo \"$1\"; read line; exit 42"));
+    let mut child = rpmu
+        .stdin(Stdio::piped())
+        .stdout(Stdio::piped())
+        .stderr(Stdio::null())
+        .spawn()
+        .unwrap();
+    let mut lines = BufReader::new(child.stdout.take().unwrap()).lines();
+    let mut out = String::new();
+    while !out.contains("$(x) 'y'\n") || out.matches("Outgoing Data(GB/s)").count() < 2 {
+        out += &(lines.next().unwrap().unwrap() + "\n");
+    }
+    // This ends the command.
+    drop(child.stdin.take());
+    lines.for_each(drop);
+    assert_eq!(child.wait().unwrap().code(), Some(42));
+    assert_eq!(host.run_words(&words("kill -TERM $$")).status, 128 + 15);
     host.assert_fails(
         "iostat upi -- no-such-program",
         127,
@@ -580,10 +590,14 @@ fn an_interrupt_ends_the_command_and_still_gives_the_report() {
 #[test]
 fn a_reader_that_has_seen_enough_is_no_error() {
     let host = Host::chain();
-    for (command, status) in [(&[][..], 0), (&["sh", "-c", "sleep 0.3; exit 7"], 7)] {
+    for (command, status) in [
+        (&[][..], 0),
+        (&["sh", "-c", "read line; sleep 0.1; exit 7"], 7),
+    ] {
         let mut rpmu = host.command(&["iostat", "upi", "-I", "1", "--"]);
         let mut child = rpmu
             .args(command)
+            .stdin(Stdio::piped())
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()
@@ -593,6 +607,7 @@ fn a_reader_that_has_seen_enough_is_no_error() {
             .next()
             .unwrap()
             .unwrap();
+        // This closes standard input, so the command goes on only once the reader has gone.
         assert_eq!(child.wait().unwrap().code(), Some(status));
     }
 }

@@ -81,14 +81,14 @@ tests!(
                 for cpu in [0, 1] {
                     os::spawn(|| {
                         os::pin(cpu);
-                        spin(10 * WORK);
+                        spin(2 * WORK);
                     })
                     .join();
                 }
             });
             // Whatever else ran meanwhile is in the model's count too, from a little earlier.
-            assert_near!(count, model::instructions()[0] - before, WORK / 10);
-            assert_near!(count, 10 * WORK, WORK);
+            assert_near!(count, model::instructions()[0] - before, WORK / 50);
+            assert_near!(count, 2 * WORK, WORK / 5);
         });
     }
 

@@ -71,7 +71,7 @@ tests!(
     }
 
     fn a_spin_loop_counts_at_the_cores_frequency() {
-        both(|pmu| assert_at_full_speed(against_tsc(pmu, || spin(5 * WORK))));
+        both(|pmu| assert_at_full_speed(against_tsc(pmu, || spin(WORK))));
     }
 
     fn cycles_stop_in_halt() {
@@ -87,7 +87,14 @@ tests!(
 
     fn a_polling_cpu_goes_on_counting() {
         require(os::booted_with("idle=poll"), "idle=poll");
-        both(|pmu| assert_at_full_speed(against_tsc(pmu, || os::sleep_ms(1000))));
+        // The model's TSC goes by the instructions that the polling has run.
+        let idle = || {
+            let start = rdtsc();
+            while rdtsc() - start < WORK {
+                os::sleep_ms(50);
+            }
+        };
+        both(|pmu| assert_at_full_speed(against_tsc(pmu, idle)));
     }
 
     fn the_manuals_example_works() {

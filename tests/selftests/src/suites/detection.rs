@@ -111,6 +111,7 @@ impl Core {
 
 /// Loads rpmu on a machine of these kinds of core, and runs `test` with it loaded.
 fn on_machine(kinds: &[Core], test: impl FnOnce()) {
+    rerun_if_stalled();
     note(kinds[0].cpu);
     let (_restore, cpus) = (driver::unloaded(), os::cpu_count());
     let first_cpu = |kind| kind * cpus / kinds.len();

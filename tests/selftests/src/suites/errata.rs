@@ -58,11 +58,16 @@ tests!(
         );
         let events = [(); 8].map(|()| pmu.branches().open());
         events.iter().for_each(Event::enable);
-        while events
-            .iter()
-            .any(|event| event.read().running_ns < 20_000_000)
-        {
+        // In rounds and not in time, which passes on a busy host while nothing runs.
+        let (mut rounds, running) = ([0; 8], || {
+            events.each_ref().map(|event| event.read().running_ns)
+        });
+        while rounds.iter().any(|&own| own < 10) {
+            let before = running();
             spin(WORK);
+            for ((own, now), before) in rounds.iter_mut().zip(running()).zip(before) {
+                *own += u32::from(now > before);
+            }
         }
         let counts = events.each_ref().map(Event::count);
         assert!(counts.iter().all(|&count| count > 0), "{counts:?}");

@@ -157,6 +157,7 @@ tests!(
     }
 
     fn an_off_core_event_can_be_sampled() {
+        rerun_if_stalled();
         model::need();
         both(|pmu| {
             let period = 2 * WORK / rate(RESPONSES[0]);

@@ -10,12 +10,13 @@ use std::process::Command;
 const WORK: u64 = 10_000_000;
 const SLACK: u64 = 20_000;
 
-/// Enables events, and spins until `done` or for a very long time. Returns the branches that ran.
+/// Enables events, and spins until `done`, and for long enough that they can be rotated many times.
+/// Returns the branches that ran.
 fn run_until(events: &[&Event], done: impl Fn() -> bool) -> u64 {
     events.iter().for_each(|event| event.enable());
     let rounds = (1..300).find(|&round| {
         spin(WORK);
-        round >= 10 && done()
+        round >= 4 && done()
     });
     events.iter().for_each(|event| event.disable());
     rounds.expect("the events never got their turn") * WORK / 2

@@ -4,7 +4,7 @@
 //!
 //! The emulator has SVM and no VMX. So on AMD these run a guest, and on Intel they cannot.
 
-use crate::support::log::announce_unknown_nmi;
+use crate::support::log::{announce_unknown_nmi, make_room_for_unknown_nmis};
 use crate::support::{chip::ENABLE, kvm, prelude::*};
 
 const WORK: u64 = 2_000_000;
@@ -60,6 +60,7 @@ tests!(
     }
 
     fn a_guest_can_be_sampled() {
+        rerun_if_stalled();
         let _kvm = load_kvm();
         both(|pmu| {
             let (mut guest, log) = (kvm::Guest::new(), Log::start());
@@ -131,6 +132,7 @@ tests!(
         const AS_NMI: u64 = 0x400;
         let chip = Chip::this();
         require(chip.has_status(), "a status register");
+        make_room_for_unknown_nmis(1);
         let (_owned, stats) = (Pmu::ours().instructions().open(), Stats::now());
         model::ask(Op::SetLvtpc, &[BY_VECTOR]);
         let _back = os::Undo::new(move || {

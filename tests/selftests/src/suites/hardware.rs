@@ -47,6 +47,7 @@ tests!(
     }
 
     fn a_large_increment_gets_a_pair_of_counters() {
+        rerun_if_stalled();
         require(!chip(false).has_old_counters(), "six counters");
         model::need();
         both(|pmu| {
@@ -327,6 +328,7 @@ tests!(
     /// KVM did that until 2024, and may hide.
     fn sampling_goes_on_where_a_hypervisor_masks_lvtpc_on_amd() {
         const PERIOD: u64 = 1 << 30;
+        rerun_if_stalled();
         let chip = chip(false);
         let _masking = model::with(Op::MaskLvtpc, 1);
         let test = |pmu: &Pmu| {
@@ -349,6 +351,7 @@ tests!(
     }
 
     fn the_interrupt_works_in_x2apic_mode() {
+        rerun_if_stalled();
         require(os::has_cpu_flag("x2apic"), "x2APIC mode");
         both(|pmu| {
             let event = pmu.instructions().every(2 * WORK).open();

@@ -93,6 +93,7 @@ tests!(
 
     fn a_period_goes_on_where_the_task_left_that_kind() {
         const PERIOD: u64 = 3 * WORK;
+        rerun_if_stalled();
         both(|pmu| {
             let (kinds, log) = (kinds(pmu), Log::start());
             let open = |(pmu, _): &(Pmu, usize)| pmu.instructions().every(PERIOD).open();
@@ -235,6 +236,7 @@ tests!(
     }
 
     fn a_kind_that_is_offline_at_load_counts_once_it_is_online() {
+        rerun_if_stalled();
         let (_ours, (cpus, away)) = (Pmu::ours(), last_kind_offline());
         let (_fresh, log) = (driver::reloaded(""), Log::start());
         let last = Pmu::ours().kinds().pop().unwrap();

@@ -199,7 +199,7 @@ tests!(
         model::need();
         need("rpmu");
         let mut child = Command::new("rpmu")
-            .args(["iostat", "upi", "-I", "400", "--csv"])
+            .args(["iostat", "upi", "-I", "100", "--csv"])
             .stdout(Stdio::piped())
             .stderr(Stdio::null())
             .spawn()
@@ -210,14 +210,14 @@ tests!(
         let header = lines.next().unwrap();
         let released = "Time(s),Link,Outgoing Data(GB/s),Outgoing Non-Data(GB/s),Status,";
         assert!(header.starts_with(released), "{header}");
-        let first_link = lines
-            .by_ref()
-            .filter(|line| line.contains(",UPI Link 0 on Socket 0"));
+        let first_link = lines.by_ref().filter(|line| {
+            line.contains(",UPI Link 0 on Socket 0") && !line.contains(",imprecise,")
+        });
         let rates = first_link
             .take(4)
             .map(|line| line.split(',').nth(2).unwrap().parse::<f64>().unwrap());
         let rate = uncore::link_rate(0, 0, Flow::Data);
-        assert_near!(rates.sum::<f64>() / 4.0 * 1e9, rate, rate / 3);
+        assert_near!(rates.sum::<f64>() / 4.0 * 1e9, rate, rate / 20);
         os::run(&["sh", "-c", &format!("kill -INT {}", child.id())]);
         assert!(lines.count() > 0);
         assert!(child.wait().unwrap().success());
@@ -245,7 +245,7 @@ tests!(
             let rivals = group([0, 1, 2, 3].map(rival));
             rivals[0].enable();
             check(
-                first_row("upi", "links", || os::sleep_ms(200)),
+                first_row("upi", "links", || os::sleep_ticks(25)),
                 status,
                 LINK_KEYS[0],
                 pinned == 0,

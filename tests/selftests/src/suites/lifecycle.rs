@@ -10,6 +10,7 @@ use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
 const WORK: u64 = 5_000_000;
 
 fn assert_works(pmu: &Pmu) {
+    rerun_if_stalled();
     let event = pmu.instructions().every(2_000_000).open();
     let mut ring = event.map();
     assert_near!(event.measure(|| spin(WORK)), WORK, 1000);
@@ -67,7 +68,7 @@ tests!(
         assert_held_by(stray(Options::tracepoint("sched/sched_switch")));
 
         // This one's task has ended.
-        let mut task = Command::new("sleep").arg("100").spawn().unwrap();
+        let mut task = Command::new("sleep").arg("1000").spawn().unwrap();
         let members = [task_clock, Pmu::ours().instructions()];
         let leader = group(members.map(|options| options.of_task(task.id()))).remove(0);
         task.kill().unwrap();
@@ -79,7 +80,7 @@ tests!(
         let inherited = members.map(|options| options.with(|attr| attr.set_inherit(1)));
         let parent = group(inherited).remove(1);
         let mut child = Command::new("sh")
-            .args(["-c", "echo; exec sleep 100"])
+            .args(["-c", "echo; exec sleep 1000"])
             .stdout(Stdio::piped())
             .spawn()
             .unwrap();

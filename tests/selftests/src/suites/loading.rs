@@ -12,14 +12,14 @@ use std::time::Instant;
 const WORK: u64 = 200_000;
 const RUNNING: &str = "/tmp/rpmu-selftest-running";
 
-/// Repeats `action` in a child until [`RUNNING`] goes. It must have returned true at least once.
+/// Repeats `action` in a child until [`RUNNING`] has gone and it has returned true at least once.
 fn racer(mut action: impl FnMut() -> bool) -> os::Child {
     os::spawn(move || {
-        let mut successes = 0;
+        let mut has_succeeded = false;
         while Path::new(RUNNING).exists() {
-            successes += u32::from(action());
+            has_succeeded |= action();
         }
-        assert!(successes > 0);
+        os::wait_until("a racer has succeeded", || has_succeeded || action());
     })
 }
 
@@ -73,8 +73,8 @@ fn read_files() -> bool {
 }
 
 /// Runs `load` while another CPU tries to open the core PMU's events. Returns what it gives, and
-/// how many events opened before the module was live.
-pub fn opening_during<T>(load: impl FnOnce() -> T) -> (T, usize) {
+/// how many events opened before the module was live; `None` if the other CPU never got to try.
+pub fn opening_during<T>(load: impl FnOnce() -> T) -> (T, Option<usize>) {
     let is_loading = || {
         std::fs::read_to_string("/sys/module/rpmu/initstate").is_ok_and(|state| state == "coming\n")
     };
@@ -91,8 +91,7 @@ pub fn opening_during<T>(load: impl FnOnce() -> T) -> (T, usize) {
                     opened.extend(event.filter(|_| opened.is_empty()));
                 }
             }
-            assert!(tried > 0, "the PMU was never seen during the load");
-            opened.len()
+            (tried > 0).then_some(opened.len())
         });
         let result = catch_unwind(AssertUnwindSafe(load));
         is_done.store(true, Relaxed);
@@ -106,7 +105,14 @@ tests!(
     fn no_event_is_accepted_until_the_load_has_succeeded() {
         uncore::need();
         let _restore = (Pmu::built_in(), driver::unloaded());
-        assert_eq!(opening_during(|| driver::load("")), (Ok(()), 0));
+        os::wait_until("the PMU is seen during a load", || {
+            let opened = opening_during(|| driver::load("").unwrap()).1;
+            assert_eq!(opened.unwrap_or(0), 0);
+            if opened.is_none() {
+                driver::unload().unwrap();
+            }
+            opened.is_some()
+        });
         assert_eq!(Pmu::ours().instructions().error(), None);
     }
 
@@ -147,9 +153,8 @@ tests!(
                 os::sleep_ms(3);
             }
         }
-        // So that each has had its chance.
+        // So that each can succeed.
         driver::load("").unwrap();
-        os::sleep_ms(stress::size(1500, 5000));
         drop(stop);
         racers.into_iter().for_each(os::Child::join);
         log.expect_no_unknown_nmi();

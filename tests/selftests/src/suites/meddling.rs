@@ -35,7 +35,7 @@ fn freeze_die() {
 
 /// Long enough for the next read to look at more than the counter.
 fn next_jiffy() {
-    os::sleep_ms(11);
+    os::sleep_ticks(1);
 }
 
 tests!(
@@ -115,7 +115,6 @@ tests!(
             uncore::flow(1.0);
             assert_eq!(event.count(), round * SECOND);
         }
-        os::sleep_ms(50);
         log.expect_once("was reset or has stopped answering");
     }
 

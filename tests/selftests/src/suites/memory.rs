@@ -59,8 +59,10 @@ fn check_bytes() -> Vec<Value> {
 
 /// The first report of steady traffic whose rows are all precise.
 fn steady(kind: &str, key: &str) -> (f64, Vec<Value>) {
-    let mut live = Live::start(&format!("{kind} -I 1500"));
-    let reports = std::iter::repeat_with(|| live.next()).take(10);
+    // On AMD the events take turns, and need long to even out.
+    let interval = if Chip::this().intel { 200 } else { 1500 };
+    let mut live = Live::start(&format!("{kind} -I {interval}"));
+    let reports = std::iter::repeat_with(|| live.next());
     let mut reports = reports.map(|report| {
         (
             report["seconds"].as_f64().unwrap(),

@@ -152,9 +152,13 @@ tests!(
             // Most allocations there can be done without, so go on until a load fails.
             let first_error = all[all.len() / 2..].iter().find_map(|&n| {
                 let (load, opened) = opening_during(|| try_load(n, ""));
-                assert_eq!(opened, 0, "during the load without allocation {n}");
+                assert_eq!(
+                    opened.unwrap_or(0),
+                    0,
+                    "during the load without allocation {n}"
+                );
                 assert_nothing_left(&load, n);
-                load.result.err()
+                opened.and(load.result.err())
             });
             assert_eq!(first_error, Some(libc::ENOMEM));
         }

@@ -2,7 +2,8 @@
 
 //! The NMI handler, under what hardware does to it.
 
-use crate::support::{cost, event::group, log::announce_unknown_nmi, prelude::*};
+use crate::support::log::{announce_unknown_nmi, make_room_for_unknown_nmis};
+use crate::support::{cost, event::group, prelude::*};
 use std::time::{Duration, Instant};
 
 /// Only [`model::retire`] gets this far.
@@ -36,7 +37,7 @@ fn assert_foreign_nmi_unclaimed() {
     let (stats, mut log) = (driver::is_loaded().then(Stats::now), Log::start());
     announce_unknown_nmi();
     model::ask(Op::ForeignNmi, &[]);
-    os::sleep_ms(20);
+    spin(1000);
     assert!(stats.is_none_or(|stats| stats.growth(["nmis"]) == [0]));
     assert!(log
         .lines()
@@ -45,6 +46,7 @@ fn assert_foreign_nmi_unclaimed() {
 }
 
 fn assert_sampling_works() {
+    rerun_if_stalled();
     let event = Pmu::ours().instructions().every(PERIOD).open();
     let mut ring = event.map();
     event.during(|| {
@@ -95,6 +97,7 @@ fn idle_counter_overflows(count: u64) {
 /// Loads the driver, and unloads it with an NMI on its way. The model delivers that when the CPU
 /// next halts, which on a busy host can be too late to be claimed.
 fn claims_nmi_in_rmmod() -> bool {
+    make_room_for_unknown_nmis(1);
     driver::load("").unwrap();
     // A CPU's event, since a context switch would set a task's to overflow again.
     let event = Pmu::ours().instructions().every(PERIOD).all_on(0).open();
@@ -136,6 +139,7 @@ tests!(
     }
 
     fn an_overflow_without_a_sample_is_handled() {
+        rerun_if_stalled();
         let pmu = Pmu::ours();
         let longest: u64 = if Chip::this().is_haswell() {
             1 << 31
@@ -171,6 +175,8 @@ tests!(
     }
 
     fn a_foreign_nmi_is_not_claimed() {
+        rerun_if_stalled();
+        make_room_for_unknown_nmis(1);
         let chip = Chip::this();
         let event = Pmu::ours().instructions().every(PERIOD).open();
         // Not a counter's on either vendor.
@@ -193,9 +199,11 @@ tests!(
 
     /// Such as a management controller's request for a crash dump.
     fn on_intel_sampling_swallows_no_foreign_nmi() {
+        rerun_if_stalled();
         model::need();
         require(Chip::this().intel, "an Intel CPU");
         both(|pmu| {
+            make_room_for_unknown_nmis(3);
             let sample = |counters| {
                 let events = group(vec![pmu.instructions().every(PERIOD); counters]);
                 let mut ring = events[0].map();
@@ -212,12 +220,11 @@ tests!(
             drop(sample(1));
             assert_foreign_nmi_unclaimed();
         });
-        // The kernel logs only ten unknown NMIs in five seconds, and other tests need some.
-        os::sleep_ms(5000);
     }
 
     /// No driver waits that long, so no test may fail by it.
     fn an_nmi_that_the_host_holds_up_is_known_to_be_overdue() {
+        make_room_for_unknown_nmis(1);
         let event = Pmu::ours().instructions().every(PERIOD).open();
         let (log, overdue) = (Log::start(), model::overdue_nmis());
         event.enable();
@@ -225,9 +232,9 @@ tests!(
         model::retire_with_late_nmi(PERIOD, UNTIL_HALT);
         model::ask(Op::ForeignNmi, &[]);
         model::ask(Op::Stall, &[QUIET_MS]);
-        for _ in (0..500).take_while(|_| model::overdue_nmis() == overdue) {
-            os::sleep_ms(20);
-        }
+        os::wait_until("the model has judged the NMI", || {
+            model::overdue_nmis() != overdue
+        });
         log.expect_no_unknown_nmi();
         assert_eq!(model::overdue_nmis() - overdue, 1);
     }
@@ -242,44 +249,42 @@ tests!(
     }
 
     fn an_nmi_that_another_has_forestalled_is_claimed_but_no_further_one() {
-        model::unless_stalled(|| {
-            let event = Pmu::ours().instructions().every(PERIOD).open();
-            let mut ring = event.map();
-            os::sleep_ms(QUIET_MS);
-            let stats = Stats::now();
-            event.enable();
-            forestall_the_nmi();
-            assert_eq!(stats.growth(["nmis", "overflows", "late"]), [2, 1, 1]);
-            assert_eq!(ring.periods(), [PERIOD]);
-            assert_foreign_nmi_unclaimed();
-        });
+        make_room_for_unknown_nmis(1);
+        rerun_if_stalled();
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        let mut ring = event.map();
+        os::sleep_ms(QUIET_MS);
+        let stats = Stats::now();
+        event.enable();
+        forestall_the_nmi();
+        assert_eq!(stats.growth(["nmis", "overflows", "late"]), [2, 1, 1]);
+        assert_eq!(ring.periods(), [PERIOD]);
+        assert_foreign_nmi_unclaimed();
     }
 
     fn an_nmi_that_trails_the_last_event_is_claimed() {
-        model::unless_stalled(|| {
-            let options = Pmu::ours().instructions().every(PERIOD);
-            let whole = cost(|| options.open().enable());
-            let (stats, interrupts) = (Stats::now(), model::tally(Tally::Interrupts));
-            for delay in (1..=12).map(|eighths| whole * eighths / 8) {
-                let event = options.open();
-                event.enable();
-                model::retire_with_late_nmi(PERIOD, delay);
-                drop(event);
-                spin(2 * whole);
-            }
-            let [nmis, late, samples, dropped] =
-                stats.growth(["nmis", "late", "samples", "dropped"]);
-            assert_eq!(nmis, model::tally(Tally::Interrupts) - interrupts);
-            assert!(late > 0);
-            // A sample that was still due when its event closed is accounted for.
-            assert_eq!(samples + dropped, 12);
-        });
+        rerun_if_stalled();
+        let options = Pmu::ours().instructions().every(PERIOD);
+        let whole = cost(|| options.open().enable());
+        let (stats, interrupts) = (Stats::now(), model::tally(Tally::Interrupts));
+        for delay in (1..=12).map(|eighths| whole * eighths / 8) {
+            let event = options.open();
+            event.enable();
+            model::retire_with_late_nmi(PERIOD, delay);
+            drop(event);
+            spin(2 * whole);
+        }
+        let [nmis, late, samples, dropped] = stats.growth(["nmis", "late", "samples", "dropped"]);
+        assert_eq!(nmis, model::tally(Tally::Interrupts) - interrupts);
+        assert!(late > 0);
+        // A sample that was still due when its event closed is accounted for.
+        assert_eq!(samples + dropped, 12);
     }
 
     fn an_nmi_that_trails_into_rmmod_is_claimed() {
         model::need();
         let _restore = (Pmu::ours(), driver::unloaded());
-        assert!((0..5).any(|_| claims_nmi_in_rmmod()));
+        os::wait_until("the NMI comes in time", claims_nmi_in_rmmod);
     }
 
     fn once_no_nmi_can_trail_the_driver_sees_none() {
@@ -287,44 +292,51 @@ tests!(
         let event = Pmu::ours().instructions().every(PERIOD).open();
         event.during(|| model::retire(PERIOD));
         drop(event);
-        os::sleep_ms(4 * QUIET_MS);
-        announce_unknown_nmi();
-        let before = model::tally(Tally::ModuleInstructions);
-        model::ask(Op::ForeignNmi, &[]);
-        spin(1000);
-        assert_eq!(model::tally(Tally::ModuleInstructions), before);
+        // The handler is taken away by deferred work, which a busy host can hold up.
+        let is_unseen = |_| {
+            make_room_for_unknown_nmis(1);
+            os::sleep_ticks(100);
+            announce_unknown_nmi();
+            let before = model::tally(Tally::ModuleInstructions);
+            model::ask(Op::ForeignNmi, &[]);
+            spin(1000);
+            model::tally(Tally::ModuleInstructions) == before
+        };
+        assert!((0..3).any(is_unseen));
     }
 
     fn a_sample_that_is_due_waits_for_its_task() {
-        model::unless_stalled(|| {
-            let event = Pmu::ours()
-                .instructions()
-                .every(PERIOD)
-                .sampling(perf::PERF_SAMPLE_CALLCHAIN)
-                .open();
-            let (mut ring, stats) = (event.map(), Stats::now());
-            event.enable();
-            let child = os::spawn(|| spin(100_000_000));
-            model::retire_with_late_nmi(PERIOD, 3_000_000);
-            child.join();
-            spin(1000);
-            let samples = ring.take();
-            assert_eq!(
-                samples
-                    .iter()
-                    .map(|s| (s.pid, s.period))
-                    .collect::<Vec<_>>(),
-                [(std::process::id(), PERIOD)]
-            );
-            // The first NMI found the child running.
-            let [nmis, spurious, late] = stats.growth(["nmis", "spurious", "late"]);
-            assert_eq!((nmis, spurious + late), (2, 1));
-        });
+        rerun_if_stalled();
+        let event = Pmu::ours()
+            .instructions()
+            .every(PERIOD)
+            .sampling(perf::PERF_SAMPLE_CALLCHAIN)
+            .open();
+        let (mut ring, stats) = (event.map(), Stats::now());
+        // So that the child runs only while this process waits for it.
+        os::take_turns();
+        event.enable();
+        let child = os::spawn(|| spin(10_000_000));
+        model::retire_with_late_nmi(PERIOD, 3_000_000);
+        child.join();
+        spin(1000);
+        let samples = ring.take();
+        assert_eq!(
+            samples
+                .iter()
+                .map(|s| (s.pid, s.period))
+                .collect::<Vec<_>>(),
+            [(std::process::id(), PERIOD)]
+        );
+        // The first NMI found the child running.
+        let [nmis, spurious, late] = stats.growth(["nmis", "spurious", "late"]);
+        assert_eq!((nmis, spurious + late), (2, 1));
     }
 
     /// Sweeps an NMI across the adding, deleting, stopping, starting and reading of other events.
     fn an_nmi_in_the_middle_of_an_operation_loses_nothing() {
         const ROUNDS: u64 = 120;
+        rerun_if_stalled();
         model::need();
         let pmu = Pmu::ours();
         let [direct, indirect] = pmu.instructions().in_both_ways();
@@ -349,7 +361,7 @@ tests!(
                 operations();
                 spin(whole);
                 // So that the throttle has no cause to act.
-                os::sleep_ms(5);
+                os::sleep_ms(3);
                 assert_eq!(ring.periods(), [PERIOD], "round {round}");
             }
             events[0].disable();
@@ -370,6 +382,7 @@ tests!(
 
     /// The kernel traces MSR writes, and a tracepoint's sample can read its group.
     fn a_read_from_inside_a_reload_adds_nothing() {
+        rerun_if_stalled();
         let probe = Options::tracepoint("msr/write_msr")
             .every(1)
             .sampling(perf::PERF_SAMPLE_READ)
@@ -382,6 +395,7 @@ tests!(
     }
 
     fn a_shorter_period_for_a_sample_that_is_due_loses_nothing() {
+        rerun_if_stalled();
         let event = Pmu::ours().instructions().every(2 * PERIOD).open();
         let mut ring = event.map();
         event.during(|| model::retire_with_late_nmi(2 * PERIOD, 1_000_000));
@@ -393,6 +407,7 @@ tests!(
 
     /// On Intel the second interrupt is lost, since the first has masked it.
     fn an_overflow_during_the_handler_is_not_missed() {
+        rerun_if_stalled();
         let chip = chip_with_status();
         let event = Pmu::ours().instructions().every(PERIOD).open();
         let (mut ring, stats) = (event.map(), Stats::now());

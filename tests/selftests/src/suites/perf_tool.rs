@@ -3,14 +3,13 @@
 //! The perf tool, as people use it.
 
 use crate::support::{pmu, prelude::*};
-use std::process::Command;
 
 /// The instructions of `selftest --three-to-one`.
 pub const WORK: u64 = 400_000_000;
 
 /// Runs perf on the 3:1 workload, and checks that rpmu served it.
 pub fn perf(arguments: &str) -> String {
-    require(Command::new("perf").arg("version").output().is_ok(), "perf");
+    require(os::has_program("perf"), "perf");
     let (arguments, program) = (
         arguments.replace("PMU", Pmu::ours().name),
         os::sibling("selftest"),
@@ -93,6 +92,7 @@ tests!(
     }
 
     fn record_with_a_period_profiles_three_to_one() {
+        rerun_if_stalled();
         let report = profile("-c 1000003 --period -e PMU/instructions/u", "");
         note(format!("{:.0} to 100", ratio(&report)));
         // A sample at either end of the smaller function is a hundredth of it.

@@ -9,6 +9,7 @@ const WORK: u64 = 3 * PERIOD;
 
 /// Asserts that a running event of this task counts and samples on a CPU.
 fn assert_works_on(cpu: usize, event: &Event) {
+    rerun_if_stalled();
     os::pin(cpu);
     let (mut ring, before) = (event.map(), event.count());
     spin(WORK);

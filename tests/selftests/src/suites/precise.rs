@@ -162,6 +162,7 @@ tests!(
 
     fn several_events_sample_at_once_and_all_counts_stay_exact() {
         const TIMES: u64 = 100_000;
+        rerun_if_stalled();
         everywhere(|pmu| {
             let memory = [0x81d0, 0x82d0].map(|code| {
                 pmu.raw(code)
@@ -285,6 +286,7 @@ tests!(
     }
 
     fn bpf_and_signals_get_precise_samples_too() {
+        rerun_if_stalled();
         everywhere(|pmu| {
             let options = pmu
                 .raw(0x81d0)
@@ -309,6 +311,7 @@ tests!(
     }
 
     fn a_bad_record_is_dropped_and_counted_and_the_count_stays_exact() {
+        rerun_if_stalled();
         need_pebs();
         let (event, log) = (
             Pmu::ours().instructions().every(LONG).precise(2).open(),
@@ -378,34 +381,32 @@ tests!(
 
     fn a_record_whose_interrupt_comes_late_is_not_another_events() {
         need_pebs();
-        model::unless_stalled(|| {
-            let (pmu, log) = (Pmu::ours(), Log::start());
-            let [first, second] =
-                [LONG, 4 * LONG].map(|period| pmu.instructions().every(period).precise(2).open());
-            let [mut own, mut other] = [&first, &second].map(Event::map);
-            let _held = model::with(Op::DelayInterrupt, 200_000);
-            first.during(|| model::retire(LONG));
-            second.during(|| spin(400_000));
-            assert!(other.take().is_empty());
-            // The sample has stayed due.
-            first.during(|| spin(400_000));
-            assert_eq!(own.periods(), [LONG]);
-            log.expect_no_unknown_nmi();
-        });
+        rerun_if_stalled();
+        let (pmu, log) = (Pmu::ours(), Log::start());
+        let [first, second] =
+            [LONG, 4 * LONG].map(|period| pmu.instructions().every(period).precise(2).open());
+        let [mut own, mut other] = [&first, &second].map(Event::map);
+        let _held = model::with(Op::DelayInterrupt, 200_000);
+        first.during(|| model::retire(LONG));
+        second.during(|| spin(400_000));
+        assert!(other.take().is_empty());
+        // The sample has stayed due.
+        first.during(|| spin(400_000));
+        assert_eq!(own.periods(), [LONG]);
+        log.expect_no_unknown_nmi();
     }
 
     fn nor_is_it_when_the_counters_next_event_overflows_before_that_interrupt() {
         need_pebs();
-        model::unless_stalled(|| {
-            let [first, second] = [LONG, PERIOD]
-                .map(|period| Pmu::ours().instructions().every(period).precise(2).open());
-            let (_own, mut other) = (first.map(), second.map());
-            let _held = model::with(Op::DelayInterrupt, 2 * PERIOD);
-            first.during(|| model::retire(LONG));
-            second.during(|| course::climb_stairs(TEN, 0));
-            let ip = other.take()[0].ip;
-            assert!(course::stairs_code().contains(&ip), "{ip:#x}");
-        });
+        rerun_if_stalled();
+        let [first, second] =
+            [LONG, PERIOD].map(|period| Pmu::ours().instructions().every(period).precise(2).open());
+        let (_own, mut other) = (first.map(), second.map());
+        let _held = model::with(Op::DelayInterrupt, 2 * PERIOD);
+        first.during(|| model::retire(LONG));
+        second.during(|| course::climb_stairs(TEN, 0));
+        let ip = other.take()[0].ip;
+        assert!(course::stairs_code().contains(&ip), "{ip:#x}");
     }
 
     fn what_pebs_cannot_do_is_refused_with_the_reason() {

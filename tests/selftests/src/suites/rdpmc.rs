@@ -6,7 +6,7 @@ use crate::support::ring::rdpmc;
 use crate::support::{event::group, pmu::is_drop_in, prelude::*};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
-const WORK: u64 = 20_000_000;
+const WORK: u64 = 5_000_000;
 
 /// Sets the built-in driver's `rdpmc` file. At 2, every task may use the instruction.
 fn rdpmc_policy(value: &str) -> os::Undo {

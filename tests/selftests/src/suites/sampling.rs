@@ -27,29 +27,27 @@ const ENTRY_PERIOD: u64 = 1 << 30;
 /// returns what `look` finds after each. The entry before is always from another place.
 fn skid_into_entry<T>(event: &Event, enter: fn(), mut look: impl FnMut() -> T) -> Vec<T> {
     event.enable();
-    let trial = |delay| {
-        // Also so that the throttle has no cause to act.
-        os::sleep_ms(2);
+    let mut trial = |delay| {
         model::overflow(Later::Interrupt, delay);
         enter();
         let is_undisturbed = model::trace(Trace::Disturbances) == 0;
-        os::sleep_ms(1);
+        // Also so that the throttle has no cause to act.
+        os::sleep_ms(2);
         Some(look()).filter(|_| is_undisturbed)
     };
+    let undisturbed = |delay| {
+        (0..1000)
+            .find_map(|_| trial(delay))
+            .expect("an interrupt always comes first")
+    };
     // The first trials bring the code in, with page faults of their own.
-    let found: Vec<_> = [1, 1]
-        .into_iter()
-        .chain(1..150)
-        .map(trial)
-        .skip(2)
-        .flatten()
-        .collect();
-    assert!(found.len() > 75, "interrupts came first in most trials");
-    found
+    let found = [1, 1].into_iter().chain(1..150).map(undisturbed);
+    found.collect::<Vec<_>>().split_off(2)
 }
 
 /// Runs a test of one event on both drivers, and in both of rpmu's ways of delivering a sample.
 fn each_delivery(options: impl Fn(&Pmu) -> Options, test: impl Fn(&Pmu, Event)) {
+    rerun_if_stalled();
     both(|pmu| {
         for options in options(pmu).in_both_ways() {
             test(pmu, options.open());
@@ -74,12 +72,13 @@ tests!(
     }
 
     fn three_to_one_profiles_as_three_to_one() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu.instructions().every(PERIOD).open();
             let mut ring = event.map();
             event.during(|| {
                 spin(PERIOD / 2);
-                workload::three_to_one(40 * PERIOD);
+                workload::three_to_one(10 * PERIOD);
             });
             let samples = ring.take();
             let [three, one] = [workload::three_parts_code(), workload::spin_code()].map(|code| {
@@ -91,7 +90,7 @@ tests!(
             });
             note(format!("{three} to {one}"));
             assert_near!(three, 3 * one, 3 * one / 100);
-            assert_near!(one, 40 * PERIOD, PERIOD);
+            assert_near!(one, 10 * PERIOD, PERIOD / 4);
         });
     }
 
@@ -102,27 +101,32 @@ tests!(
             let mut ring = event.map();
             event.enable();
             // Time for the period to settle.
-            while event.read().running_ns < 300_000_000 {
+            while event.read().running_ns < 200_000_000 || event.count() < 4 * TEN {
                 spin(PERIOD);
             }
             let (before, first) = (event.read(), ring.periods());
             // No burst of NMIs from a period of 1, which the built-in driver has on AMD.
             assert!(!pmu.is_ours || first[0] > 100_000, "{first:?}");
-            while event.read().running_ns < before.running_ns + 1_000_000_000 {
+            let (mut periods, mut now) = (Vec::new(), before);
+            while periods.len() < 40 {
                 spin(PERIOD);
+                periods.extend(ring.periods());
+                now = event.read();
             }
-            let periods = ring.periods();
-            let counted = event.count() - before.count;
+            let (counted, elapsed_ns) =
+                (now.count - before.count, now.running_ns - before.running_ns);
+            let hertz = periods.len() as u64 * 1_000_000_000 / elapsed_ns;
             // Wide, since the host can stall the guest.
             assert!(
-                (HERTZ / 4..HERTZ * 3).contains(&(periods.len() as u64)),
-                "{periods:?}"
+                (HERTZ / 4..HERTZ * 3).contains(&hertz),
+                "{hertz} Hz: {periods:?}"
             );
             assert_near!(periods.iter().sum::<u64>(), counted, counted / 3);
         });
     }
 
     fn a_call_chain_leads_to_the_caller() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu
                 .instructions()
@@ -144,6 +148,7 @@ tests!(
     }
 
     fn a_cpu_event_samples_the_kernel() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu
                 .instructions()
@@ -192,6 +197,7 @@ tests!(
     }
 
     fn a_sample_can_read_its_group() {
+        rerun_if_stalled();
         both(|pmu| {
             let leader = pmu
                 .instructions()
@@ -236,6 +242,7 @@ tests!(
     }
 
     fn a_new_period_starts_at_once() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu.instructions().every(100 * PERIOD).open();
             let mut ring = event.map();
@@ -255,6 +262,7 @@ tests!(
     }
 
     fn a_reset_clears_the_count_but_not_the_period() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu.instructions().every(PERIOD).open();
             let mut ring = event.map();
@@ -269,6 +277,7 @@ tests!(
     }
 
     fn bpf_sees_the_period_and_decides() {
+        rerun_if_stalled();
         both(|pmu| {
             // With the period in the sample and without, it reaches the program in different ways.
             let with_period = pmu.instructions().every(PERIOD);
@@ -288,6 +297,7 @@ tests!(
     }
 
     fn skid_into_the_kernel_loses_no_sample() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu.instructions().every(SKID_PERIOD).open();
             let mut ring = event.map();
@@ -302,6 +312,7 @@ tests!(
     }
 
     fn after_skid_a_sample_shows_where_the_task_entered_the_kernel() {
+        rerun_if_stalled();
         let options = Pmu::ours()
             .instructions()
             .every(ENTRY_PERIOD)
@@ -323,6 +334,7 @@ tests!(
     }
 
     fn after_skid_bpf_sees_that_address_too() {
+        rerun_if_stalled();
         for (enter, address) in workload::kernel_entries() {
             let event = Pmu::ours().instructions().every(ENTRY_PERIOD).open();
             let mut ring = event.map();

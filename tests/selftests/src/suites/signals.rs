@@ -18,6 +18,7 @@ fn trapping(options: Options) -> Event {
 
 tests!(
     fn each_overflow_sends_sigio() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu.instructions().every(PERIOD).open();
             signal::catch_sigio(&event);
@@ -27,6 +28,7 @@ tests!(
     }
 
     fn refresh_allows_so_many_samples_and_then_stops() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = pmu.instructions().every(PERIOD).open();
             let mut ring = event.map();
@@ -43,6 +45,7 @@ tests!(
     }
 
     fn each_overflow_sends_sigtrap() {
+        rerun_if_stalled();
         both(|pmu| {
             trapping(pmu.instructions().every(PERIOD)).during(|| spin(TEN));
             assert_eq!(seen(TRAP_PERF), 10);
@@ -50,6 +53,7 @@ tests!(
     }
 
     fn skid_into_the_kernel_loses_no_sigtrap() {
+        rerun_if_stalled();
         both(|pmu| {
             skid(&trapping(pmu.instructions().every(SKID_PERIOD)));
             assert_eq!(seen(TRAP_PERF), 10);
@@ -73,6 +77,7 @@ tests!(
     /// The interrupt that has the trap sent is late, so the program gets to a second overflow.
     fn an_overflow_before_the_last_sigtrap_is_sent_is_dropped() {
         const LONG: u64 = 1 << 30;
+        rerun_if_stalled();
         let event = trapping(Pmu::ours().instructions().every(LONG));
         let mut ring = event.map();
         event.during(|| {
@@ -89,6 +94,7 @@ tests!(
     /// The leader's sample reads the group and stops the leader, with the sibling's overflow still
     /// to be served.
     fn a_sample_may_stop_its_group_in_the_middle_of_an_nmi() {
+        rerun_if_stalled();
         let (pmu, chip, stats) = (Pmu::ours(), Chip::this(), Stats::now());
         let leader = pmu
             .branches()

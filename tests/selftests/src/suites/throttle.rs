@@ -3,18 +3,21 @@
 //! No period may stall a CPU. A stall shows as a test that does not end.
 
 use crate::support::{event::group, prelude::*};
+use std::time::Instant;
 
-const WORK: u64 = 20_000_000;
+const WORK: u64 = 4_000_000;
 
-/// Samples as fast as possible on every general counter.
+/// Samples as fast as possible on every general counter, until the throttle has stretched a period
+/// far. How soon that is depends on the host, since the throttle eases off while a CPU stands still.
 fn storm(options: Options) {
     let chip = Chip::this();
     let events = group(vec![options.every(chip.shortest_period()); chip.counters]);
     let mut ring = events[0].map();
-    events[0].during(|| spin(WORK));
-    let reading = events[0].read();
-    assert!(reading.count >= WORK / 2 && reading.lost > 0, "{reading:?}");
-    assert!(ring.periods().iter().any(|&period| period > 1000));
+    os::wait_until("a period is over 1000", || {
+        assert!(events[0].measure(|| spin(WORK)) >= WORK / 2);
+        ring.periods().iter().any(|&period| period > 1000)
+    });
+    assert!(events[0].read().lost > 0);
 }
 
 tests!(
@@ -47,10 +50,16 @@ tests!(
         );
         let mut ring = event.map();
         let mut periods = Vec::new();
-        event.during(|| spin(WORK));
-        assert_near!(event.count(), WORK, model::slack(1000, 2 * WORK / period));
+        os::wait_until("the event is throttled", || {
+            assert_near!(
+                event.measure(|| spin(WORK)),
+                WORK,
+                model::slack(1000, 2 * WORK / period)
+            );
+            periods.extend(ring.periods());
+            periods.iter().any(|&own| own > period)
+        });
         // To the end of the period that was cut short.
-        periods.extend(ring.periods());
         let before = periods.len();
         while periods.len() == before {
             event.during(|| spin(period / 2));
@@ -75,15 +84,20 @@ tests!(
         const PERIOD: u64 = 1000;
         let event = Pmu::ours().branches().every(PERIOD).open();
         let mut ring = event.map();
-        event.enable();
-        spin(WORK);
-        assert!(ring.periods().iter().any(|&period| period > PERIOD));
-        // The first may be from reading those, and the second ends the stretched period.
-        let [_, _, recovered] = [(); 3].map(|()| {
+        let mut start = Instant::now();
+        os::wait_until("a period is stretched", || {
+            start = Instant::now();
+            event.during(|| spin(WORK));
+            ring.periods().iter().any(|&period| period > PERIOD)
+        });
+        // The CPU pays for its NMIs with at most four times as long.
+        std::thread::sleep(4 * start.elapsed());
+        // The first sample ends the stretched period.
+        let [_, recovered] = [(); 2].map(|()| {
             os::sleep_ms(200);
             loop {
-                spin(PERIOD / 2);
-                if let Some(&period) = ring.periods().last() {
+                event.during(|| spin(PERIOD / 2));
+                if let Some(&period) = ring.periods().first() {
                     break period;
                 }
             }
@@ -93,6 +107,7 @@ tests!(
 
     fn the_limit_is_a_parameter() {
         const PERIOD: u64 = 1 << 30;
+        rerun_if_stalled();
         model::need();
         let throttles = || {
             let (event, stats) = (

@@ -3,6 +3,7 @@
 //! `rpmu top`, in tmux.
 
 use crate::support::{command, prelude::*, uncore};
+use std::time::Instant;
 
 /// A shell that has started `rpmu top`.
 struct Terminal {
@@ -48,15 +49,18 @@ impl Terminal {
     /// The screen, once it is as wanted.
     #[track_caller]
     fn until(&self, is_wanted: impl Fn(&str) -> bool) -> String {
-        let mut screen = String::new();
-        for _ in 0..300 {
-            screen = self.tmux(&["capture-pane", "-p"]);
+        let start = Instant::now();
+        loop {
+            let screen = self.tmux(&["capture-pane", "-p"]);
             if is_wanted(&screen) {
                 return screen;
             }
+            assert!(
+                start.elapsed() < os::PATIENCE,
+                "the screen stays at:\n{screen}"
+            );
             os::sleep_ms(100);
         }
-        panic!("the screen stays at:\n{screen}");
     }
 
     fn resize(&self, columns: u16, lines: u16) {

@@ -158,6 +158,7 @@ tests!(
 
     /// The register holds the shares of 2^47 slots.
     fn nothing_is_lost_when_the_metrics_overflow() {
+        rerun_if_stalled();
         both(|pmu| {
             // A CPU's events, since a context switch would empty the register.
             let events = group(
@@ -198,6 +199,7 @@ tests!(
     }
 
     fn slots_can_be_sampled() {
+        rerun_if_stalled();
         both(|pmu| {
             let event = topdown::events(pmu)[0].every(8 * WORK).open();
             let mut ring = event.map();
@@ -207,6 +209,7 @@ tests!(
     }
 
     fn another_members_samples_carry_the_metrics() {
+        rerun_if_stalled();
         both(|pmu| {
             let sampler = pmu
                 .instructions()

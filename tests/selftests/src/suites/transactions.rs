@@ -2,7 +2,7 @@
 
 //! TSX: the filters for transactions, and Skylake's choice between those and a counter.
 
-use crate::support::{event::group, pmu::is_drop_in, prelude::*};
+use crate::support::{event::group, log, pmu::is_drop_in, prelude::*};
 
 const WORK: u64 = 1_000_000;
 const SLACK: u64 = 2000;
@@ -60,7 +60,9 @@ tests!(
     /// The interrupt aborts the transaction, which takes the overflow back. The built-in driver then
     /// claims the NMI only if another counter has overflowed too.
     fn the_nmi_of_an_overflow_that_is_taken_back_is_claimed() {
+        rerun_if_stalled();
         need_tsx();
+        log::make_room_for_unknown_nmis(1);
         both(|pmu| {
             let (log, event) = (
                 Log::start(),
@@ -68,7 +70,7 @@ tests!(
             );
             os::sleep_ms(150);
             if !pmu.is_ours {
-                crate::support::log::announce_unknown_nmi();
+                log::announce_unknown_nmi();
             }
             let before = model::tally(Tally::Interrupts);
             let count = event.measure(|| {

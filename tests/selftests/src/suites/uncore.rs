@@ -4,7 +4,9 @@
 
 use crate::support::uncore::{self, GNR, LINK_FLOWS, SKX, SPR};
 use crate::support::{event::group, prelude::*};
+use std::cell::Cell;
 use std::collections::BTreeMap;
+use std::time::{Duration, Instant};
 
 /// By PMU, die and what was counted.
 type Counts = BTreeMap<(&'static str, u64, String), u64>;
@@ -230,9 +232,7 @@ tests!(
     }
 
     fn more_events_than_counters_take_turns() {
-        uncore::need();
-        model::need();
-        let link = uncore::first("upi_");
+        let (_still, link) = (uncore::still(), uncore::first("upi_"));
         // Each with a threshold of its own, or they would share a counter.
         let data = |n: u64| {
             link.traffic(2, 0x0f)
@@ -240,22 +240,32 @@ tests!(
                 .open()
         };
         let events = [0, 1, 2, 3, 4, 5].map(data);
+        let seconds = events
+            .each_ref()
+            .map(|event| event.measure(|| uncore::flow(1.0)));
+        assert_eq!(seconds[0], link.flits(0));
         events.iter().for_each(Event::enable);
-        os::sleep_ms(1000);
-        events.iter().for_each(Event::disable);
-        for reading in events.map(|event| event.read()) {
-            assert!(
-                reading.running_ns > reading.enabled_ns / 3
-                    && reading.running_ns < reading.enabled_ns,
-                "{reading:?}"
-            );
-            let rate = reading.count as f64 * 1e9 / reading.running_ns as f64;
-            // The counters are frozen while perf changes them, which in an emulator is for long.
-            assert!(
-                (0.5..1.1).contains(&(rate / link.flits(0) as f64)),
-                "{reading:?}"
-            );
-        }
+        let mut rounds = 0;
+        os::wait_until("each event has had its share, and has waited", || {
+            uncore::flow(1.0);
+            rounds += 1;
+            let readings = events.each_ref().map(Event::read);
+            let turns: Vec<_> = readings
+                .iter()
+                .zip(seconds)
+                .map(|(own, second)| own.count / second - 1)
+                .collect();
+            // In each round, each of the four counters has counted for one event.
+            assert_eq!(turns.iter().sum::<u64>(), 4 * rounds, "{readings:?}");
+            assert!(rounds < 1000, "{readings:?}");
+            rounds >= 30
+                && turns
+                    .iter()
+                    .all(|&own| (rounds / 3 + 1..rounds).contains(&own))
+                && readings
+                    .iter()
+                    .all(|own| (own.enabled_ns / 3..own.enabled_ns).contains(&own.running_ns))
+        });
     }
 
     fn any_number_of_events_that_count_the_same_share_a_counter() {
@@ -321,6 +331,15 @@ tests!(
     fn a_narrow_counter_is_polled_in_time_but_not_by_intel_uncore() {
         let _still = uncore::still();
         require(uncore::generation() == SKX, "Skylake-SP");
+        // Until rpmu has polled, and then as long for `intel_uncore`.
+        let patience = Cell::new(Duration::from_secs(5));
+        let wait_for_a_poll = || {
+            let (start, before) = (Instant::now(), model::tally(Tally::UncoreAccesses));
+            os::wait_until("the counter is polled, or the time is up", || {
+                model::tally(Tally::UncoreAccesses) != before || start.elapsed() > patience.get()
+            });
+            patience.set(start.elapsed());
+        };
         let wraps = || {
             let event = uncore::first("iio_free_running_")
                 .traffic(0xff, 0x10)
@@ -328,7 +347,7 @@ tests!(
             // 0.6 of 2^36 ticks, twice.
             let count = event.measure(|| {
                 uncore::flow(82.0);
-                os::sleep_ms(5000);
+                wait_for_a_poll();
                 uncore::flow(82.0);
             });
             (164 * 500_000_000 - count) >> 36

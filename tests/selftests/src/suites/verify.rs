@@ -52,42 +52,41 @@ tests!(
             .into_iter()
             .chain((!pmu::is_drop_in()).then_some("built-in"))
             .collect();
-        model::unless_stalled(|| {
-            let (status, json, messages) = verify(
-                &["--json", "--built-in"][..if ours.is_some() { 1 } else { 2 }],
-                0,
-            );
-            let report: Value = serde_json::from_str(&json).expect(&messages);
-            let kinds = chip::kinds().len();
-            for driver in &drivers {
-                let names = passed(&report, driver);
-                let count = |wanted| names.iter().filter(|name| *name == wanted).count();
-                for name in [
-                    "instructions",
-                    "branches",
-                    "long count",
-                    "each counter",
-                    "multiplexing",
-                    "samples",
-                    "late NMIs",
-                ] {
-                    assert_eq!(count(name), kinds, "{name}");
-                }
-                assert_eq!(count("other cores"), if kinds > 1 { kinds } else { 0 });
-                assert_eq!(
-                    (count("top-down"), count("kernel log")),
-                    ((features::metrics() != 0).into(), 1)
-                );
+        rerun_if_stalled();
+        let (status, json, messages) = verify(
+            &["--json", "--built-in"][..if ours.is_some() { 1 } else { 2 }],
+            0,
+        );
+        let report: Value = serde_json::from_str(&json).expect(&messages);
+        let kinds = chip::kinds().len();
+        for driver in &drivers {
+            let names = passed(&report, driver);
+            let count = |wanted| names.iter().filter(|name| *name == wanted).count();
+            for name in [
+                "instructions",
+                "branches",
+                "long count",
+                "each counter",
+                "multiplexing",
+                "samples",
+                "late NMIs",
+            ] {
+                assert_eq!(count(name), kinds, "{name}");
             }
+            assert_eq!(count("other cores"), if kinds > 1 { kinds } else { 0 });
             assert_eq!(
-                json.contains("UPI traffic"),
-                uncore::must_have_links() || pmu::exists("uncore_upi_0")
+                (count("top-down"), count("kernel log")),
+                ((features::metrics() != 0).into(), 1)
             );
-            assert_eq!(
-                (status, &report["verdict"], messages.as_str()),
-                (0, &"pass".into(), "")
-            );
-        });
+        }
+        assert_eq!(
+            json.contains("UPI traffic"),
+            uncore::must_have_links() || pmu::exists("uncore_upi_0")
+        );
+        assert_eq!(
+            (status, &report["verdict"], messages.as_str()),
+            (0, &"pass".into(), "")
+        );
         assert_eq!(settings(), before);
     }
 
@@ -98,15 +97,13 @@ tests!(
             "two Skylake sockets",
         );
         let (_restore, _remove) = (driver::unloaded(), uncore::load_c_driver());
-        model::unless_stalled(|| {
-            let (status, table, _) = verify(&["--built-in"], 0);
-            assert!(
-                status == 0
-                    && table
-                        .ends_with("The built-in driver has passed all 10 checks on this host.\n"),
-                "{table}"
-            );
-        });
+        rerun_if_stalled();
+        let (status, table, _) = verify(&["--built-in"], 0);
+        assert!(
+            status == 0
+                && table.ends_with("The built-in driver has passed all 10 checks on this host.\n"),
+            "{table}"
+        );
     }
 
     fn a_host_that_cannot_be_checked_is_not_passed() {
@@ -130,6 +127,7 @@ tests!(
     }
 
     fn a_user_is_told_which_checks_need_root() {
+        rerun_if_stalled();
         require(
             pmu::is_drop_in()
                 && pmu::must_be_ours()

@@ -25,7 +25,8 @@ pub fn collect_until(
         if is_enough(&samples) {
             return samples;
         }
-        os::sleep_ms(20);
+        // So that the throttle eases off.
+        os::sleep_ms(8);
     }
     panic!("{} samples lack what the test needs", samples.len());
 }

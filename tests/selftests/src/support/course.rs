@@ -3,6 +3,7 @@
 //! Code whose every branch and access to memory is known. None of it has a frame pointer.
 
 use std::ops::Range;
+use std::time::{Duration, Instant};
 
 std::arch::global_asm!(
     ".text",
@@ -179,13 +180,18 @@ pub fn load_and_store() -> [u64; 2] {
     [at(the_load), at(the_store)]
 }
 
-/// The workloads of the perf tool, by name.
+/// The workloads of the perf tool, by name. perf samples by time, so on a fast host they are repeated.
 pub fn run(name: &str) {
-    match name {
-        "tour" => run_tour(5_000_000),
-        "chain" => Chain(true).run(10, 200_000),
-        "stairs" => climb_stairs(60_000_000, 0),
+    let once: fn() = match name {
+        "tour" => || run_tour(5_000_000),
+        "chain" => || Chain(true).run(10, 200_000),
+        "stairs" => || climb_stairs(60_000_000, 0),
         // SAFETY: As in `run_tour`. Nothing else uses the array.
-        _ => unsafe { accesses(5_000_000, &raw mut THE_ARRAY as u64) },
+        _ => || unsafe { accesses(5_000_000, &raw mut THE_ARRAY as u64) },
+    };
+    let start = Instant::now();
+    once();
+    while start.elapsed() < Duration::from_millis(200) {
+        once();
     }
 }

@@ -92,14 +92,22 @@ pub fn reloaded(parameters: &str) -> os::Undo {
 pub struct Stats(BTreeMap<String, u64>);
 
 impl Stats {
+    /// `None` without the module, or without the right to look.
+    pub fn try_now() -> Option<Self> {
+        let text = std::fs::read_to_string(Path::new(DEBUGFS).join("stats")).ok()?;
+        let entries = text.lines().map(|line| {
+            let (name, value) = line.split_once(' ')?;
+            Some((name.to_owned(), value.parse().ok()?))
+        });
+        entries.collect::<Option<_>>().map(Self)
+    }
+
     pub fn now() -> Self {
-        let text = os::read(Path::new(DEBUGFS).join("stats"));
-        let entries = text.lines().map(|line| line.split_once(' ').unwrap());
-        Self(
-            entries
-                .map(|(name, value)| (name.to_owned(), value.parse().unwrap()))
-                .collect(),
-        )
+        Self::try_now().expect("the driver's statistics")
+    }
+
+    pub fn get(&self, name: &str) -> u64 {
+        self.0[name]
     }
 
     /// How much some figures have grown since.

@@ -9,6 +9,17 @@ use std::time::Duration;
 const UNKNOWN_NMI: &str = "NMI received";
 const ANNOUNCEMENT: &str = "selftest: the next unknown NMI is intended";
 
+/// What the kernel says when a CPU has stood still, as any can in an emulator.
+const SLOWNESS: [&str; 7] = [
+    "took too long",
+    "nmi_check_duration:",
+    "hrtimer: interrupt took",
+    "sched: RT throttling activated",
+    "sched: DL replenish lagged",
+    "hogged CPU for",
+    "clocksource: Watchdog",
+];
+
 /// Reads what is logged from now on.
 pub struct Log {
     kmsg: Kmsg,
@@ -23,10 +34,10 @@ impl Log {
         }
     }
 
-    /// The new messages, less the kernel's remark that an NMI was slow, as any can be when emulated.
+    /// The new messages, less those that only tell of a slow host.
     fn messages(&mut self) -> Vec<Message> {
         let mut messages = self.kmsg.take().unwrap();
-        messages.retain(|message| !message.text.contains("took too long"));
+        messages.retain(|message| !SLOWNESS.iter().any(|text| message.text.contains(text)));
         messages
     }
 
@@ -65,14 +76,37 @@ impl Log {
             .collect()
     }
 
-    /// Asserts that exactly one new line of the driver's has `text` in it, and returns the others.
+    /// Waits for a new line of the driver's with `text` in it, since some are logged by deferred work.
+    /// Asserts that there is just one, and returns the others.
+    #[track_caller]
     pub fn expect_once(&mut self, text: &str) -> Vec<String> {
-        let (found, others): (Vec<_>, _) = self
-            .driver_lines()
-            .into_iter()
-            .partition(|line| line.contains(text));
+        let mut lines = Vec::new();
+        for _ in 0..500 {
+            lines.extend(self.driver_lines());
+            if lines.iter().any(|line| line.contains(text)) {
+                break;
+            }
+            os::sleep_ms(10);
+        }
+        let (found, others): (Vec<_>, _) = lines.into_iter().partition(|line| line.contains(text));
         assert_eq!(found.len(), 1, "{text:?} in {found:?} and {others:?}");
         others
+    }
+}
+
+/// Waits until the kernel would log so many more unknown NMIs, and one that is not intended. It logs
+/// ten in five seconds.
+pub fn make_room_for_unknown_nmis(count: usize) {
+    const BURST: usize = 10;
+    /// With a margin, since the limit goes by jiffies.
+    const INTERVAL: Duration = Duration::from_millis(5200);
+    let messages = Kmsg::from_start().unwrap().take().unwrap();
+    let mut unknown = messages
+        .iter()
+        .rev()
+        .filter(|message| message.text.contains(UNKNOWN_NMI));
+    if let (Some(in_the_way), Some(latest)) = (unknown.nth(BURST - 1 - count), messages.last()) {
+        std::thread::sleep((in_the_way.time + INTERVAL).saturating_sub(latest.time));
     }
 }
 

@@ -19,6 +19,7 @@ pub mod pmu;
 
 pub mod ring;
 pub mod signal;
+pub mod stall;
 pub mod stress;
 pub mod topdown;
 pub mod uncore;
@@ -33,6 +34,7 @@ pub mod prelude {
     pub use super::features;
     pub use super::log::Log;
     pub use super::pmu::{both, on_each_kind, Pmu};
+    pub use super::stall::rerun_if_stalled;
     pub use super::workload::{self, spin};
     pub use super::{model, os};
     pub use crate::harness::{note, require};

@@ -4,10 +4,10 @@
 
 use super::chip::Chip;
 use super::{event::Event, os, workload};
-use crate::harness::{note, require};
+use crate::harness::require;
 use rpmu_abi::cpuid::{Cpuid, Field, HYPERVISOR};
 use rpmu_control::{request, Later, Op, Tally, Trace};
-use std::panic::{catch_unwind, resume_unwind, AssertUnwindSafe};
+
 use std::{fs::File, os::unix::fs::FileExt};
 
 pub fn is_present() -> bool {
@@ -99,23 +99,6 @@ pub fn violations() -> u64 {
 /// How many counter interrupts the host has held up for longer than a driver waits.
 pub fn overdue_nmis() -> u64 {
     request(Op::Tally, [Tally::OverdueInterrupts as u64, 0, 0]).unwrap_or(0)
-}
-
-/// Runs a test that needs its NMIs to come in time. If it fails when one has not, it runs again.
-pub fn unless_stalled(test: impl Fn()) {
-    for _ in 0..5 {
-        let before = overdue_nmis();
-        let Err(failure) = catch_unwind(AssertUnwindSafe(&test)) else {
-            return;
-        };
-        // The model judges an interrupt when the CPU next halts.
-        os::sleep_ms(20);
-        if overdue_nmis() == before {
-            resume_unwind(failure);
-        }
-        note("the host has held an NMI up, so the test runs again");
-    }
-    test();
 }
 
 /// The instructions that this CPU has run in user mode and in the kernel.

@@ -136,10 +136,32 @@ pub fn sleep_ms(milliseconds: u64) {
     std::thread::sleep(Duration::from_millis(milliseconds));
 }
 
-/// Returns once `condition` holds, and sleeps between tries. Only a hang should make it fail.
+/// Sleeps until the kernel's tick has been seen to advance so many times. However long a busy host
+/// stops the guest, that counts as once.
+pub fn sleep_ticks(ticks: usize) {
+    let last_tick = || {
+        let mut time = libc::timespec {
+            tv_sec: 0,
+            tv_nsec: 0,
+        };
+        // SAFETY: `time` is writable.
+        check(unsafe { libc::clock_gettime(libc::CLOCK_MONOTONIC_COARSE, &mut time) }).unwrap();
+        (time.tv_sec, time.tv_nsec)
+    };
+    for _ in 0..ticks {
+        let before = last_tick();
+        while last_tick() == before {
+            sleep_ms(2);
+        }
+    }
+}
+
+/// Longer than anything that a test waits for takes, however busy the host.
+pub const PATIENCE: Duration = Duration::from_secs(120);
+
+/// Returns once `condition` holds, and sleeps between tries.
 #[track_caller]
 pub fn wait_until(what: &str, mut condition: impl FnMut() -> bool) {
-    const PATIENCE: Duration = Duration::from_secs(120);
     let start = Instant::now();
     while !condition() {
         assert!(start.elapsed() < PATIENCE, "waited in vain until {what}");
