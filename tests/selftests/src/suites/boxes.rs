@@ -340,7 +340,7 @@ tests!(
             } else {
                 100
             });
-            drop(driver::reloaded(""));
+            driver::reload();
         };
         uncore::first("iio_free_running_")
             .traffic(0xff, 0x10)

@@ -140,6 +140,7 @@ fn need_a_guest_for(intel: bool) {
 /// Takes each of one vendor's CPUs through detection, and returns how many there are.
 fn detect_all(intel: bool) -> usize {
     need_a_guest_for(intel);
+    let _restore = driver::unloaded();
     let lines = include_str!("../../data/cpus.txt")
         .lines()
         .filter(|line| !line.starts_with('#'));
@@ -175,6 +176,7 @@ tests!(
 
     fn an_intel_guest_uses_what_it_is_given() {
         need_a_guest_for(true);
+        let _restore = driver::unloaded();
         let guest = |line, absent: &[&str]| {
             on_machine(&[Core::parse(line)], || {
                 let pmu = Pmu::ours();
@@ -210,6 +212,7 @@ tests!(
 
     fn an_amd_guest_uses_the_four_old_counters_whatever_model_it_is_shown() {
         need_a_guest_for(false);
+        let _restore = driver::unloaded();
         for line in [
             "EPYC | cpu zen4 | 1 f 0 | 1.a=a10f11 1.c=fed83203 80000001.c=3f7",
             "QEMU's own | cpu unlisted | 1 f 0 | 1.a=60fb1 1.c=fed83203 80000001.c=3f7",

@@ -14,7 +14,7 @@ tests!(
     fn plain_stat_works() {
         require(is_drop_in(), "drop-in mode");
         // Scaled, since there are more events than counters.
-        let output = own_rows(&perf("stat -x, -d"));
+        let output = own_rows(&perf("stat -x, -d", WORK));
         assert!(
             figure(&output, "instructions") > 0.7 * WORK as f64,
             "{output}"

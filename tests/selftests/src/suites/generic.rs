@@ -165,6 +165,7 @@ tests!(
         model::need();
         require(is_drop_in(), "drop-in mode");
         require(!Chip::this().intel, "an AMD CPU");
+        let _restore = driver::unloaded();
         for &(family, number, recorded) in TABLES.iter().filter(|table| table.0 != 6) {
             let _restore = driver::unloaded();
             model::pose_as(family, number);

@@ -2,7 +2,7 @@
 
 //! A machine with several kinds of core, and a PMU for each.
 
-use super::perf_tool::figure;
+use super::perf_tool::{self, figure, SHORT_WORK};
 use crate::support::{event::group, pmu::is_drop_in, prelude::*, ring::rdpmc};
 
 const WORK: u64 = 2_000_000;
@@ -38,8 +38,8 @@ fn tour(kinds: &[(Pmu, usize)], rounds: usize) {
 fn touring_command(kinds: &[(Pmu, usize)]) -> String {
     let run = |(_, cpu): &(Pmu, usize)| {
         format!(
-            "taskset -c {cpu} {} --three-to-one;",
-            os::sibling("selftest")
+            "taskset -c {cpu} {};",
+            perf_tool::workload(2 * SHORT_WORK).join(" ")
         )
     };
     kinds.iter().map(run).collect()
@@ -286,7 +286,8 @@ tests!(
 
     fn rdpmc_for_one_kind_shows_nothing_of_anothers_earlier_events() {
         require(is_drop_in(), "drop-in mode");
-        let (kinds, _fresh) = (kinds(&Pmu::ours()), driver::reloaded(""));
+        let kinds = kinds(&Pmu::ours());
+        driver::reload();
         let (atom, cpu) = &kinds[1];
         let secret = atom.branches().open();
         secret.during(|| tour(&kinds, 1));
@@ -305,7 +306,7 @@ tests!(
             let output = pmu.serve(&["perf", "stat", "-x,", "--no-scale", "sh", "-c", &script]);
             for (kind, _) in &main {
                 let count = figure(&output, &format!("{}/instructions/", kind.name));
-                assert!(count > 0.1 * super::perf_tool::WORK as f64, "{output}");
+                assert!(count > 0.1 * (2 * SHORT_WORK) as f64, "{output}");
             }
         });
     }
@@ -327,7 +328,7 @@ tests!(
             &script,
         ]);
         assert!(
-            figure(&output, "cpu_atom/") > super::perf_tool::WORK as f64,
+            figure(&output, "cpu_atom/") > (2 * SHORT_WORK) as f64,
             "{output}"
         );
 

@@ -49,7 +49,7 @@ fn page_faults() -> Options {
 
 tests!(
     fn rmmod_is_refused_while_an_event_is_open() {
-        let (pmu, _restore) = (Pmu::ours(), driver::reloaded(""));
+        let (pmu, _restore) = (Pmu::ours(), driver::kept_loaded());
         let event = pmu.instructions().open();
         assert_eq!(driver::unload(), Err(libc::EWOULDBLOCK));
         assert_near!(event.measure(|| spin(WORK)), WORK, 1000);
@@ -59,7 +59,7 @@ tests!(
 
     /// perf goes on calling the PMU for such an event.
     fn rmmod_is_refused_while_a_software_event_has_outlived_its_group() {
-        let _restore = (Pmu::ours(), driver::reloaded(""));
+        let _restore = (Pmu::ours(), driver::kept_loaded());
         let task_clock = Options::software(perf::PERF_COUNT_SW_TASK_CLOCK);
         let leader = group([task_clock, Pmu::ours().instructions()]).remove(0);
         assert_held_by(leader);
@@ -101,7 +101,7 @@ tests!(
 
     /// Each leads a group with the next, which is another PMU's, and is then closed.
     fn rmmod_is_refused_however_such_events_hand_on_to_each_other() {
-        let _restore = (Pmu::ours(), driver::reloaded(""));
+        let _restore = (Pmu::ours(), driver::kept_loaded());
         let kinds = [
             Options::software(perf::PERF_COUNT_SW_CPU_CLOCK),
             page_faults(),
@@ -127,7 +127,7 @@ tests!(
     }
 
     fn rmmod_leaves_no_rotation_timer_behind() {
-        let _restore = (Pmu::ours(), driver::reloaded(""));
+        let _restore = (Pmu::ours(), driver::kept_loaded());
         let timers = || {
             os::read("/proc/timer_list")
                 .matches("perf_mux_hrtimer")

@@ -104,7 +104,9 @@ tests!(
 
     fn a_reset_by_another_tool_is_reported_and_counting_goes_on() {
         const SECOND: u64 = 500_000_000;
-        let (_still, _loaded, mut log) = (uncore::still(), driver::reloaded(""), Log::start());
+        let _still = uncore::still();
+        driver::reload();
+        let mut log = Log::start();
         let event = uncore::first("iio_").traffic(1, 0).open();
         event.enable();
         // Once while the counter still reads 0, and once after it has counted.

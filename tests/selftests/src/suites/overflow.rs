@@ -423,7 +423,8 @@ tests!(
 
     fn a_status_bit_that_never_clears_stalls_nothing() {
         let chip = chip_with_status();
-        let _restore = (Pmu::ours(), driver::reloaded(""));
+        Pmu::ours();
+        driver::reload();
         let (_event, mut log) = (Pmu::ours().instructions().open(), Log::start());
         let stuck = model::with(Op::StickStatus, IDLE_COUNTER);
         (0..5).for_each(|_| inject(IDLE_COUNTER));

@@ -125,8 +125,9 @@ tests!(
 
     fn with_page_table_isolation_perf_record_falls_back() {
         require(features::is_pebs_isolated(), "PEBS and pti=on");
+        Pmu::ours();
         // A reason is logged once after each load.
-        let _restore = driver::reloaded("");
+        driver::reload();
         let (pmu, mut log) = (Pmu::ours(), Log::start());
         assert_eq!(os::read_number(pmu.path("caps/max_precise")), 0);
         assert!(with_perf(&pmu, "record", "stairs", "script -F ip,sym").contains("stairs"));

@@ -7,17 +7,39 @@ use crate::support::{pmu, prelude::*};
 /// The instructions of `selftest --three-to-one`.
 pub const WORK: u64 = 400_000_000;
 
-/// Runs perf on the 3:1 workload, and checks that rpmu served it.
-pub fn perf(arguments: &str) -> String {
+/// Enough for a test that only counts. One that goes by samples or by scaled counts needs [`WORK`].
+pub const SHORT_WORK: u64 = WORK / 8;
+
+/// The 3:1 workload as a command that runs so many instructions.
+pub fn workload(instructions: u64) -> [String; 3] {
+    [
+        os::sibling("selftest"),
+        "--three-to-one".into(),
+        (instructions / 4).to_string(),
+    ]
+}
+
+/// Asserts that a count is of [`SHORT_WORK`] or a share of it, and of the program's start.
+#[track_caller]
+pub fn assert_counts_program(count: f64, expected: u64) {
+    const START: u64 = 2_000_000;
+    assert!(
+        (expected..expected + START).contains(&(count as u64)),
+        "{count}, not {expected}"
+    );
+}
+
+/// Runs perf on so many instructions of the 3:1 workload, and checks that rpmu served it.
+pub fn perf(arguments: &str, instructions: u64) -> String {
     require(os::has_program("perf"), "perf");
     let (arguments, program) = (
         arguments.replace("PMU", Pmu::ours().name),
-        os::sibling("selftest"),
+        workload(instructions),
     );
     let command = ["perf"]
         .into_iter()
         .chain(arguments.split(' '))
-        .chain([&program, "--three-to-one"]);
+        .chain(program.iter().map(String::as_str));
     let stats = Stats::now();
     let output = os::run(&command.collect::<Vec<_>>());
     // Plain `perf record` asks for precise samples.
@@ -59,7 +81,10 @@ pub fn profile(record: &str, report: &str) -> String {
     let file = format!("/tmp/rpmu-selftest-{}.data", std::process::id());
     let path = file.clone();
     let _remove = os::Undo::new(move || drop(std::fs::remove_file(path)));
-    perf(format!("record -B -N --no-bpf-event -o {file} {record}").trim_end());
+    perf(
+        format!("record -B -N --no-bpf-event -o {file} {record}").trim_end(),
+        WORK,
+    );
     let command = ["perf", "report", "--stdio", "--sort=sym", "-i", &file];
     os::run(
         &command
@@ -76,19 +101,17 @@ pub fn ratio(report: &str) -> f64 {
 
 tests!(
     fn stat_counts_named_and_raw_events() {
-        let output =
-            perf("stat -x, -e PMU/instructions/u,PMU/event=0xc0/u,PMU/branch-instructions/u");
-        assert_near!(figure(&output, "/instructions/"), WORK, WORK / 200);
+        let output = perf(
+            "stat -x, -e PMU/instructions/u,PMU/event=0xc0/u,PMU/branch-instructions/u",
+            SHORT_WORK,
+        );
+        assert_counts_program(figure(&output, "/instructions/"), SHORT_WORK);
         assert_near!(
             figure(&output, "/event=0xc0/"),
             figure(&output, "/instructions/"),
             0
         );
-        assert_near!(
-            figure(&output, "/branch-instructions/"),
-            WORK / 2,
-            WORK / 200
-        );
+        assert_counts_program(figure(&output, "/branch-instructions/"), SHORT_WORK / 2);
     }
 
     fn record_with_a_period_profiles_three_to_one() {

@@ -2,7 +2,7 @@
 
 //! The event names and metrics that the perf tool publishes for this CPU, with no PMU named.
 
-use super::perf_tool::{figure, WORK};
+use super::perf_tool::{assert_counts_program, figure, workload, SHORT_WORK};
 use crate::support::features::Core::{Broadwell, Haswell, Skylake};
 use crate::support::{pmu::is_drop_in, prelude::*};
 use serde_json::Value;
@@ -50,13 +50,14 @@ fn core_events(pmu: &Pmu) -> Vec<String> {
 
 /// What `perf stat` prints for the workload, less the rows of other kinds of core.
 fn stat(pmu: &Pmu, options: &str) -> String {
-    let program = os::sibling("selftest");
+    // Long enough for events that take turns.
+    let program = workload(2 * SHORT_WORK);
     let command = ["perf", "stat"]
         .into_iter()
         .chain(options.split_whitespace());
     let output = pmu.serve(
         &command
-            .chain([&program, "--three-to-one"])
+            .chain(program.iter().map(String::as_str))
             .collect::<Vec<_>>(),
     );
     assert!(!output.contains(" rpmu") || !pmu.is_ours, "{output}");
@@ -136,7 +137,7 @@ tests!(
         let counts = std::cell::RefCell::new(Vec::new());
         both(|pmu| {
             let count = figure(&stat(pmu, &format!("-x, -e {name}:u")), name);
-            assert_near!(count, WORK, WORK / 200);
+            assert_counts_program(count, 2 * SHORT_WORK);
             counts.borrow_mut().push(count);
         });
         // Loading one more library takes ten times as many.

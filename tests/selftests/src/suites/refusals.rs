@@ -69,7 +69,8 @@ tests!(
     }
 
     fn a_reason_is_logged_once_and_doctor_shows_the_last() {
-        let _fresh = (Pmu::ours(), driver::reloaded(""));
+        Pmu::ours();
+        driver::reload();
         let (pmu, mut log) = (Pmu::ours(), Log::start());
         assert_eq!(os::read(pmu.path("last_refusal")), "none");
         for _ in 0..3 {
@@ -153,6 +154,7 @@ tests!(
             Chip::this().intel && !chip::has(cpuid::HYPERVISOR),
             "an Intel host",
         );
+        let _restore = driver::unloaded();
         assert_no_core_pmu("not on the driver's list", pose_as_old_and_unlisted);
         assert_counts_as_unlisted("unlisted_cpu=1", pose_as_old_and_unlisted);
         assert_counts_as_unlisted("", || {
@@ -163,18 +165,17 @@ tests!(
 
     fn perfmon_6_is_refused_beside_the_built_in_driver() {
         require(Chip::this().intel, "an Intel CPU");
-        Pmu::built_in();
+        let _restore = (Pmu::built_in(), driver::unloaded());
         assert_no_core_pmu("boot with initcall_blacklist=init_hw_perf_events", || {
             set_perfmon_version(6)
         });
-        let _restore = driver::unloaded();
         set_perfmon_version(6);
         let (_, status, cure) = super::doctor::ask("counters");
         assert!(status == "blocked" && cure.starts_with("boot with initcall_blacklist="));
     }
 
     fn registers_that_do_not_work_are_found_out_and_a_guest_is_told_its_cure() {
-        let _ours = Pmu::ours();
+        let _restore = (Pmu::ours(), driver::unloaded());
         for (health, reason) in [
             (Health::Deaf, "does not keep what is written to it"),
             (Health::Faulting, "registers fault"),

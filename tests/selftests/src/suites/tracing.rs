@@ -19,7 +19,8 @@ fn processor_trace() -> Options {
 tests!(
     fn no_event_opens_during_a_session() {
         let options = processor_trace();
-        let _restore = (Pmu::ours(), Pmu::built_in(), driver::reloaded(""));
+        let _both = (Pmu::ours(), Pmu::built_in());
+        driver::reload();
         let (session, mut log) = (options.open(), Log::start());
         assert_eq!(Pmu::built_in().instructions().error(), None);
         let error = model::without_writes(|| Pmu::ours().instructions().error());
@@ -33,7 +34,8 @@ tests!(
     /// Nothing can keep that one from starting.
     fn a_later_session_is_reported() {
         let options = processor_trace();
-        let _restore = (Pmu::ours(), Pmu::built_in(), driver::reloaded(""));
+        let _both = (Pmu::ours(), Pmu::built_in());
+        driver::reload();
         let (event, mut log) = (
             Pmu::ours().instructions().every(PERIOD).open(),
             Log::start(),
@@ -53,8 +55,8 @@ tests!(
         const CURE: &str = "pt_init,bts_init";
         processor_trace();
         require(pmu::is_drop_in(), "drop-in mode");
-        let mut log = Log::start();
-        let _restore = driver::reloaded("");
+        let (_ours, mut log) = (Pmu::ours(), Log::start());
+        driver::reload();
         log.expect_once(CURE);
         let (_, status, cure) = ask("tracing");
         // The next line tells how this distribution takes a boot option.
@@ -70,8 +72,8 @@ tests!(
             os::booted_with("initcall_blacklist=init_hw_perf_events,pt_init,bts_init"),
             "drop-in mode without Intel PT",
         );
-        let mut log = Log::start();
-        let _restore = driver::reloaded("");
+        let (_ours, mut log) = (Pmu::ours(), Log::start());
+        driver::reload();
         assert!(!pmu::exists("intel_pt") && !pmu::exists("intel_bts"));
         assert!(log.driver_lines().iter().all(|line| !line.contains("PT")));
         assert_eq!(ask("tracing").1, "ok");

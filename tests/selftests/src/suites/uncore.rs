@@ -323,7 +323,7 @@ tests!(
 
     fn without_an_event_no_counter_is_touched() {
         let (_still, before) = (uncore::still(), model::tally(Tally::UncoreAccesses));
-        drop(driver::reloaded(""));
+        driver::reload();
         assert_eq!(model::tally(Tally::UncoreAccesses), before);
     }
 

@@ -134,7 +134,7 @@ tests!(
             uncore::GNR => &[|| model::pose_as(6, 0xae), || model::pose_as(6, 0xdd)],
             _ => return require(false, "Sapphire Rapids or Granite Rapids"),
         };
-        let stacks = uncore::all("iio_").len();
+        let (stacks, _restore) = (uncore::all("iio_").len(), driver::unloaded());
         for pose in variants {
             let _restore = driver::unloaded();
             pose();

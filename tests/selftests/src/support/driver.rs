@@ -61,6 +61,7 @@ pub fn unload() -> Result<(), i32> {
 }
 
 /// Unloads the module. When the result is dropped, the model is mended and the module is as it was.
+/// So an outer call spares the inner ones their loads.
 pub fn unloaded() -> os::Undo {
     image();
     let was_loaded = is_loaded();
@@ -81,7 +82,24 @@ pub fn unloaded() -> os::Undo {
     })
 }
 
-/// Loads the module afresh, until the result is dropped.
+/// Loads the module afresh, which clears its statistics and what it logs only once.
+pub fn reload() {
+    image();
+    unload().unwrap();
+    load("").unwrap();
+}
+
+/// For a test that unloads the module: loads it again when the result is dropped, if it is gone.
+pub fn kept_loaded() -> os::Undo {
+    image();
+    os::Undo::new(|| {
+        if !is_loaded() {
+            load("").unwrap();
+        }
+    })
+}
+
+/// Loads the module with other parameters or on a changed machine, until the result is dropped.
 pub fn reloaded(parameters: &str) -> os::Undo {
     let undo = unloaded();
     load(parameters).unwrap();

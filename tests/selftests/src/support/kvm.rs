@@ -23,8 +23,8 @@ pub fn load() -> os::Undo {
         "kvm_amd",
     );
     let _probing = model::is_present().then(|| model::with(Op::SetHealth, Health::Probed as u64));
-    os::run(&["modprobe", "kvm_amd"]);
-    os::Undo::new(|| drop(os::run(&["modprobe", "-r", "kvm_amd"])))
+    os::run_expedited(&["modprobe", "kvm_amd"]);
+    os::Undo::new(|| os::run_expedited(&["modprobe", "-r", "kvm_amd"]))
 }
 
 pub struct Guest {

@@ -330,6 +330,13 @@ pub fn run(command: &[&str]) -> String {
     text
 }
 
+/// Runs `modprobe` or `rmmod` for a module that is not under test. Most of its time would go to
+/// waiting for RCU grace periods, so those are expedited.
+pub fn run_expedited(command: &[&str]) {
+    let _expedited = set("/sys/kernel/rcu_expedited", "1");
+    run(command);
+}
+
 /// A file beside the test program.
 pub fn sibling(name: &str) -> String {
     std::env::current_exe()

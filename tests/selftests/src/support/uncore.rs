@@ -336,10 +336,10 @@ pub fn need_c_driver() {
 /// PMUs under the hotplug lock, and lockdep would report that and turn itself off.
 pub fn load_c_driver() -> os::Undo {
     need_c_driver();
-    os::run(&["modprobe", "intel-uncore"]);
+    os::run_expedited(&["modprobe", "intel-uncore"]);
     os::Undo::new(|| {
         if !os::has_lockdep() {
-            os::run(&["rmmod", "intel-uncore"]);
+            os::run_expedited(&["rmmod", "intel-uncore"]);
         }
     })
 }
