@@ -220,27 +220,27 @@ pub fn recording(pmu: &Pmu) -> Vec<(String, Figures)> {
         PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES;
     let (has_branches, has_pebs) = (features::lbr_depth() != 0, features::max_precise(pmu) != 0);
     let has_stack = has_branches && Chip::this().intel;
-    let kinds = [
+    let requests = [
         (
             has_branches,
             "branches",
-            plain.branches(PERF_SAMPLE_BRANCH_ANY),
+            plain.branch_stack(PERF_SAMPLE_BRANCH_ANY),
         ),
-        (has_stack, "call stack", plain.branches(stack)),
+        (has_stack, "call stack", plain.branch_stack(stack)),
         (has_pebs, "precise", plain.precise(2)),
         (
             has_pebs,
             "precise, branches",
-            plain.precise(2).branches(PERF_SAMPLE_BRANCH_ANY),
+            plain.precise(2).branch_stack(PERF_SAMPLE_BRANCH_ANY),
         ),
         (
             has_pebs,
             "precise, call stack",
-            plain.precise(2).branches(stack),
+            plain.precise(2).branch_stack(stack),
         ),
     ];
     let (bare, mut rows) = (round_trip(Vec::new()), Vec::new());
-    for (_, name, options) in kinds.into_iter().filter(|&(is_there, ..)| is_there) {
+    for (_, name, options) in requests.into_iter().filter(|&(is_there, ..)| is_there) {
         rows.push((
             format!("sample, {name}"),
             next_sample(&[options], || course::run_tour(100)),
@@ -264,21 +264,22 @@ pub fn recording(pmu: &Pmu) -> Vec<(String, Figures)> {
 pub fn uncore() -> Vec<(String, Figures)> {
     let mut rows = Vec::new();
     // The drivers have different names for Sapphire Rapids' UBOX.
-    let is_shared =
-        |pmu: &&Pmu| uncore::generation() != uncore::SPR || !matches!(pmu.kind(), "ubox" | "type");
+    let is_shared = |pmu: &&Pmu| {
+        uncore::generation() != uncore::SPR || !matches!(pmu.box_type(), "ubox" | "type")
+    };
     for pmu in uncore::one_of_each().iter().filter(is_shared) {
         let options = match pmu.is_free_running() {
             true => pmu.traffic(0xff, 0x10),
             false => pmu.traffic(1, 0),
         };
         let event = &enabled([options])[0];
-        let name = match pmu.kind() {
+        let name = match pmu.box_type() {
             "upi" => "a UPI counter".to_owned(),
             "iio" => "an IIO counter".to_owned(),
             kind => format!("uncore_{kind}"),
         };
         rows.push((format!("read of {name}"), read(event)));
-        if ["cha", "imc", "upi"].contains(&pmu.kind()) {
+        if ["cha", "imc", "upi"].contains(&pmu.box_type()) {
             rows.push(("  the first in a jiffy".to_owned(), read_after(event, 5)));
         }
     }

@@ -20,7 +20,7 @@ const PUBLISHED: [(u32, u32, usize); 6] = [
 const BATCH: usize = 250;
 
 /// The names in perf's tables for the PMUs that are there. Those from sysfs have a slash. Without
-/// `-v`, perf looks only at the first PMU of each kind.
+/// `-v`, perf looks only at the first PMU of each type of box.
 fn listed() -> BTreeSet<String> {
     let list = os::run(&["perf", "list", "-v", "--deprecated", "--raw-dump", "pmu"]);
     list.split_whitespace()
@@ -66,7 +66,7 @@ fn open(names: &[&str]) -> BTreeSet<String> {
         .collect()
 }
 
-/// For a PMU of each kind and each event code, how many such events a group can have.
+/// For a PMU of each type of box and each event code, how many such events a group can have.
 fn group_sizes() -> BTreeMap<(&'static str, u64), usize> {
     let mut sizes = BTreeMap::new();
     for pmu in uncore::one_of_each()
@@ -83,12 +83,12 @@ fn group_sizes() -> BTreeMap<(&'static str, u64), usize> {
             {
                 group.push(member);
             }
-            let kind = if pmu.kind() == "type" {
+            let box_type = if pmu.box_type() == "type" {
                 "ubox"
             } else {
-                pmu.kind()
+                pmu.box_type()
             };
-            sizes.insert((kind, code), group.len());
+            sizes.insert((box_type, code), group.len());
         }
     }
     sizes
@@ -123,7 +123,7 @@ tests!(
         };
         let ((known, _), (theirs, has_every_box)) =
             uncore::with_each_driver(|| (&listed() - &of_cores, has_every_box()));
-        require(has_every_box, "a machine with every kind of box");
+        require(has_every_box, "a machine with every type of box");
         let names: Vec<_> = known.iter().map(String::as_str).collect();
         let ours: BTreeSet<_> = names.chunks(BATCH).flat_map(open).collect();
         let refused = &known - &ours;

@@ -29,7 +29,7 @@ fn is_cooper_lakes_own(name: &str) -> bool {
 fn files() -> BTreeMap<(&'static str, String), String> {
     let mut files = BTreeMap::new();
     // The suite "wiring" has the others.
-    for pmu in uncore::boxes().iter().filter(|pmu| pmu.kind() != "upi") {
+    for pmu in uncore::boxes().iter().filter(|pmu| pmu.box_type() != "upi") {
         let directories = ["format", "events"]
             .into_iter()
             .filter(|name| pmu.path(name).exists());
@@ -195,7 +195,7 @@ tests!(
                 name,
                 is_ours: true,
             };
-            let is_absent = generation == ICX && pmu.kind() == "imc" && pmu.number() % 3 == 2;
+            let is_absent = generation == ICX && pmu.box_type() == "imc" && pmu.number() % 3 == 2;
             if what == "general" && !is_absent {
                 assert!(
                     own.counts.len() >= 2 && own.registers.len() == own.counts.len(),
@@ -219,7 +219,7 @@ tests!(
                         .map(|registers| registers[2] & bits),
                 )
             };
-            match (generation, pmu.kind(), what) {
+            match (generation, pmu.box_type(), what) {
                 // It leaves out the upper dword.
                 (SKX | ICX, "upi", "general") | (ICX, "m2m", "general") => {
                     assert_eq!(

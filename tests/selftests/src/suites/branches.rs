@@ -128,7 +128,7 @@ tests!(
     fn a_known_programs_branches_come_in_order() {
         in_every_way(|_, options| {
             assert_repeats(&course::tour_branches(), || {
-                tour_samples(options.branches(ANY), || {
+                tour_samples(options.branch_stack(ANY), || {
                     // Records that stay frozen after the first interrupt would keep these branches.
                     workload::spin(3 * PERIOD);
                     course::run_tour(WORK);
@@ -155,9 +155,9 @@ tests!(
                 ),
             ] {
                 let mut round = tour_branches().to_vec();
-                round.retain(|(.., kind)| types.contains(kind));
+                round.retain(|(.., branch_type)| types.contains(branch_type));
                 assert_repeats(&round, || {
-                    tour_samples(options.branches(filter), || run_tour(WORK))
+                    tour_samples(options.branch_stack(filter), || run_tour(WORK))
                 });
             }
         });
@@ -166,18 +166,18 @@ tests!(
     fn a_branch_tells_its_type_and_whether_it_was_predicted() {
         model::need();
         in_every_way(|_, options| {
-            let samples = samples(options.branches(ANY | TYPES), || course::run_tour(WORK));
+            let samples = samples(options.branch_stack(ANY | TYPES), || course::run_tour(WORK));
             let all: Vec<_> = samples.iter().flat_map(|sample| &sample.branches).collect();
-            for (from, _, kind) in course::tour_branches() {
+            for (from, _, branch_type) in course::tour_branches() {
                 let branch = all.iter().find(|branch| branch.from == from).unwrap();
-                let prediction = if kind == course::INDIRECT_JUMP {
+                let prediction = if branch_type == course::INDIRECT_JUMP {
                     0b01
                 } else {
                     0b10
                 };
                 assert_eq!(
                     (branch.branch_type(), branch.flags & 0xf),
-                    (kind, prediction)
+                    (branch_type, prediction)
                 );
             }
         });
@@ -185,7 +185,7 @@ tests!(
 
     fn the_interrupt_freezes_the_branches() {
         in_every_way(|_, options| {
-            let mut samples = tour_samples(options.branches(ANY | USER | KERNEL), || {
+            let mut samples = tour_samples(options.branch_stack(ANY | USER | KERNEL), || {
                 course::run_tour(WORK)
             });
             samples.retain(|sample| course::tour_code().contains(&sample.ip));
@@ -214,9 +214,12 @@ tests!(
         in_every_way(|_, options| {
             let _late = model::is_present().then(|| model::with(Op::DelayInterrupt, 30));
             os::as_nobody(|| {
-                assert_eq!(options.branches(ANY | KERNEL).error(), Some(libc::EACCES));
+                assert_eq!(
+                    options.branch_stack(ANY | KERNEL).error(),
+                    Some(libc::EACCES)
+                );
                 for filter in [ANY, perf::PERF_SAMPLE_BRANCH_ANY_RETURN] {
-                    let samples = samples(options.every(1009).branches(filter), || {
+                    let samples = samples(options.every(1009).branch_stack(filter), || {
                         workload::syscalls(5000)
                     });
                     let branches: Vec<_> =
@@ -238,16 +241,23 @@ tests!(
         require(freezes(), "branch records that the interrupt freezes");
         let options = Pmu::whichever().instructions().every(1009).and_kernel();
         let assert_types = |filter, wanted, unwanted: &[u64]| {
-            let has =
-                |sample: &Sample, kind| sample.branches.iter().any(|own| own.branch_type() == kind);
+            let has = |sample: &Sample, branch_type| {
+                sample
+                    .branches
+                    .iter()
+                    .any(|own| own.branch_type() == branch_type)
+            };
             // Where a system call is long, few samples are near enough to one of its ends.
             let samples = collect_until(
-                &[options.branches(filter | USER | KERNEL | TYPES)],
+                &[options.branch_stack(filter | USER | KERNEL | TYPES)],
                 |samples| samples.iter().filter(|own| has(own, wanted)).count() >= 4,
                 || workload::syscalls(200),
             );
-            for &kind in unwanted {
-                assert!(!samples.iter().any(|own| has(own, kind)), "type {kind}");
+            for &branch_type in unwanted {
+                assert!(
+                    !samples.iter().any(|own| has(own, branch_type)),
+                    "type {branch_type}"
+                );
             }
         };
         assert_types(
@@ -266,7 +276,7 @@ tests!(
             let options = pmu
                 .instructions()
                 .every(PERIOD)
-                .branches(perf::PERF_SAMPLE_BRANCH_ANY_CALL);
+                .branch_stack(perf::PERF_SAMPLE_BRANCH_ANY_CALL);
             let inheriting = options.while_on(0).with(|attr| attr.set_inherit(1));
             for options in [options, inheriting, options.all_on(0)] {
                 let samples = samples(options, || {
@@ -293,7 +303,7 @@ tests!(
     fn a_call_stack_outlasts_task_switches() {
         require(Chip::this().intel, "an Intel CPU");
         in_every_way(|pmu, options| {
-            let options = options.branches(CALL_STACK | USER);
+            let options = options.branch_stack(CALL_STACK | USER);
             assert_own_chains(&samples(options, two_chains), false);
             let inheriting = options
                 .while_on(os::this_cpu())
@@ -321,7 +331,10 @@ tests!(
                 Chain(true).run(1, WORK);
                 os::pin(0);
             }
-            let options = pmu.instructions().every(PERIOD).branches(CALL_STACK | USER);
+            let options = pmu
+                .instructions()
+                .every(PERIOD)
+                .branch_stack(CALL_STACK | USER);
             let samples = samples(options, move_and_run);
             let sample = samples
                 .iter()
@@ -338,7 +351,7 @@ tests!(
             perf::PERF_SAMPLE_BRANCH_COND,
             perf::PERF_SAMPLE_BRANCH_IND_JUMP,
         ];
-        let events = filters.map(|filter| options.branches(filter).open());
+        let events = filters.map(|filter| options.branch_stack(filter).open());
         let mut rings = events.each_ref().map(Event::map);
         events.iter().for_each(Event::enable);
         while events.iter().any(|event| event.count() < 30 * PERIOD) {
@@ -360,7 +373,7 @@ tests!(
     fn a_sample_that_bpf_has_seen_keeps_its_branches() {
         in_every_way(|_, options| {
             let event = options
-                .branches(ANY)
+                .branch_stack(ANY)
                 .with(|attr| attr.__bindgen_anon_2.wakeup_events = 1)
                 .open();
             let mut ring = event.map();
@@ -383,7 +396,7 @@ tests!(
         require(!Chip::this().intel, "an AMD CPU");
         let (pmu, _kvm) = (Pmu::ours(), kvm::load());
         let mut guest = kvm::Guest::new();
-        let options = pmu.instructions().every(PERIOD).branches(ANY);
+        let options = pmu.instructions().every(PERIOD).branch_stack(ANY);
         assert_repeats(&course::tour_branches(), || {
             let samples = collect(&[options], 60, || {
                 guest.spin(WORK / 4);
@@ -399,30 +412,34 @@ tests!(
         let pmu = Pmu::ours();
         let options = pmu.instructions().every(PERIOD);
         if features::lbr_depth() == 0 {
-            return pmu.assert_refuses(options.branches(ANY), EOPNOTSUPP, "records no branches");
+            return pmu.assert_refuses(
+                options.branch_stack(ANY),
+                EOPNOTSUPP,
+                "records no branches",
+            );
         }
-        let (stack, counters) = (options.branches(CALL_STACK | USER), 1 << 19);
+        let (stack, counters) = (options.branch_stack(CALL_STACK | USER), 1 << 19);
         match Chip::this().intel {
             true => pmu.assert_refuses(
-                options.branches(CALL_STACK | ANY),
+                options.branch_stack(CALL_STACK | ANY),
                 EINVAL,
                 "no other filter",
             ),
             false => pmu.assert_refuses(stack, EOPNOTSUPP, "no call stack"),
         }
         pmu.assert_refuses(
-            options.branches(ANY | counters),
+            options.branch_stack(ANY | counters),
             EINVAL,
             "counters in branch records",
         );
-        let leader = &group([options.branches(ANY)])[0];
+        let leader = &group([options.branch_stack(ANY)])[0];
         let other = options
-            .branches(perf::PERF_SAMPLE_BRANCH_COND)
+            .branch_stack(perf::PERF_SAMPLE_BRANCH_COND)
             .beside(leader);
         pmu.assert_refuses(other, EINVAL, "the same branches");
         let plain = options.all_on(0).open();
         pmu.assert_refuses(
-            options.branches(ANY).all_on(0).beside(&plain),
+            options.branch_stack(ANY).all_on(0).beside(&plain),
             EOPNOTSUPP,
             "the leader must",
         );

@@ -10,7 +10,7 @@ const WORK: u64 = 1_000_000;
 const SLACK: u64 = 2000;
 
 /// A line of `data/cpus.txt`.
-struct Core {
+struct Description {
     cpu: &'static str,
     pmu: &'static str,
     name: &'static str,
@@ -24,7 +24,7 @@ fn hex(text: &str) -> u64 {
     u64::from_str_radix(text, 16).expect(text)
 }
 
-impl Core {
+impl Description {
     fn parse(line: &'static str) -> Self {
         let [cpu, pmu, counters, registers] = line.split(" | ").collect::<Vec<_>>()[..] else {
             panic!("{line}");
@@ -110,7 +110,7 @@ impl Core {
 }
 
 /// Loads rpmu on a machine of these kinds of core, and runs `test` with it loaded.
-fn on_machine(kinds: &[Core], test: impl FnOnce()) {
+fn on_machine(kinds: &[Description], test: impl FnOnce()) {
     rerun_if_stalled();
     note(kinds[0].cpu);
     let (_restore, cpus) = (driver::unloaded(), os::cpu_count());
@@ -145,10 +145,10 @@ fn detect_all(intel: bool) -> usize {
         .lines()
         .filter(|line| !line.starts_with('#'));
     let cores: Vec<_> = lines
-        .map(Core::parse)
+        .map(Description::parse)
         .filter(|core| core.is_intel() == intel)
         .collect();
-    let detect = |kinds: &[Core]| {
+    let detect = |kinds: &[Description]| {
         on_machine(kinds, || {
             let details = super::doctor::details();
             let (general, fixed) = (kinds[0].general.count_ones(), kinds[0].fixed.count_ones());
@@ -170,7 +170,7 @@ tests!(
         assert_eq!(detect_all(true), 20);
     }
 
-    fn twelve_amd_and_hygon_cpus_do() {
+    fn twelve_amd_and_hygon_cpus_load_count_and_sample() {
         assert_eq!(detect_all(false), 12);
     }
 
@@ -178,7 +178,7 @@ tests!(
         need_a_guest_for(true);
         let _restore = driver::unloaded();
         let guest = |line, absent: &[&str]| {
-            on_machine(&[Core::parse(line)], || {
+            on_machine(&[Description::parse(line)], || {
                 let pmu = Pmu::ours();
                 let all = ["cpu-cycles", "cache-misses", "ref-cycles", "slots"];
                 let missing: Vec<_> = all
@@ -217,7 +217,7 @@ tests!(
             "EPYC | cpu zen4 | 1 f 0 | 1.a=a10f11 1.c=fed83203 80000001.c=3f7",
             "QEMU's own | cpu unlisted | 1 f 0 | 1.a=60fb1 1.c=fed83203 80000001.c=3f7",
         ] {
-            on_machine(&[Core::parse(line)], || {
+            on_machine(&[Description::parse(line)], || {
                 assert_eq!(
                     super::doctor::details()["counters"],
                     "4 general and 0 fixed, in a virtual machine"

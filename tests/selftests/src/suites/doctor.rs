@@ -75,7 +75,7 @@ fn offsets_read(action: impl FnOnce()) -> BTreeSet<u64> {
 }
 
 tests!(
-    fn it_is_blocked_just_where_the_module_finds_no_core_pmu() {
+    fn doctor_is_blocked_just_where_the_module_finds_no_core_pmu() {
         let _restore = driver::unloaded();
         let (before, ..) = ask("counters");
         let works = loads_with_a_core_pmu("");
@@ -114,7 +114,7 @@ tests!(
         assert_eq!((ask("watchdog").0, pmu.instructions().error()), (0, None));
     }
 
-    fn it_knows_who_has_the_uncore() {
+    fn doctor_knows_who_has_the_uncore() {
         uncore::need();
         let (_restore, c_driver) = (driver::unloaded(), uncore::load_c_driver());
         assert!(loads_with_a_core_pmu(""));
@@ -130,7 +130,7 @@ tests!(
         assert_eq!(ask("uncore").1, "ok");
     }
 
-    fn it_knows_the_mode() {
+    fn doctor_knows_the_mode() {
         let _ours = Pmu::ours();
         let (_, _, cure) = ask("mode");
         let way = if is_drop_in() {
@@ -141,7 +141,7 @@ tests!(
         assert!(cure.contains(&format!("{way} initcall_blacklist=init_hw_perf_events")));
     }
 
-    fn it_loads_no_module_and_writes_no_register() {
+    fn doctor_loads_no_module_and_writes_no_register() {
         uncore::need();
         need_no_msr_module();
         let state = || (os::list("/sys/module"), model::tally(Tally::UncoreAccesses));

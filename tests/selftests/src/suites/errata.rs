@@ -43,9 +43,9 @@ tests!(
         both(|pmu| count_on_both_threads(pmu, 2));
     }
 
-    /// The built-in driver does not. When an event does not fit, it gives up the counter that the
+    /// The built-in driver fails this. When an event does not fit, it gives up the counter that the
     /// event had last, which another may have by now.
-    fn so_they_do_while_events_take_turns() {
+    fn haswells_threads_keep_off_corrupted_counters_while_events_take_turns() {
         count_on_both_threads(&Pmu::ours(), 4);
     }
 

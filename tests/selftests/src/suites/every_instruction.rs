@@ -28,7 +28,7 @@ fn single_steps() -> os::Undo {
     os::Undo::new(|| ask("off"))
 }
 
-struct Bench {
+struct Rig {
     sampler: Event,
     ring: Ring,
     other: Event,
@@ -44,22 +44,22 @@ struct Bench {
 }
 
 /// Its name, whether the other event is enabled beforehand, and the call.
-type Call = (&'static str, bool, fn(&Bench));
+type Call = (&'static str, bool, fn(&Rig));
 
 const CALLS: [Call; 5] = [
-    ("disable and enable", false, |bench| {
-        bench.sampler.disable();
-        bench.sampler.enable();
+    ("disable and enable", false, |rig| {
+        rig.sampler.disable();
+        rig.sampler.enable();
     }),
-    ("read", false, |bench| _ = bench.sampler.count()),
-    ("period", false, |bench| {
-        bench.sampler.set_period(PERIOD).unwrap()
+    ("read", false, |rig| _ = rig.sampler.count()),
+    ("period", false, |rig| {
+        rig.sampler.set_period(PERIOD).unwrap()
     }),
-    ("add another", false, |bench| bench.other.enable()),
-    ("delete another", true, |bench| bench.other.disable()),
+    ("add another", false, |rig| rig.other.enable()),
+    ("delete another", true, |rig| rig.other.disable()),
 ];
 
-impl Bench {
+impl Rig {
     fn new(counts_kernel: bool) -> Self {
         let pmu = Pmu::ours();
         let options = pmu
@@ -191,7 +191,7 @@ tests!(
             (false, Later::Both),
             (true, Later::Both),
         ] {
-            let mut bench = Bench::new(counts_kernel);
+            let mut rig = Rig::new(counts_kernel);
             // No counter runs while perf adds or deletes an event, so only a late NMI can come
             // then.
             let calls = if later == Later::Interrupt {
@@ -199,10 +199,10 @@ tests!(
             } else {
                 &CALLS[..3]
             };
-            calls.iter().for_each(|&call| bench.sweep(call, later));
-            assert!(bench.matched > 0 || !counts_kernel);
-            nmis += bench.nmis;
-            addresses.append(&mut bench.addresses);
+            calls.iter().for_each(|&call| rig.sweep(call, later));
+            assert!(rig.matched > 0 || !counts_kernel);
+            nmis += rig.nmis;
+            addresses.append(&mut rig.addresses);
         }
         drop(steps);
         log.expect_no_unknown_nmi();

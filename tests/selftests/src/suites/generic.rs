@@ -68,14 +68,17 @@ fn table(pmu: &Pmu) -> Vec<String> {
     let caches = caches
         .flat_map(|config| [config, config | 0x10000])
         .map(|config| (perf::PERF_TYPE_HW_CACHE, config));
-    let line = |(kind, config)| {
-        let event = match pmu.generic(kind, config).try_open() {
+    let line = |(pmu_type, config)| {
+        let event = match pmu.generic(pmu_type, config).try_open() {
             Ok(event) => event,
             Err(ENOENT) => return None,
-            Err(errno) => return Some(format!("{kind} {config:#x} errno {errno}")),
+            Err(errno) => return Some(format!("{pmu_type} {config:#x} errno {errno}")),
         };
         event.enable();
-        Some(format!("{kind} {config:#x} {}", programmed(&Chip::this())))
+        Some(format!(
+            "{pmu_type} {config:#x} {}",
+            programmed(&Chip::this())
+        ))
     };
     // Or the counters would be taken and given back for each.
     let _hold = pmu.generic(perf::PERF_TYPE_HARDWARE, 0).open();
@@ -161,7 +164,7 @@ tests!(
         differences.assert_none();
     }
 
-    fn so_does_rpmu_on_every_amd_model() {
+    fn rpmu_programs_what_is_recorded_on_every_amd_model() {
         model::need();
         require(is_drop_in(), "drop-in mode");
         require(!Chip::this().intel, "an AMD CPU");
@@ -185,7 +188,7 @@ tests!(
             true => perf::PERF_COUNT_HW_STALLED_CYCLES_BACKEND,
             false => perf::PERF_COUNT_HW_BUS_CYCLES,
         };
-        for ((kind, config), errno) in [
+        for ((pmu_type, config), errno) in [
             ((perf::PERF_TYPE_HARDWARE, 10), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 7), EINVAL),
             ((perf::PERF_TYPE_HW_CACHE, 0x300), EINVAL),
@@ -193,13 +196,13 @@ tests!(
             ((perf::PERF_TYPE_HARDWARE, lacking.into()), ENOENT),
             ((perf::PERF_TYPE_HW_CACHE, 0x10200), ENOENT),
         ] {
-            let open = || Options::new(kind, config).error();
+            let open = || Options::new(pmu_type, config).error();
             // The built-in driver sets its PEBS buffers up before it looks at an event.
             let error = match Pmu::main().is_ours {
                 true => model::without_writes(open),
                 false => open(),
             };
-            assert_eq!(error, Some(errno), "{kind} {config:#x}");
+            assert_eq!(error, Some(errno), "{pmu_type} {config:#x}");
         }
     }
 );

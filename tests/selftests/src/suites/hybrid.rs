@@ -26,7 +26,7 @@ fn kinds(pmu: &Pmu) -> Vec<(Pmu, usize)> {
 }
 
 /// Goes round the kinds `rounds` times, and runs `WORK` more instructions on each than on the last.
-fn tour(kinds: &[(Pmu, usize)], rounds: usize) {
+fn visit_each(kinds: &[(Pmu, usize)], rounds: usize) {
     for ((_, cpu), share) in kinds.iter().zip(1..).cycle().take(rounds * kinds.len()) {
         os::pin(*cpu);
         spin(share * WORK);
@@ -35,7 +35,7 @@ fn tour(kinds: &[(Pmu, usize)], rounds: usize) {
 }
 
 /// A command that runs the 3:1 workload once on each kind.
-fn touring_command(kinds: &[(Pmu, usize)]) -> String {
+fn command_on_each(kinds: &[(Pmu, usize)]) -> String {
     let run = |(_, cpu): &(Pmu, usize)| {
         format!(
             "taskset -c {cpu} {};",
@@ -80,7 +80,7 @@ tests!(
             };
             let groups: Vec<_> = kinds.iter().map(open).collect();
             groups.iter().for_each(|events| events[0].enable());
-            tour(&kinds, 5);
+            visit_each(&kinds, 5);
             groups.iter().for_each(|events| events[0].disable());
             for (events, share) in groups.iter().zip(1..) {
                 for reading in events.iter().map(Event::read) {
@@ -100,7 +100,7 @@ tests!(
             let events: Vec<_> = kinds.iter().map(open).collect();
             let rings: Vec<_> = events.iter().map(Event::map).collect();
             events.iter().for_each(Event::enable);
-            tour(&kinds, 10);
+            visit_each(&kinds, 10);
             for (mut ring, share) in rings.into_iter().zip(1..) {
                 assert_eq!(ring.periods(), vec![PERIOD; 10 * share / 3]);
             }
@@ -116,7 +116,7 @@ tests!(
             };
             let events: Vec<_> = kinds.iter().map(open).collect();
             events.iter().for_each(Event::enable);
-            os::spawn(|| tour(&kinds, 3)).join();
+            os::spawn(|| visit_each(&kinds, 3)).join();
             for (event, share) in events.iter().zip(1..) {
                 assert_near!(event.count(), 3 * share * WORK, SLACK);
             }
@@ -130,7 +130,7 @@ tests!(
                 let options = pmu.generic(perf::PERF_TYPE_HARDWARE, INSTRUCTIONS);
                 for options in [options, options.while_on(*cpu)] {
                     assert_near!(
-                        options.open().measure(|| tour(&kinds, 1)),
+                        options.open().measure(|| visit_each(&kinds, 1)),
                         share * WORK,
                         SLACK
                     );
@@ -140,14 +140,18 @@ tests!(
     }
 
     /// As the NMI watchdog's does. Beside the built-in driver, perf offers it to rpmu first.
-    fn one_that_names_no_pmu_goes_to_the_main_one_for_its_cpu() {
+    fn a_generic_event_that_names_no_pmu_goes_to_the_main_one_for_its_cpu() {
         let kinds = kinds(&Pmu::main());
         let stats = driver::is_loaded().then(Stats::now);
         let options = Options::new(perf::PERF_TYPE_HARDWARE, INSTRUCTIONS);
-        assert_near!(options.open().measure(|| tour(&kinds, 1)), WORK, SLACK);
+        assert_near!(
+            options.open().measure(|| visit_each(&kinds, 1)),
+            WORK,
+            SLACK
+        );
         for ((_, cpu), share) in kinds.iter().zip(1..) {
             let event = options.while_on(*cpu).open();
-            assert_near!(event.measure(|| tour(&kinds, 1)), share * WORK, SLACK);
+            assert_near!(event.measure(|| visit_each(&kinds, 1)), share * WORK, SLACK);
         }
         if let Some(stats) = stats {
             let served = if is_drop_in() { 1 + kinds.len() } else { 0 };
@@ -190,7 +194,7 @@ tests!(
             drop(away);
             assert_eq!(last.core_cpus(), before);
             assert_near!(
-                event.measure(|| tour(&kinds, 1)),
+                event.measure(|| visit_each(&kinds, 1)),
                 kinds.len() as u64 * WORK,
                 SLACK
             );
@@ -290,7 +294,7 @@ tests!(
         driver::reload();
         let (atom, cpu) = &kinds[1];
         let secret = atom.branches().open();
-        secret.during(|| tour(&kinds, 1));
+        secret.during(|| visit_each(&kinds, 1));
         let own = kinds[0].0.instructions().open();
         let _page = own.map();
         os::pin(*cpu);
@@ -301,7 +305,7 @@ tests!(
 
     fn plain_perf_stat_has_a_row_for_each_kind() {
         let main = kinds(&Pmu::main());
-        let script = touring_command(&main);
+        let script = command_on_each(&main);
         both(|pmu| {
             let output = pmu.serve(&["perf", "stat", "-x,", "--no-scale", "sh", "-c", &script]);
             for (kind, _) in &main {
@@ -315,7 +319,7 @@ tests!(
     fn rpmu_leaves_the_counts_of_a_busy_built_in_driver_right() {
         let (main, ours) = (kinds(&Pmu::built_in()), Pmu::ours());
         let busy = main[0].0.instructions().open();
-        let script = touring_command(&main[1..2]);
+        let script = command_on_each(&main[1..2]);
         let output = os::run(&[
             "perf",
             "stat",
@@ -342,7 +346,7 @@ tests!(
     fn plain_perf_record_samples_each_kind() {
         let main = kinds(&Pmu::main());
         let (script, file) = (
-            touring_command(&main),
+            command_on_each(&main),
             format!("/tmp/rpmu-selftest-{}.data", std::process::id()),
         );
         let path = file.clone();

@@ -18,9 +18,9 @@ const PORT_KEYS: [&str; 4] = [
     "outbound_write_bytes",
 ];
 
-/// The first row and the messages of `rpmu iostat KIND`, with `meanwhile` as its workload.
-fn first_row(kind: &str, key: &str, meanwhile: impl FnOnce()) -> (Value, String) {
-    let (mut rows, messages) = rows_during(kind, key, meanwhile);
+/// The first row and the messages of `rpmu iostat TOPIC`, with `meanwhile` as its workload.
+fn first_row(topic: &str, key: &str, meanwhile: impl FnOnce()) -> (Value, String) {
+    let (mut rows, messages) = rows_during(topic, key, meanwhile);
     (rows.remove(0), messages)
 }
 

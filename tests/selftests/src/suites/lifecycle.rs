@@ -102,7 +102,7 @@ tests!(
     /// Each leads a group with the next, which is another PMU's, and is then closed.
     fn rmmod_is_refused_however_such_events_hand_on_to_each_other() {
         let _restore = (Pmu::ours(), driver::kept_loaded());
-        let kinds = [
+        let software = [
             Options::software(perf::PERF_COUNT_SW_CPU_CLOCK),
             page_faults(),
         ];
@@ -117,7 +117,7 @@ tests!(
                     assert_eq!(driver::unload(), Err(libc::EWOULDBLOCK));
                 }
             });
-            for options in kinds.iter().cycle().take(200) {
+            for options in software.iter().cycle().take(200) {
                 last = options.beside(&last).open();
             }
             is_done.store(true, Relaxed);

@@ -25,12 +25,12 @@ fn racer(mut action: impl FnMut() -> bool) -> os::Child {
 
 /// A PMU may go at any moment, and its number may then be another's.
 fn try_open(pmu: &str, config: u64, change: impl FnOnce(Options) -> Options) -> Option<Event> {
-    let kind = || std::fs::read_to_string(format!("{DEVICES}/{pmu}/type")).ok();
-    let before = kind()?;
+    let pmu_type = || std::fs::read_to_string(format!("{DEVICES}/{pmu}/type")).ok();
+    let before = pmu_type()?;
     let event = change(Options::new(before.trim().parse().unwrap(), config))
         .try_open()
         .ok()?;
-    (kind()? == before).then_some(event)
+    (pmu_type()? == before).then_some(event)
 }
 
 /// Counts with whichever driver can have the counters, and leaves an NMI on its way.

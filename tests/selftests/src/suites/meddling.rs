@@ -127,7 +127,7 @@ tests!(
         } else {
             1
         };
-        let is_programmable = |pmu: &&Pmu| !pmu.is_free_running() && pmu.kind() != "ubox";
+        let is_programmable = |pmu: &&Pmu| !pmu.is_free_running() && pmu.box_type() != "ubox";
         for pmu in uncore::one_of_each().iter().filter(is_programmable) {
             let event = pmu.raw(0x0160).and_kernel().all_on(pmu.cpus()[0]).open();
             event.enable();
@@ -156,7 +156,7 @@ tests!(
         }
     }
 
-    fn so_is_a_filter_that_another_tool_changes() {
+    fn a_filter_that_another_tool_changes_is_reported_and_put_back() {
         let (_still, cha) = (uncore::still(), uncore::first("cha_"));
         let event = cha
             .encode([("event", 0x60), ("tid_en", 1), ("filter_tid", 5)])
@@ -170,10 +170,10 @@ tests!(
     }
 
     /// On Skylake and Ice Lake, it shows only by a counter that stands still while traffic flows.
-    fn so_is_a_freeze_of_the_whole_die_for_each_of_its_boxes() {
+    fn a_freeze_of_the_whole_die_is_reported_by_each_of_its_boxes() {
         uncore::need();
         model::need();
-        let events = ["iio_", "imc_"].map(|kind| uncore::first(kind).traffic(1, 0).open());
+        let events = ["iio_", "imc_"].map(|box_type| uncore::first(box_type).traffic(1, 0).open());
         events.iter().for_each(Event::enable);
         let lost = || {
             next_jiffy();

@@ -58,10 +58,10 @@ fn check_bytes() -> Vec<Value> {
 }
 
 /// The first report of steady traffic whose rows are all precise.
-fn steady(kind: &str, key: &str) -> (f64, Vec<Value>) {
+fn steady(topic: &str, key: &str) -> (f64, Vec<Value>) {
     // On AMD the events take turns, and need long to even out.
     let interval = if Chip::this().intel { 200 } else { 1500 };
-    let mut live = Live::start(&format!("{kind} -I {interval}"));
+    let mut live = Live::start(&format!("{topic} -I {interval}"));
     let reports = std::iter::repeat_with(|| live.next());
     let mut reports = reports.map(|report| {
         (

@@ -59,7 +59,7 @@ fn assert_sampling_works() {
 }
 
 /// The instructions that `action` takes on this CPU, once it is warm.
-fn cost(mut action: impl FnMut()) -> u64 {
+fn instructions_of(mut action: impl FnMut()) -> u64 {
     let mut once = || {
         let before: u64 = model::instructions().iter().sum();
         action();
@@ -133,7 +133,7 @@ tests!(
         idle_counter_overflows(1000);
     }
 
-    fn ten_thousand_more_change_nothing() {
+    fn sampling_works_after_ten_thousand_overflows_of_an_idle_counter() {
         idle_counter_overflows(10_000);
         assert_sampling_works();
     }
@@ -265,7 +265,7 @@ tests!(
     fn an_nmi_that_trails_the_last_event_is_claimed() {
         rerun_if_stalled();
         let options = Pmu::ours().instructions().every(PERIOD);
-        let whole = cost(|| options.open().enable());
+        let whole = instructions_of(|| options.open().enable());
         let (stats, interrupts) = (Stats::now(), model::tally(Tally::Interrupts));
         for delay in (1..=12).map(|eighths| whole * eighths / 8) {
             let event = options.open();
@@ -355,7 +355,7 @@ tests!(
                 other.disable();
             };
             events[0].enable();
-            let (whole, stats) = (cost(operations), Stats::now());
+            let (whole, stats) = (instructions_of(operations), Stats::now());
             for round in 0..ROUNDS {
                 model::retire_with_late_nmi(PERIOD, whole * round / ROUNDS);
                 operations();

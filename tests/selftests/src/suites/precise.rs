@@ -267,7 +267,7 @@ tests!(
         }
     }
 
-    fn the_kernel_is_sampled_precisely_too() {
+    fn the_kernel_is_sampled_precisely() {
         everywhere(|pmu| {
             let options = pmu.instructions().kernel_only().every(PERIOD).precise(2);
             let options = options.sampling(perf::PERF_SAMPLE_CALLCHAIN);
@@ -285,7 +285,7 @@ tests!(
         });
     }
 
-    fn bpf_and_signals_get_precise_samples_too() {
+    fn bpf_and_signals_get_precise_samples() {
         rerun_if_stalled();
         everywhere(|pmu| {
             let options = pmu
@@ -396,7 +396,7 @@ tests!(
         log.expect_no_unknown_nmi();
     }
 
-    fn nor_is_it_when_the_counters_next_event_overflows_before_that_interrupt() {
+    fn a_late_record_is_not_the_next_events_even_if_that_overflows_first() {
         need_pebs();
         rerun_if_stalled();
         let [first, second] =

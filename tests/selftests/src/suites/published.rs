@@ -178,7 +178,7 @@ tests!(
         });
     }
 
-    fn so_does_the_older_kind() {
+    fn top_down_adds_up_from_the_events_before_ice_lake() {
         require(
             matches!(features::core(), Some(Haswell | Broadwell | Skylake)),
             "top-down events",
@@ -190,7 +190,7 @@ tests!(
         });
     }
 
-    fn so_does_an_atoms() {
+    fn top_down_adds_up_on_an_e_core() {
         let is_atom = |&cpu: &usize| {
             os::pin(cpu);
             Chip::this().is_atom

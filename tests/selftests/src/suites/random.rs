@@ -173,7 +173,7 @@ impl Run {
             }
             if records && *has_lbr && rng.bool() {
                 let stack = perf::PERF_SAMPLE_BRANCH_CALL_STACK;
-                options = options.branches(if chip.intel && rng.bool() {
+                options = options.branch_stack(if chip.intel && rng.bool() {
                     stack
                 } else {
                     perf::PERF_SAMPLE_BRANCH_ANY
@@ -282,7 +282,7 @@ tests!(
         log.expect_no_unknown_nmi();
     }
 
-    fn so_it_is_with_branches_and_precise_samples() {
+    fn every_count_is_right_with_branches_and_precise_samples() {
         model::need();
         features::need_lbr();
         let (log, stats) = (Log::start(), Stats::now());
@@ -301,7 +301,7 @@ tests!(
         log.expect_no_unknown_nmi();
     }
 
-    fn so_are_the_top_down_metrics_among_those_events() {
+    fn the_top_down_metrics_are_right_among_random_events() {
         let (members, log) = (topdown::events(&Pmu::ours()), Log::start());
         let (mut run, truth) = (Run::new(), topdown::Truth::now());
         // Two groups, which take turns.

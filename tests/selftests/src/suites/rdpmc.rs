@@ -50,7 +50,7 @@ tests!(
         });
     }
 
-    fn only_a_task_that_maps_an_event_may_use_the_instruction() {
+    fn only_a_task_that_maps_an_event_may_use_rdpmc() {
         let options = Pmu::main().instructions();
         assert!(faults(|| _ = rdpmc(0)));
         assert!(faults(|| options.open().during(|| _ = rdpmc(0))));
@@ -66,7 +66,7 @@ tests!(
         }));
     }
 
-    fn a_thread_that_is_running_on_another_cpu_gets_it_at_once() {
+    fn a_thread_that_is_running_on_another_cpu_gets_rdpmc_at_once() {
         let options = Pmu::main().instructions();
         assert!(!faults(|| {
             let [is_running, is_mapped] = [(); 2].map(|()| AtomicBool::new(false));
@@ -108,7 +108,7 @@ tests!(
         assert_wiped();
     }
 
-    fn elsewhere_the_page_does_not_offer_it() {
+    fn the_page_offers_rdpmc_only_where_it_is_allowed() {
         let is_offered = |options: Options| {
             let event = options.open();
             event.enable();

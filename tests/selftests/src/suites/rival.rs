@@ -6,10 +6,11 @@ use crate::support::{prelude::*, uncore};
 use std::process::Command;
 
 tests!(
-    fn it_is_refused_with_the_reason_and_no_count_is_disturbed() {
+    fn intel_uncore_is_refused_with_the_reason_and_no_count_is_disturbed() {
         uncore::need_c_driver();
         let (_still, mut log) = (uncore::still(), Log::start());
-        let events = ["upi_", "iio_", "imc_"].map(|kind| uncore::first(kind).traffic(1, 0).open());
+        let events =
+            ["upi_", "iio_", "imc_"].map(|box_type| uncore::first(box_type).traffic(1, 0).open());
         events.iter().for_each(Event::enable);
         uncore::flow(1.0);
         let second = events.each_ref().map(Event::count);
@@ -34,7 +35,7 @@ tests!(
         }
     }
 
-    fn other_modules_load_as_ever() {
+    fn modules_other_than_intel_uncore_load() {
         uncore::need();
         require(
             !std::fs::exists("/sys/module/msr").unwrap(),

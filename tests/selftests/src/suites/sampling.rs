@@ -333,7 +333,7 @@ tests!(
         assert!(stats.growth(["deferred"])[0] > 0);
     }
 
-    fn after_skid_bpf_sees_that_address_too() {
+    fn after_skid_bpf_sees_where_the_task_entered_the_kernel() {
         rerun_if_stalled();
         for (enter, address) in workload::kernel_entries() {
             let event = Pmu::ours().instructions().every(ENTRY_PERIOD).open();

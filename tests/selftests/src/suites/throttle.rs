@@ -36,7 +36,7 @@ tests!(
         log.expect_once("periods are stretched");
     }
 
-    fn nor_can_an_unprivileged_user() {
+    fn an_unprivileged_user_stalls_no_cpu_with_the_shortest_period() {
         let branches = Pmu::ours().branches();
         os::as_nobody(|| storm(branches));
     }
@@ -105,7 +105,7 @@ tests!(
         assert_eq!(recovered, PERIOD);
     }
 
-    fn the_limit_is_a_parameter() {
+    fn max_sample_rate_sets_the_limit() {
         const PERIOD: u64 = 1 << 30;
         rerun_if_stalled();
         model::need();

@@ -96,7 +96,7 @@ fn is_whole(screen: &str) -> bool {
 }
 
 tests!(
-    fn it_shows_the_busiest_first_with_bars_and_names() {
+    fn top_shows_the_busiest_first_with_bars_and_names() {
         let terminal = Terminal::open(110, 110);
         let screen = terminal.until(|screen| is_whole(screen) && screen.contains("Mellanox"));
         note(screen.trim_end());
@@ -141,7 +141,7 @@ tests!(
         terminal.assert_restored();
     }
 
-    fn it_follows_a_terminal_that_is_small_and_is_resized() {
+    fn top_follows_a_terminal_that_is_small_and_is_resized() {
         let terminal = Terminal::open(30, 7);
         let is_small = |screen: &str| screen.contains("UPI links (1 of") && !screen.contains('█');
         terminal.until(is_small);

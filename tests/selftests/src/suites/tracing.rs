@@ -17,7 +17,7 @@ fn processor_trace() -> Options {
 }
 
 tests!(
-    fn no_event_opens_during_a_session() {
+    fn no_event_opens_during_an_intel_pt_session() {
         let options = processor_trace();
         let _both = (Pmu::ours(), Pmu::built_in());
         driver::reload();
@@ -31,8 +31,8 @@ tests!(
         assert_eq!(ask("tracing").1, "note");
     }
 
-    /// Nothing can keep that one from starting.
-    fn a_later_session_is_reported() {
+    /// Nothing can keep it from starting.
+    fn an_intel_pt_session_that_starts_after_an_event_is_reported() {
         let options = processor_trace();
         let _both = (Pmu::ours(), Pmu::built_in());
         driver::reload();
@@ -51,7 +51,7 @@ tests!(
         log.expect_once("Intel PT was started while rpmu has events");
     }
 
-    fn drop_in_mode_says_how_to_leave_it_out() {
+    fn drop_in_mode_says_how_to_leave_intel_pt_out() {
         const CURE: &str = "pt_init,bts_init";
         processor_trace();
         require(pmu::is_drop_in(), "drop-in mode");
@@ -66,7 +66,7 @@ tests!(
         );
     }
 
-    fn that_cure_works() {
+    fn blacklisting_pt_and_bts_leaves_them_out() {
         require(chip::has(cpuid::PROCESSOR_TRACE), "Intel PT");
         require(
             os::booted_with("initcall_blacklist=init_hw_perf_events,pt_init,bts_init"),

@@ -199,13 +199,13 @@ tests!(
         follow("upi -I 100", "links", true_link, 20);
     }
 
-    fn so_is_every_figure_of_a_port() {
+    fn every_figure_of_a_port_is_right_on_a_busy_host() {
         need_cards();
         let _busy = keep_every_cpu_busy();
         follow("pcie -I 100", "ports", true_port, 10);
     }
 
-    fn both_drivers_give_those_figures() {
+    fn both_drivers_give_the_figures_of_links_and_ports() {
         need_cards();
         require(
             uncore::generation() != uncore::SPR,

@@ -131,7 +131,7 @@ tests!(
         assert_transactions_spared(&Pmu::ours());
     }
 
-    fn so_does_the_parameter_and_doctor_compares_it() {
+    fn the_parameter_spares_transactions_and_doctor_compares_it() {
         need_force_abort();
         let _restore = driver::reloaded("allow_tsx_force_abort=0");
         assert_transactions_spared(&Pmu::ours());

@@ -55,13 +55,13 @@ pub fn rows(output: &str, key: &str) -> Vec<Value> {
     report[key].as_array().unwrap().clone()
 }
 
-/// The rows and the messages of `rpmu iostat KIND`, with `meanwhile` as its workload.
-pub fn rows_during(kind: &str, key: &str, meanwhile: impl FnOnce()) -> (Vec<Value>, String) {
+/// The rows and the messages of `rpmu iostat TOPIC`, with `meanwhile` as its workload.
+pub fn rows_during(topic: &str, key: &str, meanwhile: impl FnOnce()) -> (Vec<Value>, String) {
     need("rpmu");
     let mut child = Command::new("rpmu")
         .args([
             "iostat",
-            kind,
+            topic,
             "--json",
             "--",
             "sh",

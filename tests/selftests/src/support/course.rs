@@ -94,7 +94,7 @@ pub fn tour_branches() -> [Known; 7] {
         (tour_return, tour_after_call, RETURN),
         (tour_loop, tour_top, CONDITIONAL),
     ];
-    branches.map(|(from, to, kind)| (at(from), at(to), kind))
+    branches.map(|(from, to, branch_type)| (at(from), at(to), branch_type))
 }
 
 pub const TOUR_INSTRUCTIONS: u64 = 34;

@@ -90,7 +90,7 @@ impl Options {
 
     /// Samples branches by these bits of `branch_sample_type`, in the modes that the event counts
     /// unless they name any.
-    pub fn branches(self, filter: u32) -> Self {
+    pub fn branch_stack(self, filter: u32) -> Self {
         self.sampling(perf::PERF_SAMPLE_BRANCH_STACK).with(|attr| {
             attr.branch_sample_type = filter.into();
             // A hypervisor's branches would need privilege.

@@ -139,8 +139,11 @@ impl Pmu {
     }
 
     /// A generic event of this PMU.
-    pub fn generic(&self, kind: u32, config: u64) -> Options {
-        Options::new(kind, (os::read_number(self.path("type")) << 32) | config)
+    pub fn generic(&self, pmu_type: u32, config: u64) -> Options {
+        Options::new(
+            pmu_type,
+            (os::read_number(self.path("type")) << 32) | config,
+        )
     }
 
     pub fn path(&self, file: &str) -> PathBuf {

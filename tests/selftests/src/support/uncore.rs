@@ -149,20 +149,20 @@ pub fn boxes() -> Vec<Pmu> {
         .collect()
 }
 
-/// The PMUs of a kind, such as `upi_`; with none given, the UPI and IIO ones of every kind.
-pub fn all(kind: &str) -> Vec<Pmu> {
-    let is_wanted = |pmu: &Pmu| match kind {
-        "" => ["upi", "iio", "iio_free_running"].contains(&pmu.kind()),
-        _ => pmu.kind() == kind.trim_end_matches('_'),
+/// The PMUs of a type of box, such as `upi_`; with none given, the UPI and IIO ones of every type.
+pub fn all(box_type: &str) -> Vec<Pmu> {
+    let is_wanted = |pmu: &Pmu| match box_type {
+        "" => ["upi", "iio", "iio_free_running"].contains(&pmu.box_type()),
+        _ => pmu.box_type() == box_type.trim_end_matches('_'),
     };
     boxes().into_iter().filter(is_wanted).collect()
 }
 
-/// The first PMU of each kind.
+/// The first PMU of each type of box.
 pub fn one_of_each() -> Vec<Pmu> {
     let mut all = boxes();
-    all.sort_by_key(|pmu| (pmu.kind(), pmu.name));
-    all.dedup_by_key(|pmu| pmu.kind());
+    all.sort_by_key(|pmu| (pmu.box_type(), pmu.name));
+    all.dedup_by_key(|pmu| pmu.box_type());
     all
 }
 
@@ -221,10 +221,13 @@ pub fn tables() -> Vec<&'static mut [u64; 512]> {
 }
 
 /// Skips the test if it asks for a link, and there is no other socket.
-pub fn first(kind: &str) -> Pmu {
-    let first = all(kind).into_iter().next();
-    require(first.is_some() || kind != "upi_" || dies() > 1, "UPI links");
-    first.unwrap_or_else(|| panic!("there is no uncore_{kind} PMU"))
+pub fn first(box_type: &str) -> Pmu {
+    let first = all(box_type).into_iter().next();
+    require(
+        first.is_some() || box_type != "upi_" || dies() > 1,
+        "UPI links",
+    );
+    first.unwrap_or_else(|| panic!("there is no uncore_{box_type} PMU"))
 }
 
 /// The first IIO PMU whose stack on die 0 has a known bus.
@@ -263,16 +266,16 @@ pub fn die_of(cpu: usize) -> u64 {
 
 impl Pmu {
     /// Its name without `uncore_` and without its number.
-    pub fn kind(&self) -> &'static str {
+    pub fn box_type(&self) -> &'static str {
         let name = &self.name["uncore_".len()..];
         let numbered = name
             .rsplit_once('_')
             .filter(|(_, number)| number.parse::<u16>().is_ok());
-        numbered.map_or(name, |(kind, _)| kind)
+        numbered.map_or(name, |(box_type, _)| box_type)
     }
 
     pub fn is_free_running(&self) -> bool {
-        self.kind().ends_with("free_running")
+        self.box_type().ends_with("free_running")
     }
 
     /// The dies on which its link has not trained.

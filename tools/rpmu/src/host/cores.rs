@@ -28,7 +28,7 @@ pub struct CorePmu {
     /// On a hybrid, its kind of core, such as "_atom".
     pub suffix: &'static str,
     /// What `perf_event_open` calls it.
-    pub kind: u32,
+    pub pmu_type: u32,
     /// Those of its CPUs that this process may run on. There is at least one.
     pub cpus: Vec<u16>,
     /// The counters that CPUID gives those CPUs.
@@ -67,12 +67,12 @@ impl CorePmu {
                 true => cpuid.common_masks(),
                 false => kinds::masks(cpuid),
             };
-            let kind = read(&directory.join("type"), "a number", decimal)?;
+            let pmu_type = read(&directory.join("type"), "a number", decimal)?;
             all.push(Self {
                 name,
                 driver,
                 suffix,
-                kind,
+                pmu_type,
                 cpus,
                 counters,
                 directory,
@@ -90,7 +90,7 @@ impl CorePmu {
     pub fn generic(&self, id: u32) -> Attr {
         event::user_attr(
             PERF_TYPE_HARDWARE,
-            (u64::from(self.kind) << PERF_PMU_TYPE_SHIFT) | u64::from(id),
+            (u64::from(self.pmu_type) << PERF_PMU_TYPE_SHIFT) | u64::from(id),
         )
     }
 

@@ -76,7 +76,7 @@ impl Pmu {
     }
 
     /// What `perf_event_open` calls it.
-    pub fn kind(&self) -> Result<u32> {
+    pub fn pmu_type(&self) -> Result<u32> {
         read(&self.directory.join("type"), "a number", decimal)
     }
 

@@ -9,7 +9,7 @@ mod report;
 use crate::cli::{Format, Iostat, Measure, Order};
 use crate::host::{devices::lspci_names, wiring::Wiring, Sysfs};
 use crate::output::{is_broken_pipe, print, warn};
-use crate::traffic::row::{About, Kind, Row, Sample};
+use crate::traffic::row::{About, Row, Sample, Topic};
 use crate::traffic::{iio, memory, pcie, status::Status, upi, view, xgmi, Meters, Report, Session};
 use crate::workload::{Signals, Workload};
 use anyhow::{ensure, Result};
@@ -24,8 +24,8 @@ pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
         _ => Wiring::of_xeon(sysfs)?,
     };
     match command {
-        Iostat::Memory(options) => measure(sysfs, &wiring, &memory::KIND, &options, &memory::rows),
-        Iostat::Xgmi(options) => measure(sysfs, &wiring, &xgmi::KIND, &options, &xgmi::rows),
+        Iostat::Memory(options) => measure(sysfs, &wiring, &memory::TOPIC, &options, &memory::rows),
+        Iostat::Xgmi(options) => measure(sysfs, &wiring, &xgmi::TOPIC, &options, &xgmi::rows),
         Iostat::List(output) => {
             print(list::render(&wiring, output.format())?)?;
             Ok(ExitCode::SUCCESS)
@@ -48,7 +48,7 @@ pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
                         .link()
                         .is_some_and(|link| links.contains(&link.end.link))
             };
-            measure(sysfs, &wiring, &upi::KIND, &options, &|wiring, meters| {
+            measure(sysfs, &wiring, &upi::TOPIC, &options, &|wiring, meters| {
                 Ok(upi::rows(wiring, meters)?
                     .into_iter()
                     .filter(is_wanted)
@@ -58,7 +58,7 @@ pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
         Iostat::Iio {
             ports,
             measure: options,
-        } => measure(sysfs, &wiring, &iio::KIND, &options, &|wiring, meters| {
+        } => measure(sysfs, &wiring, &iio::TOPIC, &options, &|wiring, meters| {
             iio::rows(wiring, meters, &ports)
         }),
         Iostat::Pcie {
@@ -66,7 +66,7 @@ pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
             measure: options,
         } => {
             let names = lspci_names(sysfs);
-            measure(sysfs, &wiring, &pcie::KIND, &options, &|wiring, meters| {
+            measure(sysfs, &wiring, &pcie::TOPIC, &options, &|wiring, meters| {
                 pcie::rows(wiring, meters, &ports, &names)
             })
         }
@@ -75,7 +75,7 @@ pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
 
 /// Prints one report after another.
 struct Printer<'a> {
-    kind: &'static Kind,
+    topic: &'static Topic,
     options: &'a Measure,
     is_first: bool,
     explained: HashSet<Status>,
@@ -84,22 +84,22 @@ struct Printer<'a> {
 impl Printer<'_> {
     /// The rows to show, and then the totals.
     fn arrange(&self, mut rows: Vec<Sample>) -> [Vec<Sample>; 2] {
-        let (kind, options) = (self.kind, self.options);
+        let (topic, options) = (self.topic, self.options);
         rows.retain(|row| {
             options.sockets.is_empty() || options.sockets.contains(&row.subject.socket())
         });
         let (mut totals, mut rows): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| row.subject.is_total());
         if options.totals && totals.is_empty() {
-            totals = view::totals(&rows, kind);
+            totals = view::totals(&rows, topic);
         }
-        rows.retain(|row| !(options.hide_idle && view::is_idle(row, kind)));
+        rows.retain(|row| !(options.hide_idle && view::is_idle(row, topic)));
         for rows in [&mut rows, &mut totals] {
             if options.sort.is_some() {
-                view::sort(rows, |row| row.traffic(kind));
+                view::sort(rows, |row| row.traffic(topic));
             }
             if options.sort == Some(Order::Utilisation) {
-                view::sort(rows, |row| row.utilisation(kind));
+                view::sort(rows, |row| row.utilisation(topic));
             }
         }
         [rows, totals]
@@ -109,9 +109,9 @@ impl Printer<'_> {
         let options = self.options;
         let [rows, totals] = self.arrange(report.tables.concat());
         let page = Page {
-            kind: self.kind,
+            topic: self.topic,
             rows: &rows,
-            totals: (options.totals || self.kind.about == About::Channels).then_some(&totals),
+            totals: (options.totals || self.topic.about == About::Channels).then_some(&totals),
             time: report.time.as_secs_f64(),
             seconds: report.length.as_secs_f64(),
             is_live: options.interval.is_some(),
@@ -162,14 +162,14 @@ fn check(wiring: &Wiring, options: &Measure) -> Result<()> {
 fn measure(
     sysfs: &Sysfs,
     wiring: &Wiring,
-    kind: &'static Kind,
+    topic: &'static Topic,
     options: &Measure,
     rows: &dyn Fn(&Wiring, &mut Meters<'_>) -> Result<Vec<Row>>,
 ) -> Result<ExitCode> {
     check(wiring, options)?;
     let interval = options.interval.map(|ms| Duration::from_millis(ms.into()));
     let mut printer = Printer {
-        kind,
+        topic,
         options,
         is_first: true,
         explained: HashSet::from([Status::Ok]),

@@ -63,7 +63,7 @@ fn gauge(name: &str, help: &str, values: impl Iterator<Item = (Labels, f64)>) ->
 }
 
 pub fn render(page: &Page<'_>) -> String {
-    let name = |rest: &str| format!("rpmu_{}_{rest}", page.kind.name);
+    let name = |rest: &str| format!("rpmu_{}_{rest}", page.topic.name);
     let each = |value: &dyn Fn(&Sample) -> Option<f64>| {
         let values = page
             .all()
@@ -75,7 +75,7 @@ pub fn render(page: &Page<'_>) -> String {
         "The time over which the other figures are averages",
         [(Vec::new(), page.seconds)].into_iter(),
     );
-    for (index, column) in page.kind.columns.iter().enumerate() {
+    for (index, column) in page.topic.columns.iter().enumerate() {
         let unit = if column.unit.is_bytes() {
             "bytes_per_second"
         } else {

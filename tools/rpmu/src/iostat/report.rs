@@ -3,7 +3,7 @@
 //! A report as a table, as CSV and as JSON.
 
 use crate::table::{self, cell, Row};
-use crate::traffic::row::{About, Column, Kind, Sample, Unit, Value};
+use crate::traffic::row::{About, Column, Sample, Topic, Unit, Value};
 use crate::traffic::status::Status;
 use anyhow::Result;
 use serde_json::json;
@@ -16,7 +16,7 @@ const NOT_IN_TABLE: [&str; 2] = ["incoming_non_data", "incoming_l0p"];
 
 /// The rows cover the `seconds` that ended at `time`.
 pub struct Page<'a> {
-    pub kind: &'a Kind,
+    pub topic: &'a Topic,
     pub rows: &'a [Sample],
     pub totals: Option<&'a [Sample]>,
     pub time: f64,
@@ -31,7 +31,7 @@ impl Page<'_> {
     }
 
     fn subject(&self) -> String {
-        match self.kind.about {
+        match self.topic.about {
             About::Links | About::FabricLinks => "Link",
             About::Ports => "Port",
             About::Channels => "Channel",
@@ -40,16 +40,16 @@ impl Page<'_> {
     }
 
     fn has_speeds(&self) -> bool {
-        self.kind.about == About::Ports
+        self.topic.about == About::Ports
             && self
-                .kind
+                .topic
                 .columns
                 .iter()
                 .any(|column| column.unit == Unit::Utilisation)
     }
 
     fn title(&self, column: &Column) -> String {
-        match (column.unit, self.kind.unit.0) {
+        match (column.unit, self.topic.unit.0) {
             (Unit::Bytes | Unit::AllBytes, unit) if self.is_live => {
                 format!("{}({unit}/s)", column.title)
             }
@@ -61,8 +61,8 @@ impl Page<'_> {
     /// In the unit of the column's title.
     fn number(&self, column: &Column, value: Value) -> f64 {
         match column.unit {
-            Unit::Bytes | Unit::AllBytes if self.is_live => value.rate / self.kind.unit.1,
-            Unit::Bytes | Unit::AllBytes => value.amount / self.kind.unit.1,
+            Unit::Bytes | Unit::AllBytes if self.is_live => value.rate / self.topic.unit.1,
+            Unit::Bytes | Unit::AllBytes => value.amount / self.topic.unit.1,
             _ => 100.0 * value.rate,
         }
     }
@@ -70,7 +70,7 @@ impl Page<'_> {
     pub fn text(&self) -> String {
         let has_status = self.all().any(|sample| sample.status != Status::Ok);
         let columns = || {
-            self.kind
+            self.topic
                 .columns
                 .iter()
                 .enumerate()
@@ -83,7 +83,7 @@ impl Page<'_> {
         let values = first_value..header.len();
         header.extend(self.has_speeds().then(|| "Speed".to_owned()));
         header.extend(has_status.then(|| "Status".to_owned()));
-        header.extend((self.kind.about == About::Ports).then(|| "Devices".to_owned()));
+        header.extend((self.topic.about == About::Ports).then(|| "Devices".to_owned()));
 
         let mut rows = vec![header];
         for sample in self.all() {
@@ -129,19 +129,24 @@ impl Page<'_> {
             sample.and_then(|sample| sample.speed),
         );
         let named = |(title, cell): (&str, String)| (title.to_owned(), cell);
-        let mut figures = self.kind.columns.iter().enumerate().map(|(index, column)| {
-            let value = sample.and_then(|sample| sample.values[index]);
-            (
-                self.title(column),
-                cell(value.map(|value| format!("{:.9}", self.number(column, value)))),
-            )
-        });
+        let mut figures = self
+            .topic
+            .columns
+            .iter()
+            .enumerate()
+            .map(|(index, column)| {
+                let value = sample.and_then(|sample| sample.values[index]);
+                (
+                    self.title(column),
+                    cell(value.map(|value| format!("{:.9}", self.number(column, value)))),
+                )
+            });
 
         let mut record = vec![
             named(("Time(s)", format!("{:.9}", self.time))),
             (self.subject(), cell(subject)),
         ];
-        record.extend(figures.by_ref().take(self.kind.first_columns));
+        record.extend(figures.by_ref().take(self.topic.first_columns));
         record.push(named((
             "Status",
             cell(sample.map(|sample| sample.status.name())),
@@ -149,7 +154,7 @@ impl Page<'_> {
         let socket = ("Socket", cell(subject.map(|row| row.socket())));
         let number = cell(subject.and_then(|row| row.number()));
         let pmu = ("PMU", cell(subject.and_then(|row| row.pmu())));
-        match self.kind.about {
+        match self.topic.about {
             About::Channels => record.extend([socket, ("Channel Number", number), pmu].map(named)),
             About::FabricLinks => record.extend([socket, ("Link Number", number)].map(named)),
             About::Links => record.extend(
@@ -224,7 +229,7 @@ impl Page<'_> {
                 value.amount
             }
         };
-        for (column, value) in self.kind.columns.iter().zip(&sample.values) {
+        for (column, value) in self.topic.columns.iter().zip(&sample.values) {
             match column.unit {
                 Unit::Bytes | Unit::AllBytes => {
                     row[format!("{}_bytes", column.key)] =

@@ -2,7 +2,7 @@
 
 //! What `rpmu top` draws: sockets, links, memory and devices, the busiest first.
 
-use crate::traffic::row::{Kind, Sample};
+use crate::traffic::row::{Sample, Topic};
 use crate::traffic::{memory, pcie, status::Status, subject::Subject, upi, view, xgmi};
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize};
@@ -39,21 +39,21 @@ pub struct Screen {
     sections: Vec<Section>,
 }
 
-fn rate(sample: &Sample, kind: &Kind, key: &str) -> Option<f64> {
-    let column = kind.columns.iter().position(|column| column.key == key)?;
+fn rate(sample: &Sample, topic: &Topic, key: &str) -> Option<f64> {
+    let column = topic.columns.iter().position(|column| column.key == key)?;
     Some(sample.values[column]?.rate)
 }
 
 fn entries(
     samples: &[Sample],
-    kind: &Kind,
+    topic: &Topic,
     keys: [&str; 2],
     name: impl Fn(&Sample) -> String,
 ) -> Vec<Entry> {
     let entry = |sample| Entry {
         name: name(sample),
-        rates: keys.map(|key| rate(sample, kind, key)),
-        utilisation: sample.utilisation(kind),
+        rates: keys.map(|key| rate(sample, topic, key)),
+        utilisation: sample.utilisation(topic),
         status: sample.status,
     };
     samples.iter().map(entry).collect()
@@ -83,7 +83,7 @@ fn port_name(sample: &Sample) -> String {
 
 fn memory_name(sample: &Sample) -> String {
     let socket = sample.subject.socket();
-    match (&sample.subject, rate(sample, &memory::KIND, "remote")) {
+    match (&sample.subject, rate(sample, &memory::TOPIC, "remote")) {
         (Subject::Channel { channel, .. }, _) => format!("S{socket} channel {channel}"),
         (_, Some(remote)) => format!("Socket {socket}, {:.0}% remote", 100.0 * remote),
         (_, None) => format!("Socket {socket}"),
@@ -95,7 +95,7 @@ fn memory(samples: &[Sample]) -> Section {
     let has = |key| {
         samples
             .iter()
-            .any(|sample| rate(sample, &memory::KIND, key).is_some())
+            .any(|sample| rate(sample, &memory::TOPIC, key).is_some())
     };
     let (columns, keys) = match has("total") && !has("read") {
         true => (["Total", "Write"], ["total", "write"]),
@@ -104,15 +104,15 @@ fn memory(samples: &[Sample]) -> Section {
     Section {
         title: "Memory",
         columns,
-        entries: entries(samples, &memory::KIND, keys, memory_name),
+        entries: entries(samples, &memory::TOPIC, keys, memory_name),
     }
 }
 
 /// Each socket's data on all links and on all ports, and its fullest link or port.
 fn sockets(links: &[Sample], ports: &[Sample]) -> Vec<Entry> {
     let (upi, pcie) = (
-        view::totals(links, &upi::KIND),
-        view::totals(ports, &pcie::KIND),
+        view::totals(links, &upi::TOPIC),
+        view::totals(ports, &pcie::TOPIC),
     );
     let numbers: BTreeSet<_> = links
         .iter()
@@ -124,22 +124,22 @@ fn sockets(links: &[Sample], ports: &[Sample]) -> Vec<Entry> {
         let (upi, pcie) = (upi.iter().find(is_here), pcie.iter().find(is_here));
         let data = |total| {
             Some(
-                rate(total, &upi::KIND, "outgoing_data")?
-                    + rate(total, &upi::KIND, "incoming_data")?,
+                rate(total, &upi::TOPIC, "outgoing_data")?
+                    + rate(total, &upi::TOPIC, "incoming_data")?,
             )
         };
-        let shares = [(links, &upi::KIND), (ports, &pcie::KIND)]
+        let shares = [(links, &upi::TOPIC), (ports, &pcie::TOPIC)]
             .into_iter()
-            .flat_map(|(rows, kind)| {
+            .flat_map(|(rows, topic)| {
                 rows.iter()
                     .filter(is_here)
-                    .filter_map(|row| row.utilisation(kind))
+                    .filter_map(|row| row.utilisation(topic))
             });
         Entry {
             name: format!("Socket {socket}"),
             rates: [
                 upi.and_then(data),
-                pcie.and_then(|total| total.traffic(&pcie::KIND)),
+                pcie.and_then(|total| total.traffic(&pcie::TOPIC)),
             ],
             utilisation: shares.reduce(f64::max),
             status: upi
@@ -255,7 +255,7 @@ impl Screen {
                 ["Out", "In"],
                 entries(
                     links,
-                    &upi::KIND,
+                    &upi::TOPIC,
                     ["outgoing_data", "incoming_data"],
                     link_name,
                 ),
@@ -265,7 +265,7 @@ impl Screen {
                 ["Out", "In"],
                 entries(
                     fabric,
-                    &xgmi::KIND,
+                    &xgmi::TOPIC,
                     ["outgoing_data", "incoming_data"],
                     |sample| sample.subject.to_string(),
                 ),
@@ -274,7 +274,7 @@ impl Screen {
             section(
                 "PCIe devices",
                 ["To", "From"],
-                entries(ports, &pcie::KIND, ["to_device", "from_device"], port_name),
+                entries(ports, &pcie::TOPIC, ["to_device", "from_device"], port_name),
             ),
         ];
         self.sections.retain(|section| !section.entries.is_empty());

@@ -32,11 +32,11 @@ pub fn explain(error: &io::Error, pmu: &str, cpu: u16) -> anyhow::Error {
 }
 
 impl Group {
-    /// Opens and starts events of the PMU whose type is `kind`.
-    pub fn open(kind: u32, cpu: u16, configs: &[u64]) -> io::Result<Self> {
+    /// Opens and starts events of the PMU with this type.
+    pub fn open(pmu_type: u32, cpu: u16, configs: &[u64]) -> io::Result<Self> {
         let mut events = Vec::new();
         for &config in configs {
-            let mut attr = event::attr(kind, config);
+            let mut attr = event::attr(pmu_type, config);
             attr.read_format |= u64::from(perf::PERF_FORMAT_GROUP | perf::PERF_FORMAT_LOST);
             events.push(Event::open(attr, Target::Cpu(cpu), events.first())?);
         }

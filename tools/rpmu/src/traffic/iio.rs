@@ -4,14 +4,14 @@
 
 use super::meters::Meters;
 use super::parts::{self, Part};
-use super::row::{About, Column, Figure, Kind, Row, Term, Unit::Bytes};
+use super::row::{About, Column, Figure, Row, Term, Topic, Unit::Bytes};
 use super::subject::Subject;
 use crate::host::pci::Address;
 use crate::host::support::Uncore;
 use crate::host::wiring::Wiring;
 use anyhow::Result;
 
-pub const KIND: Kind = Kind {
+pub const TOPIC: Topic = Topic {
     name: "iio",
     about: About::Ports,
     columns: &[

@@ -3,7 +3,7 @@
 //! The rows of the memory channels, and one for each socket with the share that is remote.
 
 use super::meters::Meters;
-use super::row::{About, Column, Figure, Kind, Row, Term, Unit::*};
+use super::row::{About, Column, Figure, Row, Term, Topic, Unit::*};
 use super::status::Status;
 use super::subject::Subject;
 use super::xgmi::STEP;
@@ -12,7 +12,7 @@ use crate::host::support::Uncore;
 use crate::host::wiring::Wiring;
 use anyhow::{bail, ensure, Result};
 
-pub const KIND: Kind = Kind {
+pub const TOPIC: Topic = Topic {
     name: "memory",
     about: About::Channels,
     columns: &[
@@ -49,21 +49,21 @@ pub const KIND: Kind = Kind {
 const LINE: f64 = 64.0;
 
 /// An event select and its unit mask.
-type Event = (u64, u64);
+type Code = (u64, u64);
 
 /// A home agent's reads and writes, by whether they come from its own socket.
-const LOCAL_REQUESTS: Event = (0x50, 0x05);
-const REMOTE_REQUESTS: Event = (0x50, 0x0a);
+const LOCAL_REQUESTS: Code = (0x50, 0x05);
+const REMOTE_REQUESTS: Code = (0x50, 0x0a);
 
 /// The CAS commands of AMD's memory controllers.
-const UMC_READS: Event = (0x0a, 1);
-const UMC_WRITES: Event = (0x0a, 2);
+const UMC_READS: Code = (0x0a, 1);
+const UMC_WRITES: Code = (0x0a, 2);
 
 /// On Zen 4's fabric, what other sockets' cores read and write on channel 0.
-const ZEN4_REMOTE: [Event; 2] = [(0x1f, 0xbfe), (0x1f, 0xbff)];
+const ZEN4_REMOTE: [Code; 2] = [(0x1f, 0xbfe), (0x1f, 0xbff)];
 const ZEN4_CHANNELS: u64 = 12;
 /// On the fabric of Zen 2 and Zen 3, the reads and writes of channel 0 together.
-const ZEN2_TRAFFIC: Event = (0x07, 0x38);
+const ZEN2_TRAFFIC: Code = (0x07, 0x38);
 const ZEN2_CHANNELS: u8 = 8;
 
 struct Channel<'a> {
@@ -91,7 +91,7 @@ fn channels<'a>(
     socket: Socket,
 ) -> Result<Vec<Channel<'a>>> {
     let mut channels = Vec::new();
-    let mut add = |number, pmu, events: &[Event], reads| -> Result<()> {
+    let mut add = |number, pmu, events: &[Code], reads| -> Result<()> {
         let terms = meters.terms(pmu, socket, events, LINE)?;
         channels.push(Channel {
             number,

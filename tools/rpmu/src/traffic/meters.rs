@@ -51,7 +51,7 @@ impl<'a> Meters<'a> {
                     Status::Offline
                 }));
             };
-            let error = match Group::open(pmu.kind()?, reader.cpu, configs) {
+            let error = match Group::open(pmu.pmu_type()?, reader.cpu, configs) {
                 Ok(group) => return Ok(Ok(Meter::new(group, pmu.name.clone(), reader))),
                 Err(error) => error,
             };

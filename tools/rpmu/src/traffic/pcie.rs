@@ -8,7 +8,7 @@
 use super::iio::{self, Flow};
 use super::meters::Meters;
 use super::parts::{self, Part};
-use super::row::{About, Column, Figure, Kind, Row, Term, Unit::*};
+use super::row::{About, Column, Figure, Row, Term, Topic, Unit::*};
 use crate::host::devices::Speed;
 use crate::host::pci::Address;
 use crate::host::pmu::Pmu;
@@ -17,7 +17,7 @@ use crate::host::wiring::Wiring;
 use anyhow::Result;
 use std::collections::HashMap;
 
-pub const KIND: Kind = Kind {
+pub const TOPIC: Topic = Topic {
     name: "pcie",
     about: About::Ports,
     columns: &[

@@ -60,8 +60,8 @@ pub enum About {
     FabricLinks,
 }
 
-/// A kind of report.
-pub struct Kind {
+/// What a report is of.
+pub struct Topic {
     /// As on the command line.
     pub name: &'static str,
     pub about: About,
@@ -123,20 +123,23 @@ pub struct Sample {
 }
 
 impl Sample {
-    fn rates<'a>(&'a self, kind: &'a Kind, unit: Unit) -> impl Iterator<Item = f64> + 'a {
-        let cells = kind.columns.iter().zip(&self.values);
+    fn rates<'a>(&'a self, topic: &'a Topic, unit: Unit) -> impl Iterator<Item = f64> + 'a {
+        let cells = topic.columns.iter().zip(&self.values);
         cells.filter_map(move |(column, value)| Some(value.filter(|_| column.unit == unit)?.rate))
     }
 
     /// Bytes per second, in all directions.
-    pub fn traffic(&self, kind: &Kind) -> Option<f64> {
-        let sum = || self.rates(kind, Unit::Bytes).reduce(|sum, rate| sum + rate);
-        self.rates(kind, Unit::AllBytes).next().or_else(sum)
+    pub fn traffic(&self, topic: &Topic) -> Option<f64> {
+        let sum = || {
+            self.rates(topic, Unit::Bytes)
+                .reduce(|sum, rate| sum + rate)
+        };
+        self.rates(topic, Unit::AllBytes).next().or_else(sum)
     }
 
     /// That of its fuller direction.
-    pub fn utilisation(&self, kind: &Kind) -> Option<f64> {
-        self.rates(kind, Unit::Utilisation).reduce(f64::max)
+    pub fn utilisation(&self, topic: &Topic) -> Option<f64> {
+        self.rates(topic, Unit::Utilisation).reduce(f64::max)
     }
 }
 

@@ -6,7 +6,7 @@
 //! other receives, and both have one clock and are in L1 together. So the two ends share the work.
 
 use super::meters::Meters;
-use super::row::{About, Column, Figure, Kind, Row, Term, Unit::*};
+use super::row::{About, Column, Figure, Row, Term, Topic, Unit::*};
 use super::status::Status;
 use super::subject::Subject;
 use crate::host::support::Uncore;
@@ -14,7 +14,7 @@ use crate::host::wiring::{End, Link, State, Wiring};
 use anyhow::Result;
 use std::collections::BTreeMap;
 
-pub const KIND: Kind = Kind {
+pub const TOPIC: Topic = Topic {
     name: "upi",
     about: About::Links,
     columns: &[
@@ -78,14 +78,14 @@ pub const KIND: Kind = Kind {
 };
 
 /// An event select and its unit mask.
-type Event = (u64, u64);
+type Code = (u64, u64);
 
-const CLOCKTICKS: Event = (0x01, 0);
-pub const TX_DATA: Event = (0x02, 0x0f);
-const TX_NON_DATA: Event = (0x02, 0x97);
-const RX_DATA: Event = (0x03, 0x0f);
-const L1_CYCLES: Event = (0x21, 0);
-const TX_L0P_CYCLES: Event = (0x27, 0);
+const CLOCKTICKS: Code = (0x01, 0);
+pub const TX_DATA: Code = (0x02, 0x0f);
+const TX_NON_DATA: Code = (0x02, 0x97);
+const RX_DATA: Code = (0x03, 0x0f);
+const L1_CYCLES: Code = (0x21, 0);
+const TX_L0P_CYCLES: Code = (0x27, 0);
 
 /// The flit events count slots, nine of which carry a cache line.
 pub const BYTES_PER_SLOT: f64 = 64.0 / 9.0;
@@ -93,9 +93,9 @@ pub const BYTES_PER_SLOT: f64 = 64.0 / 9.0;
 const SLOTS_PER_TICK: f64 = 2.5;
 
 /// An end's meter and its events.
-type Counting = (usize, [Event; 4]);
+type Counting = (usize, [Code; 4]);
 
-fn term(&(meter, events): &Counting, wanted: Event, factor: f64) -> Option<Term> {
+fn term(&(meter, events): &Counting, wanted: Code, factor: f64) -> Option<Term> {
     let event = events.iter().position(|&own| own == wanted)?;
     Some(Term {
         meter,
@@ -177,7 +177,7 @@ pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
     let row = |link: &Link| {
         let subject = Subject::Link(link.clone());
         let Some(near) = counting.get(&link.end) else {
-            let figures = KIND.columns.iter().map(|_| Figure::Unknown);
+            let figures = TOPIC.columns.iter().map(|_| Figure::Unknown);
             return Row::new(subject, Status::Down, None, figures.collect());
         };
         let status = match link.state {

@@ -2,7 +2,7 @@
 
 //! Chooses, orders and adds up rows.
 
-use super::row::{Kind, Sample, Value};
+use super::row::{Sample, Topic, Value};
 use super::status::Status;
 use super::subject::Subject;
 use std::collections::BTreeMap;
@@ -11,8 +11,8 @@ use std::collections::BTreeMap;
 const IDLE_BELOW: f64 = 1e6;
 
 /// Whether a row is known to have next to no traffic.
-pub fn is_idle(sample: &Sample, kind: &Kind) -> bool {
-    let is_quiet = sample.traffic(kind).is_some_and(|rate| rate < IDLE_BELOW);
+pub fn is_idle(sample: &Sample, topic: &Topic) -> bool {
+    let is_quiet = sample.traffic(topic).is_some_and(|rate| rate < IDLE_BELOW);
     sample.status == Status::Down || (is_quiet && sample.status < Status::Partial)
 }
 
@@ -22,10 +22,10 @@ pub fn sort(samples: &mut [Sample], figure: impl Fn(&Sample) -> Option<f64>) {
     samples.sort_by(|a, b| key(b).total_cmp(&key(a)));
 }
 
-fn total(subject: Subject, rows: &[&Sample], kind: &Kind) -> Sample {
+fn total(subject: Subject, rows: &[&Sample], topic: &Topic) -> Sample {
     let up = || rows.iter().filter(|row| row.status != Status::Down);
     let (measured, missing): (Vec<&Sample>, Vec<&Sample>) =
-        up().partition(|row| row.traffic(kind).is_some());
+        up().partition(|row| row.traffic(topic).is_some());
     let worst = |rows: &[&Sample]| rows.iter().map(|row| row.status).max();
     let status = match (worst(&measured), worst(&missing)) {
         (Some(status), Some(_)) => status.max(Status::Partial),
@@ -36,12 +36,12 @@ fn total(subject: Subject, rows: &[&Sample], kind: &Kind) -> Sample {
         let values = measured.iter().map(|row| row.values[column]);
         values
             .reduce(|sum, value| Some(sum? + value?))?
-            .filter(|_| kind.columns[column].unit.is_bytes())
+            .filter(|_| topic.columns[column].unit.is_bytes())
     };
     Sample {
         subject,
         status,
-        values: (0..kind.columns.len()).map(sum).collect(),
+        values: (0..topic.columns.len()).map(sum).collect(),
         share: measured
             .iter()
             .map(|row| row.share)
@@ -53,7 +53,7 @@ fn total(subject: Subject, rows: &[&Sample], kind: &Kind) -> Sample {
 }
 
 /// A row for each socket that has any, with the sum of its bytes.
-pub fn totals(samples: &[Sample], kind: &Kind) -> Vec<Sample> {
+pub fn totals(samples: &[Sample], topic: &Topic) -> Vec<Sample> {
     let mut sockets = BTreeMap::<_, Vec<_>>::new();
     for sample in samples {
         sockets
@@ -63,14 +63,14 @@ pub fn totals(samples: &[Sample], kind: &Kind) -> Vec<Sample> {
     }
     sockets
         .into_iter()
-        .map(|(socket, rows)| total(Subject::Total { socket }, &rows, kind))
+        .map(|(socket, rows)| total(Subject::Total { socket }, &rows, topic))
         .collect()
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::traffic::pcie::KIND;
+    use crate::traffic::pcie::TOPIC;
 
     fn row(status: Status, rate: Option<f64>) -> Sample {
         let value = rate.map(|rate| Value {
@@ -90,8 +90,12 @@ mod tests {
     #[test]
     fn a_total_says_if_it_lacks_a_row_that_may_have_traffic() {
         let total = |other| {
-            let total = totals(&[row(Status::Ok, Some(3.0)), other], &KIND).remove(0);
-            (total.status, total.traffic(&KIND), total.utilisation(&KIND))
+            let total = totals(&[row(Status::Ok, Some(3.0)), other], &TOPIC).remove(0);
+            (
+                total.status,
+                total.traffic(&TOPIC),
+                total.utilisation(&TOPIC),
+            )
         };
         assert_eq!(
             total(row(Status::Multiplexed, Some(1.0))),
@@ -106,7 +110,7 @@ mod tests {
             (Status::Partial, Some(6.0), None)
         );
         assert_eq!(
-            totals(&[row(Status::Offline, None)], &KIND)[0].status,
+            totals(&[row(Status::Offline, None)], &TOPIC)[0].status,
             Status::Offline
         );
     }
@@ -121,7 +125,7 @@ mod tests {
             (Status::Suspect, Some(0.0)),
         ];
         assert_eq!(
-            rows.map(|(status, rate)| is_idle(&row(status, rate), &KIND)),
+            rows.map(|(status, rate)| is_idle(&row(status, rate), &TOPIC)),
             [true, true, false, false, false]
         );
     }

@@ -3,13 +3,13 @@
 //! The rows of the links between AMD's sockets. The events are those of perf's lists for `amd_df`.
 
 use super::meters::Meters;
-use super::row::{About, Column, Figure, Kind, Row, Term, Unit::Bytes};
+use super::row::{About, Column, Figure, Row, Term, Topic, Unit::Bytes};
 use super::status::Status;
 use super::subject::Subject;
 use crate::host::wiring::Wiring;
 use anyhow::{bail, Result};
 
-pub const KIND: Kind = Kind {
+pub const TOPIC: Topic = Topic {
     name: "xgmi",
     about: About::FabricLinks,
     columns: &[

@@ -2,8 +2,8 @@
 
 //! The checks of counting.
 
+use super::loops::{spin, sprint, SPIN_INSTRUCTIONS, SPRINT_INSTRUCTIONS};
 use super::outcome::{is_about, judge, Checked};
-use super::workload::{spin, sprint, SPIN_INSTRUCTIONS, SPRINT_INSTRUCTIONS};
 use crate::host::affinity::pin;
 use crate::host::cores::CorePmu;
 use crate::host::system::System;
@@ -16,14 +16,14 @@ use rpmu_abi::event::{self, Attr, Event, Target};
 use std::time::Duration;
 
 /// What a check of a core PMU is given. The thread is on the first CPU of `pmu`.
-pub struct Subject<'a> {
+pub struct PmuUnderTest<'a> {
     pub system: &'a System,
     pub pmu: &'a CorePmu,
     /// All of its driver's.
     pub pmus: &'a [CorePmu],
 }
 
-impl Subject<'_> {
+impl PmuUnderTest<'_> {
     pub fn open(&self, attr: Attr, leader: Option<&Event>) -> Result<Event> {
         Event::open(attr, Target::ThisThread, leader).map_err(|error| self.pmu.explain(error))
     }
@@ -54,10 +54,10 @@ fn over_spin(event: &Event, turns: u64) -> Result<u64> {
 }
 
 /// Interrupts only ever add to a count, so the least of many short runs is exact.
-fn exact(subject: &Subject<'_>, id: u32, in_each_turn: u64) -> Checked {
+fn exact(tested: &PmuUnderTest<'_>, id: u32, in_each_turn: u64) -> Checked {
     const TURNS: u64 = 100_000;
     let (event, truth) = (
-        subject.open(subject.pmu.generic(id), None)?,
+        tested.open(tested.pmu.generic(id), None)?,
         TURNS * in_each_turn,
     );
     let (mut short, mut long) = (u64::MAX, u64::MAX);
@@ -72,23 +72,23 @@ fn exact(subject: &Subject<'_>, id: u32, in_each_turn: u64) -> Checked {
     judge(count == truth, format!("counted {count} of {truth}"))
 }
 
-pub fn instructions(subject: &Subject<'_>) -> Checked {
-    exact(subject, INSTRUCTIONS, SPIN_INSTRUCTIONS)
+pub fn instructions(tested: &PmuUnderTest<'_>) -> Checked {
+    exact(tested, INSTRUCTIONS, SPIN_INSTRUCTIONS)
 }
 
 /// No fixed counter takes these.
-pub fn branches(subject: &Subject<'_>) -> Checked {
-    exact(subject, BRANCHES, 1)
+pub fn branches(tested: &PmuUnderTest<'_>) -> Checked {
+    exact(tested, BRANCHES, 1)
 }
 
 /// More than 32 bits' worth between two reads.
-pub fn long_count(subject: &Subject<'_>) -> Checked {
+pub fn long_count(tested: &PmuUnderTest<'_>) -> Checked {
     const TRUTH: u64 = 5_120_000_000;
-    let own = subject.open(subject.pmu.generic(INSTRUCTIONS), None)?;
+    let own = tested.open(tested.pmu.generic(INSTRUCTIONS), None)?;
     // A task's counter is read at each context switch, and a CPU's is not. Only root has the second.
-    let mut attr = subject.pmu.generic(INSTRUCTIONS);
+    let mut attr = tested.pmu.generic(INSTRUCTIONS);
     attr.set_pinned(1);
-    let whole_cpu = Event::open(attr, Target::Cpu(subject.pmu.cpus[0]), None).ok();
+    let whole_cpu = Event::open(attr, Target::Cpu(tested.pmu.cpus[0]), None).ok();
     whole_cpu.iter().try_for_each(Event::enable)?;
     own.during(|| sprint(TRUTH / SPRINT_INSTRUCTIONS))?;
     let own = own.read()?;
@@ -105,16 +105,16 @@ pub fn long_count(subject: &Subject<'_>) -> Checked {
 }
 
 /// One group that fills the counters, on each CPU in turn.
-pub fn each_counter(subject: &Subject<'_>) -> Checked {
+pub fn each_counter(tested: &PmuUnderTest<'_>) -> Checked {
     const TURNS: u64 = 1_000_000;
-    let (pmu, general) = (subject.pmu, subject.general_counters());
+    let (pmu, general) = (tested.pmu, tested.general_counters());
     let fixed = [INSTRUCTIONS, CYCLES, REF_CYCLES].into_iter().enumerate();
     let fixed = fixed.filter_map(|(n, id)| ((pmu.counters.1 >> n) & 1 != 0).then_some(id));
     let ids: Vec<_> = (0..general).map(|_| BRANCHES).chain(fixed).collect();
 
-    let mut group = vec![subject.open(pmu.generic(BRANCHES), None)?];
+    let mut group = vec![tested.open(pmu.generic(BRANCHES), None)?];
     for &id in ids.iter().skip(1) {
-        match subject.open(pmu.generic(id), group.first()) {
+        match tested.open(pmu.generic(id), group.first()) {
             Ok(event) => group.push(event),
             Err(error) => {
                 return judge(
@@ -164,10 +164,10 @@ pub fn each_counter(subject: &Subject<'_>) -> Checked {
 }
 
 /// However the events take turns, each counter sees every branch. So their sum is known.
-pub fn multiplexing(subject: &Subject<'_>) -> Checked {
+pub fn multiplexing(tested: &PmuUnderTest<'_>) -> Checked {
     const TURNS: u64 = 20_000_000;
-    let counters = subject.general_counters();
-    let open = |_| subject.open(subject.pmu.generic(BRANCHES), None);
+    let counters = tested.general_counters();
+    let open = |_| tested.open(tested.pmu.generic(BRANCHES), None);
     let events = (0..2 * counters + 1)
         .map(open)
         .collect::<Result<Vec<_>>>()?;
@@ -200,17 +200,17 @@ pub fn multiplexing(subject: &Subject<'_>) -> Checked {
 }
 
 /// The four top-down categories make up all slots, through reads, context switches and a pause of one.
-pub fn top_down(subject: &Subject<'_>) -> Checked {
+pub fn top_down(tested: &PmuUnderTest<'_>) -> Checked {
     const SLOTS: u64 = 0x0400;
     const CATEGORIES: [u64; 4] = [0x8000, 0x8100, 0x8200, 0x8300];
     // Beside the built-in driver, only that names these events.
     let names = ["cpu", "cpu_core"].map(|pmu| format!("{pmu}/events/slots"));
-    if !matches!(subject.pmu.suffix, "" | "_core")
-        || !names.iter().any(|name| subject.system.has_pmu(name))
+    if !matches!(tested.pmu.suffix, "" | "_core")
+        || !names.iter().any(|name| tested.system.has_pmu(name))
     {
         return Ok(None);
     }
-    let open = |config, leader| subject.open(event::user_attr(subject.pmu.kind, config), leader);
+    let open = |config, leader| tested.open(event::user_attr(tested.pmu.pmu_type, config), leader);
     let slots = open(SLOTS, None)?;
     let categories = CATEGORIES.map(|config| open(config, Some(&slots)));
     let categories = categories.into_iter().collect::<Result<Vec<_>>>()?;
@@ -239,18 +239,18 @@ pub fn top_down(subject: &Subject<'_>) -> Checked {
 }
 
 /// On a hybrid, an event stands still while its task is on another kind of core.
-pub fn other_cores(subject: &Subject<'_>) -> Checked {
+pub fn other_cores(tested: &PmuUnderTest<'_>) -> Checked {
     const TURNS: u64 = 1_000_000;
-    if subject.pmus.len() < 2 {
+    if tested.pmus.len() < 2 {
         return Ok(None);
     }
-    let event = subject.open(subject.pmu.generic(BRANCHES), None)?;
+    let event = tested.open(tested.pmu.generic(BRANCHES), None)?;
     event.enable()?;
-    for pmu in subject.pmus {
+    for pmu in tested.pmus {
         pin(pmu.cpus[0])?;
         spin(TURNS);
     }
-    let (count, all) = (event.read()?.count, TURNS * subject.pmus.len() as u64);
+    let (count, all) = (event.read()?.count, TURNS * tested.pmus.len() as u64);
     judge(
         is_about(count, TURNS),
         format!("counted {count} of {all} branches; {TURNS} ran on these cores"),

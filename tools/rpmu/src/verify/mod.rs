@@ -5,7 +5,7 @@
 // Each of these uses only those above it.
 mod outcome;
 
-mod workload;
+mod loops;
 
 mod log;
 
@@ -22,7 +22,7 @@ use crate::host::cores::{CorePmu, Driver};
 use crate::host::{pmu::Pmu, system::System, wiring::Wiring};
 use crate::{output, table};
 use anyhow::{anyhow, Context, Result};
-use counting::Subject;
+use counting::PmuUnderTest;
 use log::Log;
 use outcome::{judge, Checked};
 use perf_event_open_sys::bindings::PERF_COUNT_HW_INSTRUCTIONS;
@@ -32,7 +32,7 @@ use rpmu_abi::event::{Event, Target};
 use std::process::ExitCode;
 use std::time::Duration;
 
-type Check = fn(&Subject<'_>) -> Checked;
+type Check = fn(&PmuUnderTest<'_>) -> Checked;
 
 const CORE_CHECKS: [(&str, Check); 9] = [
     ("instructions", counting::instructions),
@@ -65,7 +65,8 @@ fn check_cores(system: &System, pmus: &[CorePmu], report: &mut Report) {
     let log = Log::start();
     for pmu in pmus {
         for (name, check) in CORE_CHECKS {
-            let checked = pin(pmu.cpus[0]).and_then(|()| check(&Subject { system, pmu, pmus }));
+            let checked =
+                pin(pmu.cpus[0]).and_then(|()| check(&PmuUnderTest { system, pmu, pmus }));
             report.add(name, pmu.driver, Some(&pmu.name), checked);
         }
     }

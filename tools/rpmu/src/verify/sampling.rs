@@ -2,9 +2,9 @@
 
 //! The checks of overflows and their NMIs.
 
-use super::counting::Subject;
+use super::counting::PmuUnderTest;
+use super::loops::{spin, spin_code, SPIN_INSTRUCTIONS};
 use super::outcome::{judge, Checked};
-use super::workload::{spin, spin_code, SPIN_INSTRUCTIONS};
 use crate::host::{cores::Driver, decimal, system::System};
 use anyhow::{Context, Result};
 use perf_event_open_sys::bindings::{
@@ -22,10 +22,10 @@ fn every(period: u64, mut attr: Attr) -> Attr {
 }
 
 /// A sample for each period, first with a context switch between any two and then with none.
-pub fn samples(subject: &Subject<'_>) -> Checked {
+pub fn samples(tested: &PmuUnderTest<'_>) -> Checked {
     const PERIOD: u64 = 3_000_017;
     const TURNS: u64 = PERIOD / SPIN_INSTRUCTIONS;
-    let event = subject.open(every(PERIOD, subject.pmu.generic(INSTRUCTIONS)), None)?;
+    let event = tested.open(every(PERIOD, tested.pmu.generic(INSTRUCTIONS)), None)?;
     let mut ring = Ring::new(&event, 3).context("cannot map a buffer for samples")?;
     event.during(|| {
         for _ in 0..70 {
@@ -69,35 +69,35 @@ fn nmis(system: &System) -> Result<u64> {
 }
 
 /// How many overflows rpmu has found, if this is rpmu and debugfs tells.
-fn overflows(subject: &Subject<'_>) -> Option<u64> {
+fn overflows(tested: &PmuUnderTest<'_>) -> Option<u64> {
     let stats =
-        std::fs::read_to_string(subject.system.sysfs.path("kernel/debug/rpmu/stats")).ok()?;
+        std::fs::read_to_string(tested.system.sysfs.path("kernel/debug/rpmu/stats")).ok()?;
     let count = stats
         .lines()
         .find_map(|line| line.strip_prefix("overflows "));
-    decimal(count?).filter(|_| subject.pmu.driver == Driver::Rpmu)
+    decimal(count?).filter(|_| tested.pmu.driver == Driver::Rpmu)
 }
 
 /// Counters overflow together, and just before they stop. That is when a driver disowns an NMI,
 /// which the check of the log then shows.
-pub fn races(subject: &Subject<'_>) -> Checked {
+pub fn races(tested: &PmuUnderTest<'_>) -> Checked {
     const PERIOD: u64 = 20_011;
-    let (before, found_before, mut events) = (nmis(subject.system)?, overflows(subject), 0);
+    let (before, found_before, mut events) = (nmis(tested.system)?, overflows(tested), 0);
     let mut random = fastrand::Rng::with_seed(0);
     for round in 0..400 {
         // New events each time, since a throttle would lengthen the periods of old ones.
         let mut group = Vec::new();
-        for _ in 0..=round % subject.general_counters().clamp(1, 3) {
-            let attr = every(PERIOD + random.u64(..100), subject.pmu.generic(BRANCHES));
-            group.push(subject.open(attr, group.first())?);
+        for _ in 0..=round % tested.general_counters().clamp(1, 3) {
+            let attr = every(PERIOD + random.u64(..100), tested.pmu.generic(BRANCHES));
+            group.push(tested.open(attr, group.first())?);
         }
         events += group.len() as u64;
         group[0].during(|| spin(PERIOD + 100))?;
         // The built-in driver disowns any NMI that comes after its last event has closed.
         spin(PERIOD);
     }
-    let taken = nmis(subject.system)?.wrapping_sub(before);
-    let found = overflows(subject)
+    let taken = nmis(tested.system)?.wrapping_sub(before);
+    let found = overflows(tested)
         .zip(found_before)
         .map_or(0, |(now, before)| now.wrapping_sub(before));
     // Each event overflows once, and again in the rare case that its sample was deferred. A status bit

@@ -2,8 +2,8 @@
 
 //! The checks of a Xeon's UPI links.
 
+use super::loops::stream;
 use super::outcome::{judge, Checked};
-use super::workload::stream;
 use crate::host::affinity::pin;
 use crate::host::pmu::Socket;
 use crate::host::wiring::{Link, State, Wiring};
@@ -115,7 +115,7 @@ fn share(wiring: &Wiring, links: &[&Link], [from, to]: [u16; 2]) -> Result<f64> 
     {
         let config = pmu.encode(&[("event", TX_DATA.0), ("umask", TX_DATA.1)])?;
         groups.push(
-            Group::open(pmu.kind()?, from, &[config])
+            Group::open(pmu.pmu_type()?, from, &[config])
                 .map_err(|error| explain(&error, &pmu.name, from))?,
         );
     }
