@@ -12,7 +12,7 @@ umask 022
 
 # The crates that have unit tests.
 # shellcheck disable=SC2034
-TESTED_CRATES=(rpmu rpmu-model rpmu-judge)
+TESTED_CRATES=(rpmu rpmu-model rpmu-judge rpmu-vm)
 
 say() { printf 'rpmu: %s\n' "$*" >&2; }
 
@@ -45,6 +45,16 @@ untar() { tar --extract --ignore-zeros "$@"; }
 #
 # Runs tests/judge, which "scripts/build judge" has built. Paths are from the top of the checkout.
 judge() { "$TOP/scripts/buildroot" build/cargo/release/rpmu-judge "$@"; }
+
+# run_entry vm|count ARGUMENT...
+#
+# Becomes tools/vm. The caller has a function "usage", so that help needs no build.
+run_entry() {
+	[[ ${2-} != @(-h|--help) ]] || { usage && exit; }
+	# As env and timeout do, to tell our failures from the command's.
+	"$TOP/scripts/buildroot" scripts/build vm </dev/null || exit 125
+	exec "$TOP/build/vm/rpmu-vm" "$TOP" "$@"
+}
 
 # Fails if a guest's console log shows trouble, and prints that.
 check_console() {
@@ -110,7 +120,7 @@ cached() {
 # Copies the checkout into DIR, with what a guest on the stock kernel needs built already.
 copy_checkout() (
 	cd "$TOP" && cp -a --parents Cargo.* Kbuild Makefile include scripts src tests tools \
-		build/{bin,libexec,guest/stock,kselftest,module/stock-*,stamps,cargo/release/{librpmu_plugin.so,rpmu-machine}} "$1"
+		build/{bin,libexec,guest/stock,kselftest,module/stock-*,stamps,vm,cargo/release/librpmu_plugin.so} "$1"
 )
 
 # Leaves DIR empty, read-only subdirectories or not.

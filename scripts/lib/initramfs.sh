@@ -12,15 +12,15 @@ module_files() {
 
 unpacked() { if [[ $1 = *.xz ]]; then xz -dc "$1"; else cat "$1"; fi; }
 
-# initramfs SYSTEM RELEASE [MODULES]
+# initramfs SYSTEM RELEASE [MODULE...]
 #
-# Prints an initramfs for the kernel whose modules are below SYSTEM. The guest has
-# the directory MODULES in place of its own /usr/lib/modules.
+# Prints an initramfs for the kernel whose modules are below SYSTEM. It loads those for 9p, and
+# the others that are named. The same files give the same bytes, so a saved guest outlasts a build.
 initramfs() {
 	local tree files file count=10
 	tree=$(mktemp -d)
 	mkdir "$tree"/{bin,dev,modules,root,base}
-	files=$(module_files "$1" "$2" 9pnet_virtio 9p)
+	files=$(module_files "$1" "$2" 9pnet_virtio 9p "${@:3}") || return
 	for file in $files; do
 		((++count))
 		unpacked "$file" >"$tree/modules/$count.ko"
@@ -28,10 +28,11 @@ initramfs() {
 		strip --strip-debug "$tree/modules/$count.ko"
 	done
 	cp /usr/bin/busybox "$tree/bin"
-	for file in cat chroot cp insmod ln mkdir mount reboot sync umount; do
+	for file in chroot cp insmod ln mkdir mount reboot umount; do
 		ln -s busybox "$tree/bin/$file"
 	done
-	cp "$TOP/scripts/guest/init" "$tree"
-	[ $# -lt 3 ] || echo "$3" >"$tree/own-modules"
-	(cd "$tree" && find . | cpio --quiet -o -H newc -R 0:0)
+	install -m 755 "$TOP/tools/vm/agent/init" "$tree"
+	install -m 755 "$TOP/build/vm/rpmu-agent" "$tree/agent"
+	find "$tree" -exec touch -hd @0 {} +
+	(cd "$tree" && find . | sort | cpio --quiet -o -H newc -R 0:0 --reproducible)
 }

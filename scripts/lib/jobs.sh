@@ -69,7 +69,7 @@ guest() {
 	# shellcheck disable=SC2086 # one argument for each option and each suite
 	scripts/vm --machine "$machine" --kernel "$kernel" $options --timeout "$LIMIT" --log "$base.console" -- \
 		env ${RPMU_STRESS:+RPMU_STRESS=1} ${RPMU_SEED:+"RPMU_SEED=$RPMU_SEED"} ${RPMU_TEST:+"RPMU_TEST=$RPMU_TEST"} \
-		/src/scripts/guest/selftests $runner $suites >"$base.out" 2>&1 || status=$?
+		/src/tests/in-guest $runner $suites >"$base.out" 2>&1 || status=$?
 	# shellcheck disable=SC2086 # one argument for each suite
 	judge guest "${base#"$TOP/"}".{out,console} "$kunit" $suites
 	return "$status"

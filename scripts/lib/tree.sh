@@ -10,6 +10,10 @@ read -ra SUPPORTED_SERIES <"$(dirname "${BASH_SOURCE[0]}")/../../src/supported/k
 # The kernels that scripts/kernel can prepare.
 kernel_names() { echo stock debug kasan "${SUPPORTED_SERIES[@]/#/stock-}" "${SUPPORTED_SERIES[@]/#/debug-}"; }
 
+check_kernel_name() {
+	[[ $1 != *' '* && " $(kernel_names) " = *" $1 "* ]] || die "unknown kernel '$1'" "The kernels are: $(kernel_names)"
+}
+
 # option KDIR NAME
 option() { sed -n "s/^CONFIG_$2=//p" "$1/include/config/auto.conf"; }
 

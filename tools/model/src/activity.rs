@@ -4,10 +4,11 @@
 //!
 //! Every event is a function of running totals, so rounding never accumulates.
 
-use std::ops::AddAssign;
+use serde::{Deserialize, Serialize};
+use std::ops::{AddAssign, Sub};
 
 /// Counts taken from the instruction stream.
-#[derive(Clone, Copy, Debug, Default, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, Default, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Activity {
     /// All instructions.
     pub instructions: u64,
@@ -33,6 +34,20 @@ impl Activity {
     /// One cycle for each instruction, and one more each if it branches, loads or stores.
     pub fn cycles(&self) -> u64 {
         self.instructions + self.branches + self.loads + self.stores
+    }
+}
+
+impl Sub for Activity {
+    type Output = Self;
+
+    fn sub(self, earlier: Self) -> Self {
+        Self {
+            instructions: self.instructions - earlier.instructions,
+            branches: self.branches - earlier.branches,
+            conditional: self.conditional - earlier.conditional,
+            loads: self.loads - earlier.loads,
+            stores: self.stores - earlier.stores,
+        }
     }
 }
 

@@ -212,8 +212,7 @@ impl Cpu {
         self.ibs_arrival = Some(self.instructions() + delay);
     }
 
-    /// The APIC's entry for IBS, which QEMU lacks, after `write` if there is one. `None` without IBS.
-    pub fn access_ibs_entry(&mut self, write: Option<u32>) -> Option<u32> {
+    pub(crate) fn access_ibs_entry(&mut self, write: Option<u32>) -> Option<u32> {
         self.pmu.as_ref()?.ibs.as_ref()?;
         self.ibs_entry = write.unwrap_or(self.ibs_entry);
         Some(self.ibs_entry)

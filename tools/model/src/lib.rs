@@ -12,6 +12,7 @@ mod control;
 pub mod cpu;
 mod cpuid;
 pub mod decode;
+mod journal;
 pub mod machine;
 mod noise;
 pub mod pci;

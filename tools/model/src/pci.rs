@@ -2,6 +2,7 @@
 
 //! PCI functions that exist only in the model.
 
+use serde::{Deserialize, Serialize};
 use std::collections::BTreeMap;
 use std::ops::Range;
 
@@ -16,7 +17,7 @@ pub(crate) const SEGMENT_SIZE: u64 = 1 << 28;
 pub const ADDRESS_PORT: u16 = 0xcf8;
 
 /// Where a function is.
-#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) struct Location {
     /// With the segment in its upper byte.
     pub bus: u16,
@@ -35,7 +36,7 @@ impl Location {
 }
 
 /// A byte of configuration space.
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub struct Address {
     pub(crate) location: Location,
     pub(crate) offset: u16,

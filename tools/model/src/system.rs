@@ -5,6 +5,7 @@
 use crate::activity::Mode;
 use crate::cpu::Cpu;
 use crate::cpuid;
+use crate::journal::Step;
 use crate::machine::Machine;
 use crate::noise::Noise;
 use crate::pci::Address;
@@ -25,6 +26,7 @@ pub struct System {
     is_noisy: bool,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
     pub(crate) model_tsc: AtomicBool,
+    pub(crate) journal: Option<Mutex<Vec<Step>>>,
 }
 
 impl System {
@@ -39,6 +41,7 @@ impl System {
             is_noisy: false,
             uncore: Mutex::new(uncore),
             model_tsc: AtomicBool::new(false),
+            journal: None,
             ledger,
             machine,
         }
@@ -79,6 +82,7 @@ impl System {
 
     /// Puts the registers back to their power-on values, as suspend to RAM does.
     pub fn lose_power(&self) {
+        self.note(|| Step::PowerLoss);
         self.ledger.lock().unwrap().count(Tally::PowerLosses);
         self.each_cpu(|cpu| cpu.lose_power(&self.machine));
         self.uncore().lose_power();
@@ -97,6 +101,8 @@ impl System {
 
     /// `None` if the register is not the model's.
     pub fn wrmsr(&self, cpu: usize, msr: u32, value: u64) -> Option<Result<(), Fault>> {
+        self.note_totals(cpu);
+        self.note(|| Step::Msr(cpu, msr, value));
         let shared = self.uncore().wrmsr(self.machine.socket_of(cpu), msr, value);
         shared.or_else(|| self.cpu(cpu).wrmsr(msr, value))
     }
@@ -118,6 +124,14 @@ impl System {
         self.machine.pmu_of(0).is_some_and(|pmu| pmu.ibs)
     }
 
+    /// That entry, which QEMU lacks, after `write` if there is one. `None` without IBS.
+    pub fn access_ibs_entry(&self, cpu: usize, write: Option<u32>) -> Option<u32> {
+        if let Some(value) = write {
+            self.note(|| Step::IbsEntry(cpu, value));
+        }
+        self.cpu(cpu).access_ibs_entry(write)
+    }
+
     /// Whether programs read the model's TSC.
     pub fn answers_rdtsc(&self) -> bool {
         self.model_tsc.load(Ordering::Relaxed)
@@ -135,7 +149,9 @@ impl System {
 
     /// `None` if the function is not the model's.
     pub fn write_config(&self, address: Address, value: u32) -> Option<()> {
-        self.uncore().write_config(address, value)
+        self.uncore().write_config(address, value)?;
+        self.note(|| Step::Config(address, value));
+        Some(())
     }
 
     /// What a load from physical memory gives, in as many of the low bytes as it has. `None` if
@@ -152,7 +168,10 @@ impl System {
     pub fn store(&self, physical: u64, value: u64) -> Option<()> {
         match Address::from_physical(physical) {
             Some(address) => self.write_config(address, value as u32),
-            None if MAPPED.contains(&physical) => self.uncore().store(physical, value),
+            None if MAPPED.contains(&physical) => {
+                self.note(|| Step::Store(physical, value));
+                self.uncore().store(physical, value)
+            }
             None => None,
         }
     }

@@ -2,6 +2,7 @@
 
 //! Carries out the instructions that reach the model's hardware.
 
+use crate::arguments::Arguments;
 use crate::detail::Detail;
 use crate::meter::{Flag, Meter};
 use crate::outcome::{self, Outcome};
@@ -13,7 +14,8 @@ use rpmu_model::pci::{self, Address};
 use rpmu_model::system::System;
 use rpmu_model::Fault;
 use std::cell::Cell;
-use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
+use std::path::PathBuf;
+use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::OnceLock;
 use std::time::Instant;
 
@@ -77,16 +79,21 @@ pub struct Emulator {
     pub meter: Meter,
     pub detail: Detail,
     pci_latch: AtomicU32,
+    is_resuming: AtomicBool,
+    /// Where the journal goes when QEMU exits.
+    pub journal: Option<PathBuf>,
 }
 
 impl Emulator {
-    pub fn new(system: System, detail: Detail) -> Self {
-        Self {
-            system,
+    pub fn new(arguments: Arguments, detail: Detail) -> Result<Self, String> {
+        Ok(Self {
+            system: arguments.power_on()?,
             meter: Meter::new(),
             detail,
             pci_latch: AtomicU32::new(0),
-        }
+            is_resuming: AtomicBool::new(arguments.resume.is_some()),
+            journal: arguments.save,
+        })
     }
 
     /// Runs `action` on a model that is up to date, and then lets the consequences happen.
@@ -188,7 +195,7 @@ impl Emulator {
                     system.cpu(index).tally(Tally::LvtpcWrites, 1);
                 }
                 let value = is_at(APIC_IBS_ENTRY).then(|| write.then(|| vcpu.get(data) as u32))?;
-                let entry = system.cpu(index).access_ibs_entry(value)?;
+                let entry = system.access_ibs_entry(index, value)?;
                 // QEMU would take the access for an error, and then start no other CPU.
                 let outcome = Outcome::default().swap(vcpu, base, APIC_VERSION);
                 Some(match write {
@@ -272,6 +279,17 @@ impl Emulator {
     pub fn reset(&self, vcpu: &Vcpu) {
         self.detail.forget_tsc();
         self.system.lose_power();
+        self.fill_memory(vcpu);
+    }
+
+    /// QEMU does not save the device whose memory holds the discovery tables.
+    pub fn resume(&self, vcpu: &Vcpu) {
+        if self.is_resuming.load(Relaxed) && self.is_resuming.swap(false, Relaxed) {
+            self.fill_memory(vcpu);
+        }
+    }
+
+    fn fill_memory(&self, vcpu: &Vcpu) {
         for (address, value) in self.system.memory() {
             vcpu.write_quadword(address, value);
         }

@@ -71,6 +71,7 @@ extern "C" {
         callback: extern "C" fn(Opaque, Opaque),
         data: Opaque,
     );
+    pub fn qemu_plugin_register_atexit_cb(id: Id, callback: extern "C" fn(Opaque), data: Opaque);
 
     pub fn qemu_plugin_tb_n_insns(block: Opaque) -> usize;
     pub fn qemu_plugin_tb_get_insn(block: Opaque, index: usize) -> Opaque;

@@ -1,9 +1,10 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The hardware model as a TCG plugin: `-accel tcg,thread=multi -plugin FILE,machine=FILE[,noise=SEED]`.
+//! The hardware model as a TCG plugin: `-accel tcg,thread=multi -plugin FILE,machine=FILE`.
 //!
 //! This file holds the functions that QEMU calls. Each CPU must have a thread of its own.
 
+mod arguments;
 mod detail;
 mod emulate;
 mod ffi;
@@ -12,16 +13,13 @@ mod outcome;
 mod stream;
 mod vcpu;
 
+use arguments::Arguments;
 use detail::Detail;
 use emulate::{emulator, Emulator, Site, EMULATOR};
 use rpmu_model::activity::{Activity, Mode};
 use rpmu_model::decode::{Classifier, Hook, Move};
-use rpmu_model::machine::Machine;
-use rpmu_model::system::System;
-use std::borrow::Cow;
 use std::cell::{Cell, RefCell};
 use std::ffi::{c_char, c_int, c_uint, CStr};
-use std::path::Path;
 use std::ptr::null_mut;
 use vcpu::{Vcpu, CR2};
 
@@ -44,19 +42,6 @@ thread_local! {
 #[allow(non_upper_case_globals)]
 pub static qemu_plugin_version: c_int = ffi::API_VERSION;
 
-fn power_on(arguments: &[Cow<'_, str>]) -> Result<System, String> {
-    const USAGE: &str = "the plugin takes machine=FILE, and then perhaps noise=SEED";
-    let value = |n: usize, key| arguments.get(n).and_then(|text| text.strip_prefix(key));
-    let system = System::new(Machine::load(Path::new(
-        value(0, "machine=").ok_or(USAGE)?,
-    ))?);
-    match (arguments.len(), value(1, "noise=").map(str::parse)) {
-        (1, _) => Ok(system),
-        (2, Some(Ok(seed))) => Ok(system.with_noise(seed)),
-        _ => Err(USAGE.to_owned()),
-    }
-}
-
 /// QEMU's entry point.
 ///
 /// # Safety
@@ -72,10 +57,9 @@ pub unsafe extern "C" fn qemu_plugin_install(
     // SAFETY: By the contract.
     let argument = |n| unsafe { CStr::from_ptr(*argv.add(n)) }.to_string_lossy();
     let arguments: Vec<_> = (0..argc as usize).map(argument).collect();
-    match power_on(&arguments) {
-        Ok(system) => {
-            EMULATOR.get_or_init(|| Emulator::new(system, Detail::new(id, register_callbacks)))
-        }
+    let detail = Detail::new(id, register_callbacks);
+    match Arguments::parse(&arguments).and_then(|arguments| Emulator::new(arguments, detail)) {
+        Ok(emulator) => EMULATOR.get_or_init(|| emulator),
         Err(error) => {
             eprintln!("model: {error}");
             return 1;
@@ -101,6 +85,7 @@ extern "C" fn register_callbacks(_: ffi::Opaque) {
             null_mut(),
         );
         ffi::qemu_plugin_register_vcpu_tb_trans_cb(id, on_translate, null_mut());
+        ffi::qemu_plugin_register_atexit_cb(id, on_exit, null_mut());
     }
 }
 
@@ -299,6 +284,7 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
     // SAFETY: This is a CPU's callback.
     let mut vcpu = unsafe { Vcpu::current() };
     outcome::apply(&vcpu);
+    emulator().resume(&vcpu);
     emulator().wake(cpu as usize);
     if emulator().detail.is_on() && !outcome::is_cancelled() {
         let handler = (kind == ffi::DISCON_INTERRUPT).then_some(to);
@@ -343,4 +329,13 @@ extern "C" fn on_cpu_init(_: c_uint, _: ffi::Opaque) {
 extern "C" fn on_reset(_: c_uint, _: ffi::Opaque) {
     // SAFETY: This is a CPU's callback.
     emulator().reset(&unsafe { Vcpu::current() });
+}
+
+extern "C" fn on_exit(_: ffi::Opaque) {
+    let emulator = emulator();
+    if let Some((path, journal)) = emulator.journal.as_ref().zip(emulator.system.journal()) {
+        if let Err(error) = std::fs::write(path, journal) {
+            eprintln!("model: {}: {error}", path.display());
+        }
+    }
 }
