@@ -18,7 +18,7 @@ use tempfile::NamedTempFile;
 use xxhash_rust::xxh3::Xxh3;
 
 /// The bytes of states that are kept, which is room for those of `make test-all`.
-const CAPACITY: u64 = 6 << 30;
+const CAPACITY: u64 = 8 << 30;
 
 /// What QEMU's stream lacks.
 #[derive(Default, Serialize, Deserialize)]
@@ -157,6 +157,52 @@ impl State {
             to.write_all(block)?;
             let length = block.len();
             io::BufRead::consume(&mut decoder, length);
+        }
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use std::time::Duration;
+
+    #[test]
+    fn the_states_that_have_gone_unused_for_longest_make_room() {
+        let directory = tempfile::tempdir().unwrap();
+        for (name, seconds) in [("b", 1), ("c", 2), ("a", 3)] {
+            let file = File::create(directory.path().join(name)).unwrap();
+            file.set_len(10).unwrap();
+            file.set_modified(SystemTime::UNIX_EPOCH + Duration::from_secs(seconds))
+                .unwrap();
+        }
+        evict(directory.path(), 20).unwrap();
+        let kept = ["a", "b", "c"].map(|name| directory.path().join(name).exists());
+        assert_eq!(kept, [true, false, true]);
+    }
+
+    #[test]
+    fn a_state_is_found_only_if_it_was_kept_and_all_else_is_the_same() {
+        let cache = tempfile::tempdir().unwrap();
+        let slot = |files, machine: &str, argument: &str| {
+            Slot::new(cache.path(), files, machine.as_bytes(), &[argument.into()]).unwrap()
+        };
+        let save = |keep| {
+            let slot = slot("f", "m", "a");
+            let draft = slot.receive(&b"stream"[..]).unwrap();
+            slot.complete(draft, &Rest::default(), keep).unwrap();
+            slot.open()
+        };
+        assert!(save(false).is_none());
+        let mut stream = Vec::new();
+        save(true).unwrap().send(&mut stream).unwrap();
+        assert_eq!(stream, b"stream");
+        for other in [
+            slot("g", "m", "a"),
+            slot("f", "n", "a"),
+            slot("f", "m", "b"),
+            slot("fm", "", "a"),
+        ] {
+            assert!(other.open().is_none());
         }
     }
 }

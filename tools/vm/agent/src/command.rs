@@ -68,10 +68,10 @@ fn execute(job: &Job, mut command: Command, [stdin, stdout, stderr]: [File; 3]) 
         writeln!(&stderr, "{error:#}")?;
         return Ok(FAILURE);
     }
-    // What a shell would have set. A program's instruction count depends on its environment.
+    // As a shell would set them. The counts that users have stored depend on every byte.
     let directory = &job.shares[0];
     command.current_dir(directory).env("PWD", directory);
-    command.env("OLDPWD", "/").env("SHLVL", "0");
+    command.envs([("OLDPWD", "/"), ("SHLVL", "1"), ("_", "/run/busybox")]);
     let child = command.stdin(stdin).stdout(stdout).stderr(stderr).spawn();
     let child = child.with_context(|| format!("cannot run {:?}", command.get_program()))?;
     drop(command);
