@@ -67,7 +67,10 @@ impl Driver {
         let generation = chips::find(&Identity::read(x86::cpuid)).ok_or(ENODEV)?;
         let veto = KBox::pin_init(veto::Registration::new(), GFP_KERNEL)?;
         if perf.has_pmu(sysfs::is_our_name) {
-            pr_notice!("no uncore PMUs: intel_uncore has them; rmmod it and load rpmu again\n");
+            pr_notice!(
+                "no uncore PMUs: intel_uncore has them; rmmod it and load rpmu again, or if it is \
+                 built in, boot with initcall_blacklist=intel_uncore_init\n"
+            );
             return Err(ENODEV);
         }
         let wiring = generation.layout.survey(&Machine)?;
