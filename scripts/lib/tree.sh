@@ -8,7 +8,7 @@
 read -ra SUPPORTED_SERIES <"$(dirname "${BASH_SOURCE[0]}")/../../src/supported/kernels"
 
 # The kernels that scripts/kernel can prepare.
-kernel_names() { echo stock debug kasan "${SUPPORTED_SERIES[@]/#/stock-}" "${SUPPORTED_SERIES[@]/#/debug-}"; }
+kernel_names() { echo stock newest debug kasan ubuntu-like "${SUPPORTED_SERIES[@]/#/stock-}" "${SUPPORTED_SERIES[@]/#/debug-}"; }
 
 check_kernel_name() {
 	[[ $1 != *' '* && " $(kernel_names) " = *" $1 "* ]] || die "unknown kernel '$1'" "The kernels are: $(kernel_names)"
