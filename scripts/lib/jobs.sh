@@ -17,6 +17,11 @@ job() {
 	for verdict in pass fail skip; do
 		counts+="$(grep -c "^$verdict" "$base.results" || true) $verdict, "
 	done
+	# A job that a signal has stopped is not finished. Neither is one whose results a power cut could lose.
+	if ((status != 129 && status != 130 && status != 143)); then
+		sync "$base.results"
+		echo "$counts$((SECONDS - start))s" >"$base.finished"
+	fi
 	echo "$1: $counts$((SECONDS - start))s"
 	[ -z "${RPMU_STRESS-}" ] || sed -n 's/^# # figure: /    /p' "$base.out"
 	if grep -q ^fail "$base.results"; then
@@ -24,12 +29,19 @@ job() {
 	fi
 }
 
-# Starts a job once a CPU is free for it.
+# Starts a job once a CPU is free for it, unless it has finished before an interruption.
 start() {
+	if [ -s "$out/$1.finished" ]; then
+		echo "$1: $(<"$out/$1.finished"), before the interruption"
+		return
+	fi
 	while [ "$(jobs -rp | wc -l)" -ge "$(nproc)" ]; do
 		wait -n || true
 	done
+	# In a process group of its own, so that all of it can be stopped.
+	set -m
 	job "$@" </dev/null &
+	set +m
 }
 
 # judged ktap|cargo PREFIX COMMAND...
@@ -47,13 +59,15 @@ mode_option() {
 	drop-in) echo --append=initcall_blacklist=init_hw_perf_events ;;
 	no-pt) echo --append=initcall_blacklist=init_hw_perf_events,pt_init,bts_init ;;
 	poll) echo --append=idle=poll ;;
+	host) echo --append=mitigations=auto --append=nmi_watchdog=1 ;;
+	no-uncore) echo --append=initcall_blacklist=intel_uncore_init ;;
 	pti) echo --append=pti=on ;;
 	maxcpus) echo --append=maxcpus=7 ;;
 	kmemleak) echo --append=kmemleak=on ;;
 	unloaded) echo --driver=none ;;
 	noisy) echo "--noise=${RPMU_SEED:-1}" ;;
-	noisy-*) mode_option noisy && mode_option "${1#noisy-}" ;;
-	*) die "unknown mode '$1'" "The modes are: beside drop-in no-pt poll pti maxcpus kmemleak unloaded runner noisy noisy-MODE" ;;
+	noisy-* | host-*) mode_option "${1%%-*}" && mode_option "${1#*-}" ;;
+	*) die "unknown mode '$1'" "The modes are: beside drop-in no-pt no-uncore poll pti maxcpus kmemleak unloaded runner host host-MODE noisy noisy-MODE" ;;
 	esac
 }
 
@@ -63,7 +77,7 @@ guest() {
 	options=$(mode_option "$mode") || return
 	[ "$mode" != runner ] || runner=--runner
 	case $kernel in
-	debug*) kunit=$(grep -rh '^ *#\[test\]' src | wc -l) ;;
+	debug* | ubuntu-like) kunit=$(grep -rh '^ *#\[test\]' src | wc -l) ;;
 	kasan) options+=' --append=kunit.enable=0' ;;
 	esac
 	# shellcheck disable=SC2086 # one argument for each option and each suite
@@ -80,10 +94,37 @@ start_nmi_path() {
 	start nmi-path judged ktap nmi-path judge nmi-path build/guest/stock/lib/modules/*/rpmu.ko
 }
 
+# A name for all that a run's results depend on in the checkout.
+sources() {
+	find Cargo.* Documentation Kbuild Makefile README.md debian include scripts src tests tools -type f -print0 |
+		sort -z | xargs -0 sha256sum | digest
+}
+
+# begin [NAME]
+#
+# Starts afresh, unless it can resume a run of that name. Failures stay too: they get no second try.
 begin() {
-	rm -rf "$out"
 	mkdir -p "$out"
-	trap 'jobs -rp | xargs -r kill' EXIT
+	exec 8>"$out.lock"
+	flock -n 8 || { say "waiting for another run in $out" && flock 8; }
+	if [ $# -eq 1 ] && [ "$(cat "$out/unfinished" 2>/dev/null)" = "$1" ]; then
+		say "resuming the run in $out; delete that to start afresh"
+	else
+		empty_dir "$out"
+		echo "${1-}" >"$out/unfinished"
+	fi
+	trap 'jobs -rp | sed "s/^/-/" | xargs -r kill -- 2>/dev/null' EXIT
+}
+
+# Prints the kernels of files such as tests/boots.
+kernels_of() { awk '!/^#/ && !seen[$2]++ { print $2 }' "$@"; }
+
+# run_name KERNEL...
+#
+# A name for the sources, and for the builds of those kernels.
+run_name() {
+	local kernel
+	{ sources && for kernel; do readlink "build/guest/$kernel/vmlinuz"; done; } | digest
 }
 
 # Starts the guests that files such as tests/boots list.
@@ -97,6 +138,7 @@ start_guests() {
 # Waits for the jobs, and fails unless all of their tests have passed.
 conclude() {
 	wait
-	local results=("$out"/*.results)
+	local results=("$out"/*.results) finished=("$out"/*.finished)
+	[ "${#finished[@]}" -lt "${#results[@]}" ] || rm "$out/unfinished"
 	judge sum "${results[@]#"$TOP/"}"
 }

@@ -5,6 +5,7 @@
 //! The first three commands print a line for each test: `pass`, `fail` or `skip`, a tab and a name.
 
 mod guest;
+mod manual;
 mod nmi_path;
 mod results;
 
@@ -19,7 +20,8 @@ const USAGE: &str = "usage:
   rpmu-judge cargo PREFIX <OUTPUT             of cargo test
   rpmu-judge guest OUTPUT CONSOLE N SUITE...  of a guest that was to run N KUnit tests and these suites
   rpmu-judge sum RESULTS...                   add up what those have printed
-  rpmu-judge nmi-path MODULE                  print KTAP on what the NMI handler can reach";
+  rpmu-judge nmi-path MODULE                  print KTAP on what the NMI handler can reach
+  rpmu-judge commands README XML...           print the commands of the manual that use the driver";
 
 fn read(path: &str) -> Result<Vec<u8>> {
     std::fs::read(path).with_context(|| format!("cannot read {path}"))
@@ -58,6 +60,13 @@ fn main() -> Result<ExitCode> {
             results::sum(&files.iter().map(job).collect::<Result<Vec<_>>>()?)
         }
         ["nmi-path", module] => nmi_path::check(&read(module)?)?,
+        ["commands", readme, ref pages @ ..] => {
+            let mut blocks = manual::shell_blocks(&text(readme)?);
+            for page in pages {
+                blocks.extend(manual::literal_blocks(&text(page)?).context(page.to_string())?);
+            }
+            (manual::commands(&blocks).join("\n") + "\n", true)
+        }
         _ => bail!(USAGE),
     };
     print!("{report}");
