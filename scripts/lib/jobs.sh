@@ -100,21 +100,23 @@ sources() {
 		sort -z | xargs -0 sha256sum | digest
 }
 
-# begin [NAME]
+# begin_or_resume NAME
 #
-# Starts afresh, unless it can resume a run of that name. Failures stay too: they get no second try.
-begin() {
+# Starts afresh, unless a run of that name was interrupted. Its failures stay: they get no second try.
+begin_or_resume() {
 	mkdir -p "$out"
 	exec 8>"$out.lock"
 	flock -n 8 || { say "waiting for another run in $out" && flock 8; }
-	if [ $# -eq 1 ] && [ "$(cat "$out/unfinished" 2>/dev/null)" = "$1" ]; then
+	if [ -n "$1" ] && [ "$(cat "$out/unfinished" 2>/dev/null)" = "$1" ]; then
 		say "resuming the run in $out; delete that to start afresh"
 	else
 		empty_dir "$out"
-		echo "${1-}" >"$out/unfinished"
+		echo "$1" >"$out/unfinished"
 	fi
 	trap 'jobs -rp | sed "s/^/-/" | xargs -r kill -- 2>/dev/null' EXIT
 }
+
+begin() { begin_or_resume ''; }
 
 # Prints the kernels of files such as tests/boots.
 kernels_of() { awk '!/^#/ && !seen[$2]++ { print $2 }' "$@"; }
