@@ -61,6 +61,8 @@ impl BuiltInToggle {
         /// The buffer that sysfs would give. A new one would have to be zeroed for each event.
         #[repr(align(4096))]
         struct Page([Local<u8>; PAGE_SIZE]);
+        // As `__page_aligned_bss` does. Among the other variables it would be padded on both sides.
+        #[link_section = ".bss..page_aligned"]
         static PAGE: Page = Page([const { Local::new(0) }; PAGE_SIZE]);
 
         // SAFETY: By the invariant both are alive, and the page is writable. Callers at the same time

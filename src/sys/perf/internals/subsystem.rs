@@ -116,7 +116,7 @@ impl Subsystem {
         let built_in = |pmu| ptr::NonNull::new(pmu).map(SoftwarePmu);
         let (named, clocks) = software.split_at_mut(SOFTWARE.len());
         for (pmu, name) in named.iter_mut().zip(SOFTWARE) {
-            *pmu = this.find_pmu(|other| other == name).and_then(built_in);
+            *pmu = this.pmu_named(name).and_then(built_in);
         }
         for (pmu, config) in clocks.iter_mut().zip(CLOCKS) {
             *pmu = built_in(pmu_of(config)?);
@@ -132,7 +132,7 @@ impl Subsystem {
 
     /// A setting of the built-in core driver, if that is there and has it.
     pub(crate) fn built_in_toggle(&self, name: &CStr) -> Option<BuiltInToggle> {
-        let pmu = self.find_pmu(|own| own == b"cpu")?;
+        let pmu = self.pmu_named(b"cpu")?;
         // SAFETY: The PMU was found by its device, and one without a module is built in.
         unsafe {
             (*pmu)
@@ -144,7 +144,7 @@ impl Subsystem {
 
     /// The type of the kernel's PMU for AMD's instruction-based sampling, if it has come up.
     pub(crate) fn ibs_type(&self) -> Option<u32> {
-        let pmu = self.find_pmu(|name| name == b"ibs_op")?;
+        let pmu = self.pmu_named(b"ibs_op")?;
         // SAFETY: That PMU is built in, and stays once the kernel has booted.
         Some(unsafe { (*pmu).type_ } as u32)
     }
@@ -152,6 +152,10 @@ impl Subsystem {
     /// Whether there is a PMU whose name `matches`.
     pub(crate) fn has_pmu(&self, matches: impl Fn(&[u8]) -> bool) -> bool {
         self.find_pmu(matches).is_some()
+    }
+
+    fn pmu_named(&self, name: &[u8]) -> Option<*mut bindings::pmu> {
+        self.find_pmu(|other| other == name)
     }
 
     /// Nothing keeps the result alive.
