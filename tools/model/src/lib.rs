@@ -2,7 +2,7 @@
 
 //! A model of x86 performance monitoring hardware.
 //!
-//! This crate is the devices; `plugin/` connects them to QEMU. It shares no code or constant with
+//! This crate is the devices; `plugin/` connects them to QEMU. It shares no code with
 //! the driver, and the kernel's C drivers must work on it unmodified.
 
 #![forbid(unsafe_code)]
@@ -17,6 +17,7 @@ pub mod machine;
 mod noise;
 pub mod pci;
 mod pmu;
+mod replay;
 mod siblings;
 mod smm;
 mod stepping;

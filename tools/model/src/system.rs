@@ -47,6 +47,17 @@ impl System {
         }
     }
 
+    fn note(&self, step: impl FnOnce() -> Step) {
+        if let Some(journal) = &self.journal {
+            let step = step();
+            journal.lock().unwrap().push(step);
+        }
+    }
+
+    pub(crate) fn note_totals(&self, cpu: usize) {
+        self.note(|| Step::Run(cpu, self.cpu(cpu).totals));
+    }
+
     /// Has it stand in for silicon, which is not exact and cannot be steered.
     pub fn with_noise(self, seed: u64) -> Self {
         let mut seeds = fastrand::Rng::with_seed(seed);

@@ -4,11 +4,13 @@
 
 use crate::checkout::GuestFiles;
 use rpmu_agent::{CONTROL, STREAMS};
-use rpmu_model::machine::Machine;
+use rpmu_model::machine::{Machine, QEMU_BUSES};
 use std::ffi::OsString;
 
 /// Where QEMU sees the run's own directory, which is the guest's `/run/vm`.
 pub const RUN: &str = "/tmp/run";
+
+const KEEPS_STATE: &str = "x-pcie-pm-no-soft-reset=on";
 
 const ALWAYS: [&str; 4] = ["console=ttyS0", "reboot=triple", "panic=-1", "oops=panic"];
 
@@ -61,14 +63,12 @@ impl Arguments {
     fn plug(&mut self, device: &str) {
         self.root_ports += 1;
         let n = self.root_ports;
+        assert!(QEMU_BUSES.contains(&n), "a machine file may have bus {n}");
         self.add(
             "-device",
             format!("pcie-root-port,id=port{n},chassis={n},hotplug=off"),
         );
-        self.add(
-            "-device",
-            format!("{device},bus=port{n},x-pcie-pm-no-soft-reset=on"),
-        );
+        self.add("-device", format!("{device},bus=port{n},{KEEPS_STATE}"));
     }
 
     fn export(&mut self, tag: &str, path: &str) {
@@ -100,7 +100,7 @@ pub fn arguments(machine: &Machine, files: &GuestFiles, append: &[OsString]) -> 
     qemu.add("-append", command_line(append));
     qemu.add("-serial", format!("file:{RUN}/console"));
 
-    qemu.plug("virtio-serial-pci");
+    qemu.plug("virtio-serial-pci,addr=0.0,multifunction=on");
     qemu.add("-device", "virtconsole,chardev=shell");
     for port in STREAMS.into_iter().chain([CONTROL]) {
         qemu.add(
@@ -116,7 +116,11 @@ pub fn arguments(machine: &Machine, files: &GuestFiles, append: &[OsString]) -> 
             "-blockdev",
             format!("file,node-name=disk,filename={disk},read-only=on,locking=off"),
         );
-        qemu.plug("virtio-blk-pci,drive=disk,num-queues=1");
+        // There is no bus left for it.
+        qemu.add(
+            "-device",
+            format!("virtio-blk-pci,drive=disk,num-queues=1,bus=port1,addr=0.1,{KEEPS_STATE}"),
+        );
     }
     qemu.words
 }

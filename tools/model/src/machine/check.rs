@@ -2,36 +2,10 @@
 
 //! Finds what is out of range or contradictory in a machine file.
 
+use super::verdict::{within, Verdict};
 use super::{wiring, Generation, Machine, PmuSpec};
 use crate::uncore::table;
 use std::collections::HashSet;
-use std::fmt::Display;
-use std::ops::RangeInclusive;
-
-pub(super) type Verdict = Result<(), String>;
-
-pub(super) fn within<T: PartialOrd + Display>(
-    key: impl Display,
-    value: T,
-    range: RangeInclusive<T>,
-) -> Verdict {
-    if range.contains(&value) {
-        return Ok(());
-    }
-    Err(format!(
-        "{key} is {value}; it must be from {} to {}",
-        range.start(),
-        range.end()
-    ))
-}
-
-macro_rules! require {
-    ($condition:expr, $($message:tt)*) => {
-        if !$condition {
-            return Err(format!($($message)*));
-        }
-    };
-}
 
 pub(super) fn check(machine: &Machine) -> Verdict {
     let cpu = &machine.cpu;

@@ -3,10 +3,12 @@
 //! Machine files. Documentation/model.rst describes every key.
 
 #[macro_use]
-mod check;
+mod verdict;
 mod acpi;
 mod aml;
+mod check;
 mod features;
+mod load;
 mod pmu;
 mod qemu;
 mod text;
@@ -17,10 +19,10 @@ pub(crate) use pmu::{PmuSpec, Restriction};
 use crate::activity::Clock;
 use crate::pci::Location;
 use serde::Deserialize;
-use std::path::Path;
+use std::ops::RangeInclusive;
 
-/// The format that this release reads.
-const FORMAT: i64 = 1;
+/// The buses behind the ports that the guest's own devices are plugged into. Machine files may use any other.
+pub const QEMU_BUSES: RangeInclusive<usize> = 1..=4;
 
 /// A machine file that has passed its checks.
 #[derive(Clone, Debug, Deserialize)]
@@ -295,25 +297,6 @@ fn wide<'de, D: serde::Deserializer<'de>>(deserializer: D) -> Result<u64, D::Err
 }
 
 impl Machine {
-    /// Reads and checks a machine file.
-    pub fn load(path: &Path) -> Result<Self, String> {
-        Self::parse(&text::read(path)?).map_err(|message| text::shortened(&message))
-    }
-
-    pub(crate) fn parse(text: &str) -> Result<Self, String> {
-        // The version comes first: it explains keys that this release does not know.
-        let table: toml::Table = text.parse().map_err(|e: toml::de::Error| e.to_string())?;
-        match table.get("format").and_then(toml::Value::as_integer) {
-            Some(FORMAT) => {}
-            Some(other) => return Err(format!("format is {other}; this release reads {FORMAT}")),
-            None => return Err(format!("the file must start with `format = {FORMAT}`")),
-        }
-        let mut machine: Self = toml::from_str(text).map_err(|error| error.to_string())?;
-        machine.kinds = pmu::kinds(&table)?;
-        check::check(&machine)?;
-        Ok(machine)
-    }
-
     pub(crate) fn clock(&self) -> Clock {
         Clock {
             tsc_mhz: self.cpu.tsc_mhz.into(),

@@ -2,14 +2,10 @@
 
 //! Finds what is contradictory in the sockets of a machine file.
 
-use super::check::{within, Verdict};
-use super::{Generation, Machine, Peer, Socket};
+use super::verdict::{within, Verdict};
+use super::{Generation, Machine, Peer, Socket, QEMU_BUSES};
 use crate::uncore::{gnr, spr, table};
 use std::collections::{HashMap, HashSet};
-use std::ops::RangeInclusive;
-
-/// The buses behind the ports that the guest's own devices are plugged into.
-const QEMU_BUSES: RangeInclusive<usize> = 1..=4;
 
 pub(super) fn check(machine: &Machine) -> Verdict {
     let (mut nodes, mut taken) = (HashSet::new(), HashMap::new());

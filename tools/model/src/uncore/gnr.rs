@@ -8,8 +8,8 @@
 use super::kind::Kind;
 use super::layout::{Base, Offsets};
 use super::memory::MemoryTraffic;
-use super::table::{self, IN_MSRS};
-use super::xeon::{Builder, CHANNEL, M2M, UPI};
+use super::table::{self};
+use super::xeon::{Builder, CHANNEL, IN_MSRS, M2M, UPI};
 
 const GLOBAL_CONTROL: u32 = 0x3fe0;
 const BLOCKS: u16 = 15;

@@ -4,8 +4,8 @@
 
 use super::kind::Kind;
 use super::layout::{Base, Offsets, Target};
-use super::table::{self, IN_MSRS};
-use super::xeon::{Builder, CHANNEL, M2M, UPI};
+use super::table::{self};
+use super::xeon::{Builder, CHANNEL, IN_MSRS, M2M, UPI};
 use crate::machine::Machine;
 
 const GLOBAL_CONTROL: u32 = 0x2ff0;

@@ -4,7 +4,7 @@
 
 use super::kind::Kind;
 use super::layout::{Base, Layout, Offsets, Target};
-use super::xeon::{Added, Builder};
+use super::xeon::{Added, Builder, IN_MSRS};
 use crate::machine::Machine;
 use crate::pci::Location;
 
@@ -17,8 +17,6 @@ const MOST_SOCKETS: usize = 8;
 /// The stack on whose bus each of a socket's tables is.
 pub(crate) const STACKS: [u8; 2] = [8, 12];
 
-/// The registers of a box that is in MSRs.
-pub(super) const IN_MSRS: Offsets = Offsets::new(0, 2, 1, 8);
 pub(super) const CHA: Offsets = Offsets {
     filters: &[0xe],
     ..IN_MSRS

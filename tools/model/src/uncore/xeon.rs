@@ -30,6 +30,9 @@ pub(super) const CHANNEL: Offsets = Offsets {
     ..Offsets::new(0, 0x40, 4, 0x08)
 };
 
+/// The registers of a box that is in MSRs.
+pub(super) const IN_MSRS: Offsets = Offsets::new(0, 2, 1, 8);
+
 /// A box that has been added, as a discovery table needs to know it.
 pub(super) struct Added {
     pub name: Name,
@@ -99,7 +102,7 @@ impl<'a> Builder<'a> {
     pub fn add_in_msrs(&mut self, kind: Kind, count: u16, first: u32) {
         for number in 0..count {
             let base = Base::Msr(first + 0x10 * u32::from(number));
-            self.add(kind, number, base, super::table::IN_MSRS);
+            self.add(kind, number, base, IN_MSRS);
         }
     }
 
