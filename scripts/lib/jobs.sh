@@ -29,13 +29,14 @@ job() {
 	fi
 }
 
-# Starts a job once a CPU is free for it, unless it has finished before an interruption.
+# Starts a job once there is room for it, unless it has finished before an interruption.
 start() {
 	if [ -s "$out/$1.finished" ]; then
 		echo "$1: $(<"$out/$1.finished"), before the interruption"
 		return
 	fi
-	while [ "$(jobs -rp | wc -l)" -ge "$(nproc)" ]; do
+	# One more than there are CPUs, since a guest sleeps for a fifth of its time.
+	while [ "$(jobs -rp | wc -l)" -gt "$(nproc)" ]; do
 		wait -n || true
 	done
 	# In a process group of its own, so that all of it can be stopped.

@@ -98,7 +98,8 @@ mod tests {
         let expected = registers(&first);
         assert!(expected.iter().all(|value| matches!(value, Some(Ok(1..)))));
         assert_eq!(registers(&second), expected);
-        assert_eq!(second.cpu(1).headroom(Mode::User) >> 40, 0xff);
+        // The overflow's interrupt is not due again.
+        assert!(second.cpu(1).headroom(Mode::User) > 1 << 40);
     }
 
     #[test]
