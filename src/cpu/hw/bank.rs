@@ -328,6 +328,12 @@ impl<C: Counters, R: Registers> Bank<'_, C, R> {
                 return found;
             }
             pending = take_records(status);
+            // A late interrupt has frozen the branch records. Its NMI is waiting, and is known
+            // only by the mask that it has left in LVTPC.
+            if is_recording && pending.is_empty() {
+                self.acknowledge(status, pending, now);
+                return found;
+            }
         }
         Found {
             stuck: true,

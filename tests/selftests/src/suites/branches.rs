@@ -408,6 +408,27 @@ tests!(
         });
     }
 
+    /// Sweeps it across the handler of the interrupt before it. It freezes the records, and so
+    /// shows in the status although no counter has overflowed.
+    fn a_late_interrupt_is_claimed_wherever_in_the_handler_it_comes() {
+        model::need();
+        features::need_lbr();
+        let (options, log) = (Pmu::ours().instructions().every(1 << 28), Log::start());
+        let (_owned, stats) = (options.open(), Stats::now());
+        for delay in (1..5000).step_by(7) {
+            // A new event each time, which the throttle has not met.
+            let event = options.branch_stack(ANY).open();
+            event.enable();
+            model::overflow(Later::Echo, delay);
+            assert_eq!(model::trace(Trace::Overflowed), 1);
+            while model::trace(Trace::Waiting) != 0 {
+                event.count();
+            }
+        }
+        assert!(stats.growth(["late"])[0] > 0);
+        log.expect_no_unknown_nmi();
+    }
+
     fn what_the_records_cannot_do_is_refused_with_the_reason() {
         let pmu = Pmu::ours();
         let options = pmu.instructions().every(PERIOD);
