@@ -225,7 +225,8 @@ tests!(
     /// No driver waits that long, so no test may fail by it.
     fn an_nmi_that_the_host_holds_up_is_known_to_be_overdue() {
         make_room_for_unknown_nmis(1);
-        let event = Pmu::ours().instructions().every(PERIOD).open();
+        // A CPU's event, since a context switch would set a task's to overflow again.
+        let event = Pmu::ours().instructions().every(PERIOD).all_on(0).open();
         let (log, overdue) = (Log::start(), model::overdue_nmis());
         event.enable();
         // No number of instructions will do: the kernel may print that the first NMI took long.
