@@ -94,13 +94,18 @@ fn idle_counter_overflows(count: u64) {
     assert!(model::ask(Op::MsrTally, &[chip.clear_msr(), 1]) >= count);
 }
 
+/// An event whose NMI is to be held up. It is a CPU's, since a context switch would set a task's to
+/// overflow again.
+fn open_for_late_nmi() -> Event {
+    Pmu::ours().instructions().every(PERIOD).all_on(0).open()
+}
+
 /// Loads the driver, and unloads it with an NMI on its way. The model delivers that when the CPU
 /// next halts, which on a busy host can be too late to be claimed.
 fn claims_nmi_in_rmmod() -> bool {
     make_room_for_unknown_nmis(1);
     driver::load("").unwrap();
-    // A CPU's event, since a context switch would set a task's to overflow again.
-    let event = Pmu::ours().instructions().every(PERIOD).all_on(0).open();
+    let event = open_for_late_nmi();
     event.enable();
     os::sleep_ms(QUIET_MS);
     let (mut log, interrupts) = (Log::start(), model::tally(Tally::Interrupts));
@@ -225,8 +230,7 @@ tests!(
     /// No driver waits that long, so no test may fail by it.
     fn an_nmi_that_the_host_holds_up_is_known_to_be_overdue() {
         make_room_for_unknown_nmis(1);
-        // A CPU's event, since a context switch would set a task's to overflow again.
-        let event = Pmu::ours().instructions().every(PERIOD).all_on(0).open();
+        let event = open_for_late_nmi();
         let (log, overdue) = (Log::start(), model::overdue_nmis());
         event.enable();
         // No number of instructions will do: the kernel may print that the first NMI took long.
