@@ -25,7 +25,7 @@ const LVT_MASKED: u32 = 1 << 16;
 const LVT_DELIVERY: u32 = 7 << 8;
 const LVT_NMI: u32 = 4 << 8;
 
-/// The emulator's local APIC.
+/// The emulator's local APIC, and the memory beside it.
 pub trait Apic {
     /// The performance counter entry, or `None` in x2APIC mode, where the model keeps it.
     fn lvtpc(&mut self) -> Option<u32>;
@@ -35,6 +35,8 @@ pub trait Apic {
     fn set_priority(&mut self, value: u32);
     /// Sends an NMI.
     fn send_nmi(&mut self, apic_id: u32);
+    /// A quadword of physical memory, or all ones if there is none.
+    fn read_physical(&mut self, address: u64) -> u64;
 }
 
 /// One CPU.
@@ -319,6 +321,10 @@ impl Cpu {
             Some(entry) => self.x2apic_lvtpc = entry,
         }
         self.take_noisy_smi();
+        let read = |address| apic.read_physical(address);
+        if self.pmu.as_mut().is_some_and(|pmu| pmu.put_out_trace(read)) {
+            self.raise();
+        }
         self.spring_trap();
         if std::mem::take(&mut self.foreign_nmi) {
             apic.send_nmi(self.apic_id);
@@ -463,6 +469,10 @@ mod tests {
 
         fn send_nmi(&mut self, _: u32) {
             self.nmis += 1;
+        }
+
+        fn read_physical(&mut self, _: u64) -> u64 {
+            u64::MAX
         }
     }
 

@@ -20,6 +20,10 @@ impl Apic for Served {
     fn set_priority(&mut self, _: u32) {}
 
     fn send_nmi(&mut self, _: u32) {}
+
+    fn read_physical(&mut self, _: u64) -> u64 {
+        u64::MAX
+    }
 }
 
 impl System {

@@ -29,6 +29,13 @@ const FAULTING_MSR: u64 = 0x80e;
 
 thread_local! {
     static HALTED_SINCE: Cell<Option<Instant>> = const { Cell::new(None) };
+    static IN_GUEST: Cell<bool> = const { Cell::new(false) };
+}
+
+/// Whether this thread's CPU is running a guest of its own. The guest's hardware is its hypervisor's
+/// to provide, and its addresses are not the machine's.
+pub fn is_in_guest() -> bool {
+    IN_GUEST.get()
 }
 
 /// Offsets in the APIC's page: the first extended entry, and a register that ignores writes.
@@ -128,6 +135,8 @@ impl Emulator {
     pub fn intercept(&self, vcpu: &mut Vcpu, index: usize, site: &Site) -> Option<Outcome> {
         let system = &self.system;
         match site.hook {
+            // Each of the others leaves the guest before it has any effect.
+            _ if is_in_guest() && !matches!(site.hook, Hook::Pause) => None,
             Hook::Cpuid => Some(self.cpuid(vcpu, index, site.mode)),
             Hook::Rdmsr => {
                 let msr = vcpu.get(RCX) as u32;
@@ -221,6 +230,7 @@ impl Emulator {
     }
 
     pub fn set_in_guest(&self, vcpu: &mut Vcpu, index: usize, in_guest: bool) {
+        IN_GUEST.set(in_guest);
         self.synced(vcpu, index, || {
             self.system.cpu(index).set_in_guest(in_guest)
         });

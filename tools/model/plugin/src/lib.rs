@@ -15,7 +15,7 @@ mod vcpu;
 
 use arguments::Arguments;
 use detail::Detail;
-use emulate::{emulator, Emulator, Site, EMULATOR};
+use emulate::{emulator, is_in_guest, Emulator, Site, EMULATOR};
 use rpmu_model::activity::{Activity, Mode};
 use rpmu_model::decode::{Classifier, Hook, Move};
 use std::cell::{Cell, RefCell};
@@ -225,7 +225,7 @@ extern "C" fn on_move(_: c_uint, access: u32, address: u64, register: ffi::Opaqu
             ffi::qemu_plugin_mem_is_store(access),
         )
     };
-    let Some(physical) = vcpu.physical(address) else {
+    let Some(physical) = vcpu.physical(address).filter(|_| !is_in_guest()) else {
         return;
     };
     if is_store {
@@ -327,8 +327,11 @@ extern "C" fn on_cpu_init(_: c_uint, _: ffi::Opaque) {
 }
 
 extern "C" fn on_reset(_: c_uint, _: ffi::Opaque) {
-    // SAFETY: This is a CPU's callback.
-    emulator().reset(&unsafe { Vcpu::current() });
+    // A guest's firmware starts there too.
+    if !is_in_guest() {
+        // SAFETY: This is a CPU's callback.
+        emulator().reset(&unsafe { Vcpu::current() });
+    }
 }
 
 extern "C" fn on_exit(_: ffi::Opaque) {

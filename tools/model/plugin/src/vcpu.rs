@@ -142,6 +142,14 @@ impl Vcpu {
         unsafe { ffi::qemu_plugin_translate_vaddr(address, &mut physical) }.then_some(physical)
     }
 
+    /// Reads up to sixteen bytes of physical memory.
+    fn read_bytes(&self, physical: u64, length: usize) -> Option<u128> {
+        // SAFETY: There is a current CPU, and the buffer is valid.
+        exchange(&[], |buffer| unsafe {
+            ffi::qemu_plugin_read_memory_hwaddr(physical, buffer, length) == ffi::HWADDR_OK
+        })
+    }
+
     pub fn write_quadword(&self, physical: u64, value: u64) {
         self.write_physical(physical, value as u32);
         self.write_physical(physical + 4, (value >> 32) as u32);
@@ -177,12 +185,8 @@ impl Vcpu {
 
 impl Apic for Vcpu {
     fn lvtpc(&mut self) -> Option<u32> {
-        // SAFETY: There is a current CPU, and the buffer is valid.
-        let entry = exchange(&[], |buffer| unsafe {
-            ffi::qemu_plugin_read_memory_hwaddr(APIC_LVTPC, buffer, 4) == ffi::HWADDR_OK
-        });
         // In x2APIC mode the page reads as all ones.
-        entry
+        self.read_bytes(APIC_LVTPC, 4)
             .map(|entry| entry as u32)
             .filter(|&entry| entry != u32::MAX)
     }
@@ -197,5 +201,10 @@ impl Apic for Vcpu {
 
     fn send_nmi(&mut self, apic_id: u32) {
         self.write_physical(APIC_BASE | (u64::from(apic_id) << 12), MSI_NMI);
+    }
+
+    fn read_physical(&mut self, address: u64) -> u64 {
+        self.read_bytes(address, 8)
+            .map_or(u64::MAX, |value| value as u64)
     }
 }

@@ -42,7 +42,7 @@ impl Svm {
 
     /// Takes note of a write, which QEMU carries out.
     pub fn wrmsr(&mut self, msr: u32, value: u64) {
-        if msr == EFER && !self.in_guest {
+        if msr == EFER {
             self.is_on = value & SVME != 0;
         }
     }

@@ -14,6 +14,7 @@ mod precise;
 mod record;
 #[cfg(test)]
 mod tests;
+mod trace;
 mod tsx;
 
 use crate::activity::{Activity, Category, Clock, Mode, Signal};
@@ -68,6 +69,7 @@ pub(crate) enum Register {
     Lbr(lbr::Register),
     Pebs(pebs::Register),
     Ibs(usize),
+    Trace(trace::Register),
     /// In the PMU's address range, but not on this part.
     Absent,
 }
@@ -117,6 +119,7 @@ pub(crate) struct Pmu {
     lbr: Option<lbr::Lbr>,
     pub pebs: Option<pebs::Pebs>,
     pub ibs: Option<ibs::Ibs>,
+    trace: Option<trace::Trace>,
     /// Counters that software has written and that have not counted since.
     loaded: u64,
     pub status: u64,
@@ -150,6 +153,7 @@ impl Pmu {
             lbr: lbr::Lbr::new(&spec, machine.is_intel()),
             pebs: pebs::Pebs::new(&spec),
             ibs: spec.ibs.then(Default::default),
+            trace: trace::Trace::new(machine),
             loaded: 0,
             status: spec.status_at_reset,
             stuck: 0,
@@ -179,10 +183,12 @@ impl Pmu {
         let lbr = self.lbr.as_ref().and_then(|lbr| lbr.register(msr));
         let pebs = self.pebs.as_ref().and_then(|pebs| pebs.register(msr));
         let ibs = self.ibs.as_ref().and(ibs::Ibs::register(msr));
+        let trace = self.trace.as_ref().and(trace::Trace::register(msr));
         let recorder = [
             lbr.map(Register::Lbr),
             pebs.map(Register::Pebs),
             ibs.map(Register::Ibs),
+            trace.map(Register::Trace),
         ];
         if let Some(register) = recorder.into_iter().flatten().next() {
             return Some(register);
@@ -220,6 +226,7 @@ impl Pmu {
             Register::Lbr(own) => self.lbr.as_ref().ok_or(Fault)?.read(own)?,
             Register::Pebs(own) => self.pebs.as_ref().ok_or(Fault)?.read(own),
             Register::Ibs(own) => self.ibs.as_ref().ok_or(Fault)?.read(own),
+            Register::Trace(own) => self.trace.as_ref().ok_or(Fault)?.read(own),
             Register::Absent => return Err(Fault),
         })
     }
@@ -229,7 +236,7 @@ impl Pmu {
             // These know their own bits.
             _ if matches!(
                 register,
-                Register::Lbr(_) | Register::Pebs(_) | Register::Ibs(_)
+                Register::Lbr(_) | Register::Pebs(_) | Register::Ibs(_) | Register::Trace(_)
             ) =>
             {
                 Some(u64::MAX)
@@ -258,6 +265,7 @@ impl Pmu {
             Register::Lbr(own) => self.lbr.as_mut().ok_or(Fault)?.write(own, value)?,
             Register::Pebs(own) => self.pebs.as_mut().ok_or(Fault)?.write(own, value)?,
             Register::Ibs(own) => self.ibs.as_mut().ok_or(Fault)?.write(own, value),
+            Register::Trace(own) => self.trace.as_mut().ok_or(Fault)?.write(own, value)?,
             Register::Status | Register::Capabilities | Register::Absent => return Err(Fault),
         }
         Ok(())
@@ -386,6 +394,9 @@ impl Pmu {
     /// Counts what happened in `mode` between the totals `before` and `after`.
     pub fn advance(&mut self, mode: Mode, before: &Activity, after: &Activity) -> Outcome {
         let mut outcome = Outcome::default();
+        if let Some(trace) = &mut self.trace {
+            trace.advance(mode, after.branches.wrapping_sub(before.branches));
+        }
         for bit in self.globally_enabled() {
             let Some(wiring) = self
                 .wiring(bit)
@@ -429,6 +440,13 @@ impl Pmu {
         outcome
     }
 
+    /// Moves Intel PT's output on, and returns whether that interrupts. `read` gives physical memory.
+    pub fn put_out_trace(&mut self, read: impl FnMut(u64) -> u64) -> bool {
+        let interrupts = self.trace.as_mut().is_some_and(|trace| trace.put_out(read));
+        self.status |= u64::from(interrupts) * trace::STATUS_BIT;
+        interrupts
+    }
+
     /// How many instructions can run in `mode` before a counter may wrap, or one may be sampled.
     pub fn headroom(&self, mode: Mode) -> u64 {
         if self.is_sampling(mode) {
@@ -441,6 +459,7 @@ impl Pmu {
                 (WRAP - self.values[bit]).div_ceil(wiring.signal.max_rate(self.clock))
             })
             .chain(self.ibs.as_ref().map(ibs::Ibs::headroom))
+            .chain(self.trace.as_ref().map(|trace| trace.headroom(mode)))
             .min()
             .unwrap_or(u64::MAX)
     }

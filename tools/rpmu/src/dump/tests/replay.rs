@@ -59,8 +59,8 @@ fn every_shipped_machine_comes_back() {
     assert!(files.len() > 10);
     for name in files.iter().map(|file| file.strip_suffix(".toml").unwrap()) {
         let mut original = shipped(name);
-        // Its overrides offer Intel PT, which a replay does not.
-        if name == "broadwell" {
+        // Their overrides offer Intel PT, which a replay does not.
+        if ["broadwell", "icx-d"].contains(&name) {
             original.truncate(original.find("[override]").unwrap());
         }
         // Nor has it AMD's data fabric.
