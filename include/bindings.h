@@ -13,6 +13,7 @@
 #include <linux/trace_events.h>
 #include <linux/tracepoint.h>
 #include <linux/uaccess.h>
+#include <uapi/linux/kvm.h>
 #include <asm/extable.h>
 #include <asm/nmi.h>
 

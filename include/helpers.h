@@ -24,7 +24,7 @@ struct task_struct;
 struct tracepoint;
 struct work_struct;
 
-extern struct mutex rpmu_strays_lock;
+extern struct mutex rpmu_listing_lock;
 
 u64 rpmu_rdmsrq(u32 msr);
 void rpmu_wrmsrq(u32 msr, u64 value);
@@ -52,6 +52,7 @@ struct tracepoint *rpmu_module_tracepoint(struct module *module, unsigned int in
 void rpmu_tracepoint_synchronize_unregister(void);
 void rpmu_cpumask_assign_this_cpu(struct cpumask *mask, bool value);
 bool rpmu_mm_count_rdpmc(struct mm_struct *mm, bool add);
+struct mm_struct *rpmu_get_first_process_mm(void);
 bool rpmu_mm_may_run_on(struct mm_struct *mm, unsigned int cpu);
 void rpmu_lvtpc_set_nmi(void);
 bool rpmu_lvtpc_is_nmi(void);

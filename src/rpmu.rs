@@ -26,7 +26,7 @@ mod cpu;
 #[deny(unsafe_code)]
 mod uncore;
 
-use kernel::prelude::*;
+use kernel::{prelude::*, str::CString};
 use sys::compat;
 
 macro_rules! declare {
@@ -55,7 +55,11 @@ macro_rules! declare {
                 },
                 user_rdpmc: $flag {
                     default: $on,
-                    description: "In drop-in mode, allow rdpmc to a task that maps an event (default 1)",
+                    description: "After a take-over, allow rdpmc to a task that maps an event (default 1)",
+                },
+                take_over: $flag {
+                    default: $off,
+                    description: "Take the place of the built-in driver until unloaded (default 0)",
                 },
             },
         }
@@ -63,7 +67,7 @@ macro_rules! declare {
 }
 compat::with_flag!(declare);
 
-/// Either half loads without the other.
+/// Either half loads without the other, but a take-over needs the core PMU.
 struct Rpmu {
     _uncore: Option<Pin<KBox<uncore::Driver>>>,
     _cpu: Option<cpu::Driver>,
@@ -77,20 +81,47 @@ fn optional<T>(half: Result<T>) -> Result<Option<T>> {
     }
 }
 
+fn options() -> Result<cpu::Options> {
+    let max_cpu_percent = compat::parameter(module_parameters::max_cpu_percent.value());
+    let max_sample_rate = compat::parameter(module_parameters::max_sample_rate.value());
+    let flags = [
+        module_parameters::unlisted_cpu.value(),
+        module_parameters::allow_tsx_force_abort.value(),
+        module_parameters::user_rdpmc.value(),
+        module_parameters::take_over.value(),
+    ]
+    .map(compat::is_on);
+    let [unlisted_cpu, allow_tsx_force_abort, user_rdpmc, take_over] = flags;
+    let digits = flags.map(u8::from);
+    Ok(cpu::Options {
+        limits: cpu::Limits::new(max_cpu_percent, max_sample_rate)?,
+        unlisted_cpu,
+        allow_tsx_force_abort,
+        user_rdpmc,
+        take_over,
+        // The kernel crate's parameters are not in sysfs.
+        text: CString::try_from_fmt(fmt!(
+            "max_cpu_percent={} max_sample_rate={} unlisted_cpu={} allow_tsx_force_abort={} \
+             user_rdpmc={} take_over={}",
+            max_cpu_percent,
+            max_sample_rate,
+            digits[0],
+            digits[1],
+            digits[2],
+            digits[3]
+        ))?,
+    })
+}
+
 impl kernel::Module for Rpmu {
     fn init(module: &'static ThisModule) -> Result<Self> {
-        let options = cpu::Options {
-            limits: cpu::Limits::new(
-                compat::parameter(module_parameters::max_cpu_percent.value()),
-                compat::parameter(module_parameters::max_sample_rate.value()),
-            )?,
-            unlisted_cpu: compat::is_on(module_parameters::unlisted_cpu.value()),
-            allow_tsx_force_abort: compat::is_on(module_parameters::allow_tsx_force_abort.value()),
-            user_rdpmc: compat::is_on(module_parameters::user_rdpmc.value()),
-        };
+        let options = options()?;
         sys::x86::set_up_clock();
-        let perf = sys::perf::Subsystem::find(module)?;
-        let cpu = optional(cpu::Driver::new(&perf, options))?;
+        let mut perf = sys::perf::Subsystem::find(module)?;
+        let cpu = match options.take_over {
+            true => Some(cpu::Driver::new(&mut perf, options)?),
+            false => optional(cpu::Driver::new(&mut perf, options))?,
+        };
         let uncore = optional(uncore::Driver::new(&perf))?;
         if cpu.is_none() && uncore.is_none() {
             return Err(ENODEV);

@@ -26,7 +26,7 @@ impl<V: Vendor> Cpus<V> {
         added: Added<'pmu, Data<V>>,
     ) -> Option<()> {
         let (encoding, used) = (&event.data().encoding, &cpu.state().used);
-        if !cpu.state().is_taken.get() {
+        if !cpu.state().is_open.get() {
             Cpu::take(self, cpu.this_cpu, event)?;
         }
         cpu.bank().claim(encoding).then_some(())?;

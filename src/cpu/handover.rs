@@ -13,24 +13,28 @@ use crate::sys::percpu::ThisCpu;
 impl<V: Vendor> Cpu<'_, V> {
     fn set_taken(&self, is_taken: bool) {
         self.state().is_taken.set(is_taken);
+        self.state().is_open.set(false);
         self.all.taken.set(self.this_cpu, is_taken);
     }
 
     /// Resets the hardware, whatever has happened to it. All counters are then disabled.
     fn reset(&self) {
+        // First, so that the built-in driver's NMI handler leaves the registers alone from here on.
+        self.set_taken(true);
         self.bank().reset();
         self.recorder().reset();
         self.state().budget.open(self.this_cpu.now());
-        self.set_taken(true);
     }
 
-    /// Readies this CPU for its first event since the owner took the counters. perf has the PMU
-    /// disabled.
+    /// Readies this CPU for events, unless it may have none. perf has the PMU disabled.
     #[cold]
     #[inline(never)]
     pub(super) fn take(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V>) -> Option<()> {
-        let cpu = event.data().has_lease.then(|| all.this(this_cpu))?;
-        cpu.reset();
+        let cpu = (event.data().has_lease && !all.is_closed.get()).then(|| all.this(this_cpu))?;
+        if !cpu.state().is_taken.get() {
+            cpu.reset();
+        }
+        cpu.state().is_open.set(true);
         Some(())
     }
 

@@ -16,6 +16,8 @@ mod recording;
 
 mod event;
 
+mod zeroing;
+
 mod owner;
 
 mod survey;
@@ -46,27 +48,31 @@ mod pmu;
 
 mod files;
 
+mod neighbours;
+
 pub(crate) use event::throttle::Limits;
 
 use crate::sys::{
     cpuhp, pebs,
-    perf::{self, Role, Subsystem},
+    perf::{self, hooks::Hooks, Displacement, Role, Substitute, Subsystem},
     syscore,
-    sysfs::Groups,
+    sysfs::{Group, Groups},
     x86::{self, Identity, VendorId},
 };
 use hw::{
-    probe::{Environment, Unsupported},
+    probe::{Environment, Mode, Unsupported},
     Amd, Counters, Intel, Vendor,
 };
 use hybrid::{Kinds, Naming};
-use kernel::{debugfs, fmt, prelude::*, sync::Arc};
+use kernel::{debugfs, fmt, prelude::*, str::CString, sync::Arc};
+use neighbours::Neighbours;
 use opening::Shared;
-use owner::Owner;
+use owner::{Owner, Rivals};
 use pmu::CorePmu;
 use rdpmc::Rdpmc;
 use recording::Probes;
 use refusals::Refusals;
+use zeroing::Zeroing;
 
 /// The module's parameters.
 pub(crate) struct Options {
@@ -74,6 +80,9 @@ pub(crate) struct Options {
     pub(crate) unlisted_cpu: bool,
     pub(crate) allow_tsx_force_abort: bool,
     pub(crate) user_rdpmc: bool,
+    pub(crate) take_over: bool,
+    /// All of them, as `insmod` would take them.
+    pub(crate) text: CString,
 }
 
 #[expect(dead_code, reason = "held only to be dropped")]
@@ -89,15 +98,19 @@ pub(crate) struct Driver {
 
 impl Driver {
     /// Fails with `ENODEV`, and logs why, if this CPU's counters cannot be driven.
-    pub(crate) fn new(perf: &Subsystem, options: Options) -> Result<Self> {
+    pub(crate) fn new(perf: &mut Subsystem, options: Options) -> Result<Self> {
+        let settings = perf.built_in().map(|built_in| built_in.settings);
         let environment = Environment {
             identity: Identity::read(x86::cpuid),
-            // A hybrid CPU's built-in PMU is the only one with another name.
-            built_in: perf.has_pmu(|name| matches!(name, b"cpu" | b"cpu_core")),
+            mode: match (perf.built_in(), options.take_over) {
+                (Some(_), false) => Mode::Beside,
+                (Some(_), true) => Mode::TakenOver,
+                (None, _) => Mode::Alone,
+            },
             smt: x86::smt_possible(),
             unlisted_cpu: options.unlisted_cpu,
             allow_tsx_force_abort: options.allow_tsx_force_abort,
-            built_in_tsx_toggle: perf.built_in_toggle(c"allow_tsx_force_abort"),
+            built_in_tsx_toggle: settings.and_then(|own| own.allow_tsx_force_abort),
             has_pebs: pebs::is_available(),
             isolates_page_tables: pebs::isolates_page_tables(),
             ibs_type: perf.ibs_type(),
@@ -113,42 +126,69 @@ impl Driver {
     }
 }
 
-/// Intel's two tracing PMUs come up without the built-in driver, which alone serves their
-/// interrupt.
+/// Intel PT comes up without the built-in driver, which alone serves its interrupt.
 fn warn_of_unserved_tracing(perf: &Subsystem) {
-    if perf.has_pmu(|name| matches!(name, b"intel_pt" | b"intel_bts")) {
+    if perf.processor_trace().is_some() {
         pr_warn!(
-            "without the built-in driver nothing serves the interrupt of Intel PT and BTS; add \
+            "without the built-in driver nothing serves the interrupt of Intel PT; add \
              pt_init,bts_init to initcall_blacklist\n"
         );
     }
 }
 
-/// Registers a PMU for each kind. The first kind's comes last, for the sake of `routing::decline`.
+/// Registers a PMU for each kind, and returns them in the order of their numbers.
 fn register<V: Vendor>(
     perf: &Subsystem,
     shared: &Shared<V>,
     naming: Naming,
+    parameters: &CStr,
 ) -> Result<KVec<perf::Registration<CorePmu<V>>>> {
+    let (all, is_beside) = (&shared.owner.machine().all, shared.mode == Mode::Beside);
     let mut pmus = KVec::new();
-    for (kind, cpus) in shared.owner.machine().all.iter().enumerate().rev() {
-        let role = match kind == 0 && !shared.is_beside {
+    // Beside, the first comes last, for the sake of `routing::decline`. Otherwise each gets the type
+    // that the built-in driver's PMU would have.
+    let mut kinds = all.iter().enumerate();
+    while let Some((kind, cpus)) = if is_beside {
+        kinds.next_back()
+    } else {
+        kinds.next()
+    } {
+        let role = match kind == 0 && !is_beside {
             true => Role::MainCore,
             false => Role::OtherCore,
         };
-        let mut groups = event::names::describe(&cpus.hw, !shared.is_beside)?;
-        groups.push(
-            files::group(shared, cpus, naming.suffix(kind).is_some())?,
-            GFP_KERNEL,
-        )?;
-        let pmu = perf::Unregistered::new(CorePmu::new(shared, cpus.clone())?)?;
-        let (name, groups) = (naming.name(kind)?, Groups::new(groups)?);
+        let name = naming.name(kind)?;
+        let mut pmu = perf::Unregistered::new(CorePmu::new(shared, cpus.clone())?)?;
+        pmu.rotation_ms = shared
+            .built_in
+            .and_then(|own| own.rotation_ms(&name))
+            .unwrap_or(0);
+        let mut groups = event::names::describe(&cpus.hw, !is_beside)?;
+        let lists_cpus = naming.suffix(kind).is_some();
+        let files = files::group(shared, (pmu.share(), cpus), lists_cpus, parameters)?;
+        groups.push(files, GFP_KERNEL)?;
+        let groups = Groups::new(groups)?;
         pmus.push(
             perf::Registration::new(pmu, perf, name, role, groups)?,
             GFP_KERNEL,
         )?;
     }
+    if is_beside {
+        pmus.reverse();
+    }
     Ok(pmus)
+}
+
+/// Beside the built-in driver, has the writes to its `rdpmc` file go through the owner.
+fn watch_rdpmc<V: Vendor>(shared: &Shared<V>) -> Result<Option<Substitute>> {
+    let built_in = shared.built_in.filter(|_| shared.mode == Mode::Beside);
+    let Some((built_in, setting)) = built_in.and_then(|own| Some((own, own.settings.rdpmc?)))
+    else {
+        return Ok(None);
+    };
+    let mut file = Group::new(None)?;
+    files::add_setting(&mut file, shared, setting)?;
+    Substitute::new(built_in, setting, file).map(Some)
 }
 
 fn announce<V: Vendor>(shared: &Shared<V>, naming: Naming) -> Result {
@@ -163,6 +203,9 @@ fn announce<V: Vendor>(shared: &Shared<V>, naming: Naming) -> Result {
             layout.width()
         );
     }
+    if shared.mode == Mode::TakenOver {
+        pr_info!("taken over from the built-in driver, until rpmu is unloaded\n");
+    }
     Ok(())
 }
 
@@ -171,6 +214,8 @@ type SharedOwner<V> = Arc<Owner<Kinds<V>>>;
 /// Everything that is registered, in the order in which it goes.
 #[pin_data]
 struct Running<V: Vendor> {
+    hooks: Hooks<Neighbours<V>>,
+    rdpmc_file: Option<Substitute>,
     pmus: KVec<perf::Registration<CorePmu<V>>>,
     #[pin]
     stats: debugfs::File<SharedOwner<V>>,
@@ -178,46 +223,78 @@ struct Running<V: Vendor> {
     sleep: syscore::Registration<Owner<Kinds<V>>>,
     #[pin]
     hotplug: cpuhp::Registration<Owner<Kinds<V>>>,
+    displacement: Option<Displacement>,
 }
 
 impl<V: Vendor> Running<V> {
-    fn new(
+    fn share(
         perf: &Subsystem,
+        kinds: Kinds<V>,
+        mode: Mode,
+        options: &Options,
+    ) -> Result<Shared<V>> {
+        let built_in = perf.built_in();
+        let rivals = Rivals {
+            built_in: built_in.filter(|_| mode == Mode::Beside),
+            branch_trace: perf.branch_trace(),
+        };
+        let zeroing = Zeroing::new(built_in.and_then(|own| own.settings.rdpmc));
+        let owner = Arc::pin_init(Owner::new(kinds, rivals, zeroing), GFP_KERNEL)?;
+        let kinds = owner.machine().all.iter().map(|cpus| &cpus.hw);
+        Ok(Shared {
+            probes: Arc::new(
+                Probes::new(&owner, kinds, perf.processor_trace())?,
+                GFP_KERNEL,
+            )?,
+            owner,
+            refusals: Arc::new(Refusals::default(), GFP_KERNEL)?,
+            rdpmc: Rdpmc::new(mode, options.user_rdpmc),
+            mode,
+            built_in,
+        })
+    }
+
+    fn new(
+        perf: &mut Subsystem,
         environment: &Environment,
         options: Options,
     ) -> Result<Pin<KBox<Self>>> {
-        let kinds = Kinds::new(survey::kinds(environment)?, options.limits)?;
+        // From here on, a failure drops what has been set up in the reverse order.
+        let (kinds, mode) = (survey::kinds(environment)?, environment.mode);
+        let displacement = match mode {
+            Mode::Beside => None,
+            Mode::TakenOver => Displacement::new(perf)?,
+            Mode::Alone => {
+                warn_of_unserved_tracing(perf);
+                None
+            }
+        };
+        survey::test_registers(&kinds, environment, perf.built_in())?;
+        let kinds = Kinds::new(kinds, options.limits)?;
         let naming = Naming::new(&kinds, environment);
-        let (rdpmc, processor_trace) = if environment.built_in {
-            (Rdpmc::AsBuiltIn, perf.software_pmu(b"intel_pt"))
-        } else {
-            warn_of_unserved_tracing(perf);
-            let rdpmc = if options.user_rdpmc {
-                Rdpmc::WhenMapped
-            } else {
-                Rdpmc::Nobody
-            };
-            (rdpmc, None)
-        };
-        let owner = Arc::pin_init(Owner::new(kinds, processor_trace), GFP_KERNEL)?;
-        let kinds = owner.machine().all.iter().map(|cpus| &cpus.hw);
-        let shared = &Shared {
-            probes: Arc::new(Probes::new(&owner, kinds)?, GFP_KERNEL)?,
-            owner,
-            refusals: Arc::new(Refusals::default(), GFP_KERNEL)?,
-            rdpmc,
-            is_beside: environment.built_in,
-        };
+        let perf = &*perf;
+        let shared = &Self::share(perf, kinds, mode, &options)?;
         let (owner, directory) = (&shared.owner, debugfs::Dir::new(c"rpmu"));
+        let hook = |pmus: &[perf::Registration<CorePmu<V>>]| {
+            let mut pmu_types = KVec::new();
+            for pmu in pmus {
+                pmu_types.push(pmu.pmu_type(), GFP_KERNEL)?;
+            }
+            Hooks::new(perf, Neighbours::new(shared, pmu_types)?)
+        };
         let running = KBox::pin_init(
             try_pin_init!(Self {
+                displacement,
                 hotplug <- cpuhp::Registration::new(c"perf/rpmu:online", owner.clone()),
                 sleep <- syscore::Registration::new(owner.clone()),
                 stats <- directory.read_callback_file(c"stats", owner.clone(), &Self::show_stats),
-                pmus: register(perf, shared, naming)?,
+                pmus: register(perf, shared, naming, &options.text)?,
+                rdpmc_file: watch_rdpmc(shared)?,
+                hooks: hook(pmus)?,
             }),
             GFP_KERNEL,
         )?;
+        owner.locked(|| owner.zeroing.refresh());
         announce(shared, naming)?;
         Ok(running)
     }

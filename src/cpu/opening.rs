@@ -5,7 +5,7 @@
 use super::{
     event::{request, Data, Event},
     guests::GuestFilter,
-    hw::{Refusal, Vendor},
+    hw::{probe::Mode, Refusal, Vendor},
     hybrid::{routing, Kinds},
     owner::Owner,
     rdpmc::Rdpmc,
@@ -15,7 +15,7 @@ use super::{
     stats::Stat,
 };
 use crate::sys::{
-    perf::{self, Request},
+    perf::{BuiltIn, Request},
     smp,
 };
 use kernel::{prelude::*, sync::Arc};
@@ -26,8 +26,15 @@ pub(super) struct Shared<V: Vendor> {
     pub(super) refusals: Arc<Refusals>,
     pub(super) probes: Arc<Probes<Owner<Kinds<V>>>>,
     pub(super) rdpmc: Rdpmc,
-    /// Whether the built-in driver is there too.
-    pub(super) is_beside: bool,
+    pub(super) mode: Mode,
+    pub(super) built_in: Option<BuiltIn>,
+}
+
+impl<V: Vendor> Shared<V> {
+    /// Whether an event's page may offer `rdpmc` now.
+    pub(super) fn allows_rdpmc(&self) -> bool {
+        self.rdpmc.is_allowed(self.owner.zeroing.setting())
+    }
 }
 
 impl<V: Vendor> Clone for Shared<V> {
@@ -62,7 +69,6 @@ impl<V: Vendor> Opener<V> {
             owner,
             refusals,
             probes,
-            rdpmc,
             ..
         } = &self.shared;
         if routing::is_declined(request) {
@@ -72,10 +78,16 @@ impl<V: Vendor> Opener<V> {
             .map_err(|why| self.refuse(request, why))?;
         let mut data =
             request::accept(&self.cpus.hw, request).map_err(|why| self.refuse(request, why))?;
-        match owner.acquire() {
+        if request.only_reschedules() {
+            return Ok(data.without_lease());
+        }
+        match owner.acquire(request.is_inherited()) {
             Err(error) if error == EBUSY => {
                 let error = refusals.report(Refusal::Busy);
-                return routing::open_trial(owner.machine(), request, data).ok_or(error);
+                return match self.is_exempt(request) && request.pin() {
+                    true => Ok(data.without_lease()),
+                    false => Err(error),
+                };
             }
             other => other?,
         }
@@ -83,7 +95,9 @@ impl<V: Vendor> Opener<V> {
         probes
             .open(request, &mut data.recording, refusals, allocate)
             .inspect_err(|_| owner.release())?;
-        rdpmc.offer(request, &mut data);
+        if self.shared.allows_rdpmc() {
+            request.offer_rdpmc();
+        }
         self.guest_filter.open(request, &mut data);
         self.count(Stat::Events);
         Ok(data)
@@ -102,9 +116,19 @@ impl<V: Vendor> Opener<V> {
         }
     }
 
+    /// Whether the perf tool opens the event unasked, and would misread `EBUSY`. Such an event opens
+    /// while the counters are busy, but is put in its error state if it is enabled.
+    fn is_exempt(&self, request: &Request<'_, Data<V>>) -> bool {
+        let Shared {
+            owner, built_in, ..
+        } = &self.shared;
+        let has_twin = || built_in.is_some_and(|built_in| request.has_twin_on(&built_in));
+        routing::is_trial(owner.machine(), request) || (request.attr().is_sampling() && has_twin())
+    }
+
     fn refuse(&self, request: &Request<'_, Data<V>>, why: Refusal) -> Error {
         let error = self.shared.refusals.report(why);
-        if error == ENOENT && self.shared.is_beside {
+        if error == ENOENT && self.shared.mode == Mode::Beside {
             routing::decline(request);
         }
         error
@@ -112,8 +136,8 @@ impl<V: Vendor> Opener<V> {
 
     fn allocate_buffers(&self, request: &Request<'_, Data<V>>) -> Result {
         self.cpus.allocate_buffers(request.cpu())?;
-        if self.shared.is_beside {
-            perf::wait_for_built_in();
+        if let (Mode::Beside, Some(built_in)) = (self.shared.mode, &self.shared.built_in) {
+            built_in.wait_for_release();
         }
         Ok(())
     }

@@ -6,7 +6,7 @@
 use super::{
     defer::State::{self, Busy, Ready, Sampling},
     event::{throttle::Spent, Data, Event},
-    hw::{bank::Found, Lookup, Registers, Vendor},
+    hw::{bank::Found, Counters, Lookup, Registers, Vendor},
     recording::Ended,
     state::{Cpu, Cpus},
     stats::Stat,
@@ -89,6 +89,22 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         // The counters have run on, so a record may have gone as the buffer was emptied.
         deferral.put_off(cpu.recorder().precise_counters());
         cpu.account_for(found)
+    }
+
+    /// Has the `built_in` driver's handler serve any interrupt of Intel PT, and returns how many causes
+    /// that had. It acknowledges every overflow that it finds, so it must find none.
+    #[inline(always)]
+    pub(super) fn serve_trace(&self, built_in: impl FnOnce() -> u32) -> u32 {
+        if self.bank().is_lent_to_guest() {
+            return 0;
+        }
+        let causes = self.all.hw.counters().for_trace(self.this_cpu, || {
+            Self::put_all_off(self.all, self.this_cpu).wrapping_add(built_in())
+        });
+        if self.state().deferral.state() == Ready {
+            self.make_up();
+        }
+        causes
     }
 
     /// Returns 1 for an NMI that trails the last event, and otherwise 0.

@@ -3,22 +3,26 @@
 //! Taking the counters from the rest of the kernel, and handling their NMIs while they are ours.
 //!
 //! They are taken all together at the first event and given back after the last. The built-in
-//! driver does the same, so whichever comes second gets `EBUSY`. A CPU's registers are reset only
-//! when it gets an event or comes online. A machine has one [`Owner`], which all of its core PMUs share.
+//! driver does the same, so whichever comes second gets `EBUSY`, unless it is given way. A CPU's
+//! registers are reset only when it gets an event or comes online. A machine has one [`Owner`], which all
+//! of its core PMUs share.
 
-use super::hw::{late, GeneralRegisters};
-use crate::notice::Notice;
+use super::{
+    hw::{late, GeneralRegisters},
+    zeroing::Zeroing,
+};
+use crate::notice::Pace;
 use crate::sys::{
     cpuhp,
     local::Local,
     msr::Reservation,
     nmi::{self, Nmi},
     percpu::ThisCpu,
-    perf::SoftwarePmu,
+    perf::{BuiltIn, SoftwarePmu},
     pt_regs::PtRegs,
     smp, syscore,
     task::Task,
-    tracepoint, x86,
+    tracepoint,
 };
 use kernel::{cpu::CpuId, new_mutex, prelude::*, sync::Mutex};
 
@@ -36,8 +40,14 @@ pub(super) trait Machine: Send + Sync + 'static {
     /// Brings every running event up to date, and stops counting until [`Self::resume`].
     fn suspend(&self, this_cpu: &ThisCpu);
 
+    /// Lets events be added.
+    fn open(&self);
+
+    /// Undoes [`Self::open`]. Those that are added stay. May sleep.
+    fn close(&self);
+
     /// Leaves the hardware of each online CPU that has been used fit for its next owner. No event is
-    /// left. An NMI handler that still thinks the counters are ours ends before its CPU can run another
+    /// added, nor can one be until [`Self::open`]. An NMI handler that still thinks the counters are ours ends before its CPU can run another
     /// driver's code.
     fn hand_back(&self);
 
@@ -70,25 +80,16 @@ pub(super) fn reserve(registers: impl Iterator<Item = GeneralRegisters>) -> Resu
     Ok(reserved)
 }
 
-pub(super) fn print_reserved() {
-    pr_notice!(
-        "the counters are in use by the NMI watchdog (sysctl kernel.nmi_watchdog=0 frees them), \
-         another perf session or a KVM guest\n"
-    );
-}
-
-fn print_traced() {
-    pr_notice!(
-        "Intel PT is in use, and the built-in driver serves it by taking over the counters' \
-         interrupt; end that session first\n"
-    );
-}
-
-fn print_disturbed() {
-    pr_warn!(
-        "Intel PT was started while rpmu has events; the built-in driver now handles the counters' \
-         interrupts too, so samples can be lost and counts be too high\n"
-    );
+/// Says who has the counters, after [`reserve`] has failed.
+pub(super) fn print_reserved(built_in: Option<BuiltIn>) {
+    const CURE: &str = "after rpmu take-over, all can share them";
+    match built_in
+        .map(|own| own.holders())
+        .filter(|own| !own.is_empty())
+    {
+        Some(holders) => pr_notice!("the counters are in use by {}; {}\n", holders, CURE),
+        None => pr_notice!("the counters are in use by BTS or another driver\n"),
+    }
 }
 
 #[pin_data]
@@ -97,17 +98,6 @@ struct Handler<M> {
     machine: M,
     /// Changes under the lock of the lease, but is read without.
     owned: Local<bool>,
-    /// Intel PT, beside the built-in driver. It reserves no counter, but while it has events that
-    /// driver's NMI handler acknowledges every overflow and rewrites the global control register.
-    processor_trace: Option<SoftwarePmu>,
-    #[pin]
-    disturbed: Notice,
-}
-
-impl<M> Handler<M> {
-    fn is_traced(&self) -> bool {
-        self.processor_trace.is_some_and(SoftwarePmu::has_events)
-    }
 }
 
 impl<M: Machine> nmi::Handler for Handler<M> {
@@ -115,9 +105,6 @@ impl<M: Machine> nmi::Handler for Handler<M> {
     fn handle(&self, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
         if !self.owned.get() {
             return self.machine.handle_late_nmi(this_cpu);
-        }
-        if self.is_traced() {
-            self.disturbed.give();
         }
         self.machine.handle_overflows(this_cpu, nmi)
     }
@@ -130,7 +117,18 @@ impl<M: Machine> nmi::Handler for Handler<M> {
 #[derive(Default)]
 struct Lease {
     events: usize,
+    /// `None` without events, and while those wait for the built-in driver to finish.
     reserved: Option<Reserved>,
+    /// Whether the counters are being left to that driver.
+    is_giving_way: bool,
+}
+
+/// Who else uses the counters.
+pub(super) struct Rivals {
+    /// The built-in driver, if it has its PMUs.
+    pub(super) built_in: Option<BuiltIn>,
+    /// BTS. On some CPUs it reserves nothing.
+    pub(super) branch_trace: Option<SoftwarePmu>,
 }
 
 #[pin_data]
@@ -139,29 +137,34 @@ pub(super) struct Owner<M: Machine> {
     nmi: nmi::Registration<Handler<M>>,
     #[pin]
     lease: Mutex<Lease>,
+    /// Held by whoever is [being given way](Self::give_way).
     #[pin]
-    reserved: Notice,
-    #[pin]
-    traced: Notice,
+    right_of_way: Mutex<()>,
+    rivals: Rivals,
+    pub(super) zeroing: Zeroing,
+    refused: Pace,
+    evicted: Pace,
 }
 
 impl<M: Machine> Owner<M> {
     pub(super) fn new(
         machine: impl PinInit<M>,
-        processor_trace: Option<SoftwarePmu>,
+        rivals: Rivals,
+        zeroing: Zeroing,
     ) -> impl PinInit<Self, Error> {
         let handler = pin_init!(Handler::<M> {
             machine <- machine,
             owned: Local::new(false),
-            processor_trace,
-            disturbed <- Notice::recurring(print_disturbed),
         });
         try_pin_init!(Self {
             // The handler outlasts the last event for as long as an NMI can be on its way.
             nmi <- nmi::Registration::new(handler, late::LIFETIME),
             lease <- new_mutex!(Lease::default()),
-            reserved <- Notice::recurring(print_reserved),
-            traced <- Notice::recurring(print_traced),
+            right_of_way <- new_mutex!(()),
+            rivals,
+            zeroing,
+            refused: Pace::recurring(),
+            evicted: Pace::recurring(),
         })
     }
 
@@ -169,32 +172,124 @@ impl<M: Machine> Owner<M> {
         &self.nmi.machine
     }
 
-    /// Makes sure that the counters are ours, for one more event.
+    /// Makes sure that the counters are ours.
+    fn take(&self, lease: &mut Lease) -> Result {
+        if lease.is_giving_way {
+            return Err(EBUSY);
+        } else if lease.reserved.is_some() {
+            return Ok(());
+        } else if self
+            .rivals
+            .branch_trace
+            .is_some_and(SoftwarePmu::has_events)
+        {
+            return Err(EBUSY);
+        }
+        let reserved = reserve(self.machine().registers())?;
+        self.zeroing.get_over_with()?;
+        self.nmi.turn_on()?;
+        lease.reserved = Some(reserved);
+        self.rivals
+            .built_in
+            .inspect(|built_in| built_in.set_muted(true));
+        self.nmi.owned.set(true);
+        self.machine().open();
+        Ok(())
+    }
+
+    /// Undoes [`Self::take`]. No event is added anywhere.
+    fn give_back(&self, lease: &mut Lease) {
+        if let Some(_reserved) = lease.reserved.take() {
+            self.nmi.owned.set(false);
+            self.machine().hand_back();
+            self.rivals
+                .built_in
+                .inspect(|built_in| built_in.set_muted(false));
+            self.nmi.turn_off_later();
+        }
+    }
+
+    /// Makes sure that the counters are ours, for one more event. An inherited one can wait for them
+    /// with its parent.
     ///
     /// perf may hold locks here that nest inside the hotplug lock, so this cannot take that.
-    pub(super) fn acquire(&self) -> Result {
+    pub(super) fn acquire(&self, is_inherited: bool) -> Result {
         let mut lease = self.lease.lock();
-        if lease.events == 0 {
-            if self.nmi.is_traced() {
-                self.traced.give();
-                return Err(EBUSY);
-            }
-            let reserved = reserve(self.machine().registers()).inspect_err(|&error| {
-                if error == EBUSY {
-                    self.reserved.give();
+        if !is_inherited {
+            self.take(&mut lease).inspect_err(|&error| {
+                if error == EBUSY && self.refused.allows() {
+                    print_reserved(self.rivals.built_in);
                 }
             })?;
-            self.nmi.turn_on()?;
-            lease.reserved = Some(reserved);
-            // While every task may use `rdpmc`, a CPU zeroes the counters that the built-in driver
-            // has used at its next change of address space. Get that over with before they count.
-            if x86::user_rdpmc_enabled() {
-                smp::switch_address_spaces();
-            }
-            self.nmi.owned.set(true);
         }
         lease.events += 1;
         Ok(())
+    }
+
+    /// Undoes [`Self::acquire`].
+    pub(super) fn release(&self) {
+        let mut lease = self.lease.lock();
+        lease.events -= 1;
+        if lease.events == 0 {
+            self.give_back(&mut lease);
+        }
+    }
+
+    /// Leaves the counters to the built-in driver, for `open` to take. `evict` must have perf try
+    /// again to add every event that is added; all then fail, as if they had lost their turn.
+    pub(super) fn give_way(
+        &self,
+        evict: impl FnOnce() -> Result,
+        open: impl FnOnce() -> Result,
+    ) -> Result {
+        let _right = self.right_of_way.lock();
+        let has_counters = {
+            let mut lease = self.lease.lock();
+            lease.is_giving_way = true;
+            lease.reserved.is_some()
+        };
+        let leave = || {
+            self.machine().close();
+            evict()?;
+            self.give_back(&mut self.lease.lock());
+            if self.evicted.allows() {
+                pr_warn!(
+                    "a KVM guest or the NMI watchdog needs the counters, so rpmu's events do not run \
+                     until it is done; after rpmu take-over, all can share them\n"
+                );
+            }
+            Ok(())
+        };
+        let result = if has_counters { leave() } else { Ok(()) }.and_then(|()| open());
+        let mut lease = self.lease.lock();
+        lease.is_giving_way = false;
+        if lease.reserved.is_some() {
+            self.machine().open();
+        }
+        result
+    }
+
+    /// Takes the counters again for any events that are waiting. perf keeps trying to add those.
+    pub(super) fn take_back(&self) -> Result {
+        let mut lease = self.lease.lock();
+        match lease.events {
+            0 => Ok(()),
+            _ => self.take(&mut lease),
+        }
+    }
+
+    /// Has `write` change the built-in driver's `rdpmc` file, unless that could zero a running counter.
+    /// It may take the hotplug lock.
+    pub(super) fn change_rdpmc(&self, write: impl FnOnce() -> Result) -> Result {
+        if !self.locked(|| self.zeroing.begin_write(self.nmi.owned.get())) {
+            pr_notice!(
+                "rdpmc cannot be turned on while rpmu has events: it would spoil their counts\n"
+            );
+            return Err(EBUSY);
+        }
+        let result = write();
+        self.locked(|| self.zeroing.end_write());
+        result
     }
 
     /// Has every running event programmed anew.
@@ -203,40 +298,29 @@ impl<M: Machine> Owner<M> {
     }
 
     /// Runs `action` while the counters are neither taken nor given back.
-    pub(super) fn locked(&self, action: impl FnOnce()) {
+    pub(super) fn locked<T>(&self, action: impl FnOnce() -> T) -> T {
         let _lease = self.lease.lock();
-        action();
+        action()
     }
 
     fn restart_on(&self, this_cpu: &ThisCpu) {
         syscore::Handler::suspend(self, this_cpu);
         syscore::Handler::resume(self, this_cpu);
     }
-
-    /// Undoes [`Self::acquire`].
-    pub(super) fn release(&self) {
-        let mut lease = self.lease.lock();
-        lease.events -= 1;
-        if lease.events == 0 {
-            self.nmi.owned.set(false);
-            self.machine().hand_back();
-            lease.reserved = None;
-            self.nmi.turn_off_later();
-        }
-    }
 }
 
 impl<M: Machine> cpuhp::Handler for Owner<M> {
-    fn online(&self, _cpu: CpuId) {
+    fn online(&self, cpu: CpuId) {
         let _lease = self.lease.lock();
-        smp::on_this_cpu(|this_cpu| {
-            self.machine().identify(this_cpu);
-            if !self.nmi.owned.get() {
-                self.machine().abandon(this_cpu);
-            }
-            // Threads that are bound to this CPU may have started events on it already.
-            self.restart_on(this_cpu);
-        });
+        smp::on_this_cpu(|this_cpu| self.machine().identify(this_cpu));
+        if !self.nmi.owned.get() {
+            smp::on_this_cpu(|this_cpu| self.machine().abandon(this_cpu));
+            return self.zeroing.note_use();
+        }
+        // The watchdog, or a thread that is bound to this CPU, may have started events on it already.
+        smp::on_this_cpu(|this_cpu| self.machine().suspend(this_cpu));
+        self.zeroing.get_over_with_on(cpu);
+        smp::on_this_cpu(|this_cpu| self.machine().resume(this_cpu));
     }
 }
 

@@ -147,14 +147,12 @@ impl<V: Vendor> Driver for CorePmu<V> {
     }
 
     fn rdpmc_index(&self, event: &Event<V>) -> Option<u32> {
-        (event.offers_rdpmc() && event.has_slot() && self.opener.shared.rdpmc.is_allowed()).then(
-            || {
-                self.cpus
-                    .hw
-                    .counters()
-                    .rdpmc_index(event.data().counter.get())
-            },
-        )
+        (event.offers_rdpmc() && event.has_slot() && self.opener.shared.allows_rdpmc()).then(|| {
+            self.cpus
+                .hw
+                .counters()
+                .rdpmc_index(event.data().counter.get())
+        })
     }
 
     fn check_period(event: &Event<V>, period: u64) -> Result {

@@ -2,45 +2,29 @@
 
 //! Which events user space may read by itself.
 
-use super::{
-    event::Data,
-    hw::{Config, Reading, Vendor},
-};
-use crate::sys::{perf::Request, x86};
+use super::hw::probe::Mode;
 
-/// Who may read their events with `rdpmc`.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Rdpmc {
-    /// Everyone, while the built-in driver's `rdpmc` file lets every task use the instruction.
-    AsBuiltIn,
-    /// Whoever maps an event that only counts.
-    WhenMapped,
-    Nobody,
-}
+/// The least value of the built-in driver's `rdpmc` file at which an event's page offers the
+/// instruction.
+#[derive(Clone, Copy)]
+pub(super) struct Rdpmc(u8);
 
 impl Rdpmc {
-    /// Has a new event's page offer the instruction, if it may.
-    pub(super) fn offer<V: Vendor>(self, request: &Request<'_, Data<V>>, data: &mut Data<V>) {
-        match self {
-            Self::AsBuiltIn if x86::user_rdpmc_enabled() => request.offer_rdpmc(),
-            // The page has its `pmc_width` from the built-in driver, and so it is 0. A reader's
-            // shifts by 64 then do nothing, and it adds the counter as `rdpmc` gives it. That is
-            // wrong between an overflow and its NMI, which a sampling event has too often.
-            Self::WhenMapped if !request.attr().is_sampling() => {
-                request.offer_rdpmc();
-                // For a pair, the instruction gives 64 bits.
-                if !data.encoding.constraint.is_pair()
-                    && data.encoding.config.reading() == Reading::Direct
-                {
-                    data.page_bits = data.counter_bits;
-                }
-            }
-            _ => {}
+    const WHEN_MAPPED: Self = Self(1);
+    const FOR_ALL: Self = Self(2);
+    const NEVER: Self = Self(u8::MAX);
+
+    pub(super) fn new(mode: Mode, user_rdpmc: bool) -> Self {
+        match mode {
+            // A mapping would let its task read the counters in the built-in driver's turn too.
+            Mode::Beside => Self::FOR_ALL,
+            Mode::TakenOver if user_rdpmc => Self::WHEN_MAPPED,
+            // The page has its `pmc_width` from the built-in driver, and without that it is 0.
+            Mode::TakenOver | Mode::Alone => Self::NEVER,
         }
     }
 
-    /// Whether such an offer holds now.
-    pub(super) fn is_allowed(self) -> bool {
-        self == Self::WhenMapped || x86::user_rdpmc_enabled()
+    pub(super) fn is_allowed(self, setting: u8) -> bool {
+        setting >= self.0
     }
 }

@@ -40,6 +40,8 @@ pub(super) struct State<C, P> {
     pub(super) is_foreign: Local<bool>,
     /// Whether it has been reset since the owner took the counters.
     pub(super) is_taken: Local<bool>,
+    /// Whether that is so, and it is known that events may be added.
+    pub(super) is_open: Local<bool>,
     bank: bank::State<C>,
     /// The counters that events have, running or not.
     pub(super) used: LocalMask,
@@ -77,6 +79,8 @@ pub(super) struct Cpus<V: Vendor> {
     pub(super) slots: Slots<Data<V>, StateOf<V>, MAX_EVENTS>,
     /// The CPUs that [are taken](State::is_taken).
     pub(super) taken: CpuSet,
+    /// Whether no event may be added, since the counters are not ours or are being given up.
+    pub(super) is_closed: Local<bool>,
     pub(super) stacks: Stacks,
     /// There if some events leak to the other thread.
     pub(super) cores: Option<Cores>,
@@ -113,6 +117,7 @@ impl<V: Vendor> Cpus<V> {
             limits,
             slots,
             taken,
+            is_closed: Local::new(true),
             stacks,
             cores,
             is_exposed: Local::new(false),
@@ -143,6 +148,11 @@ impl<V: Vendor> Cpus<V> {
             .filter_map(CpuId::from_u32)
             .filter(|&cpu| self.has(cpu) || !smp::is_online(cpu))
             .try_for_each(allocate)
+    }
+
+    pub(super) fn is_taken(&self, cpu: CpuId) -> bool {
+        let state = self.slots.state_of(cpu);
+        state.is_some_and(|state| state.is_taken.get())
     }
 
     pub(super) fn has(&self, cpu: CpuId) -> bool {
@@ -263,7 +273,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     pub(super) fn update(&self, event: &Event<V>, value: u64) {
         let data = event.data();
         let events = value.wrapping_sub(event.prev_count().get()) & data.counter_bits;
-        event.prev_count().set(value & data.page_bits);
+        event.prev_count().set(value);
         event.count().add(events);
         data.period.advance(events);
     }
@@ -297,7 +307,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let distance = Self::distance(event, at_least);
         let data = event.data();
         let value = self.bank().load(counter, &data.encoding, distance);
-        event.prev_count().set(value & data.page_bits);
+        event.prev_count().set(value);
         if event.offers_rdpmc() {
             event.update_user_page(self.this_cpu);
         }
@@ -310,13 +320,12 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             counter,
             encoding,
             recording,
-            page_bits,
             ..
         } = event.data();
         let (counter, distance) = (counter.get(), Self::distance(event, 0));
         let arm = || self.recorder().arm(counter, recording);
         let value = self.bank().start(counter, encoding, distance, arm);
-        event.prev_count().set(value & page_bits);
+        event.prev_count().set(value);
         event.set_running(true);
         event.update_user_page(self.this_cpu);
     }

@@ -9,7 +9,7 @@ use super::{
     },
     owner,
 };
-use crate::sys::{percpu::ThisCpu, smp};
+use crate::sys::{percpu::ThisCpu, perf::BuiltIn, smp};
 use kernel::prelude::*;
 
 /// Runs `action` on the first online CPU of a kind, if there is one.
@@ -24,12 +24,16 @@ fn on_kind<V: Vendor, T: Send>(
 }
 
 /// Fails with `ENODEV` if the registers that CPUID has promised do not work.
-fn test_registers<V: Vendor>(kinds: &[V], environment: &Environment) -> Result {
+pub(super) fn test_registers<V: Vendor>(
+    kinds: &[V],
+    environment: &Environment,
+    built_in: Option<BuiltIn>,
+) -> Result {
     let first = kinds.iter().take(1).map(V::counters);
     let _reserved = match owner::reserve(first.flat_map(Counters::general_registers)) {
         // Whoever has the counters has found that they work.
         Err(error) if error == EBUSY => {
-            owner::print_reserved();
+            owner::print_reserved(built_in);
             return Ok(());
         }
         other => other?,
@@ -55,7 +59,7 @@ fn test_registers<V: Vendor>(kinds: &[V], environment: &Environment) -> Result {
 }
 
 /// Every kind that the model can have, by its number, whether or not such a CPU is online. Fails
-/// with `ENODEV`, and logs why, if one cannot be driven.
+/// with `ENODEV`, and logs why, if one cannot be driven. It writes no counter.
 pub(super) fn kinds<V: Vendor>(environment: &Environment) -> Result<KVec<V>> {
     let mut kinds = KVec::new();
     for kind in 0..smp::on_this_cpu(|this_cpu| V::kind_count(this_cpu, environment)) {
@@ -65,7 +69,6 @@ pub(super) fn kinds<V: Vendor>(environment: &Environment) -> Result<KVec<V>> {
             .map_err(|why: Unsupported| why.report(&environment.identity))?;
         kinds.push(hw, GFP_KERNEL)?;
     }
-    test_registers(&kinds, environment)?;
     if !kinds.iter().all(V::is_listed) {
         pr_notice!(
             "{} is not on the driver's list, so only its architectural events are counted\n",

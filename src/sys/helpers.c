@@ -10,7 +10,9 @@
 #include <linux/pci.h>
 #include <linux/percpu.h>
 #include <linux/perf_event.h>
+#include <linux/pid_namespace.h>
 #include <linux/ptrace.h>
+#include <linux/sched/mm.h>
 #include <linux/sched/task_stack.h>
 #include <linux/slab.h>
 #include <linux/topology.h>
@@ -24,7 +26,7 @@
 
 #include "helpers.h"
 
-DEFINE_MUTEX(rpmu_strays_lock);
+DEFINE_MUTEX(rpmu_listing_lock);
 
 u64 rpmu_rdmsrq(u32 msr)
 {
@@ -170,6 +172,17 @@ bool rpmu_mm_count_rdpmc(struct mm_struct *mm, bool add)
 	if (add)
 		return atomic_inc_return(&mm->context.perf_rdpmc_allowed) == 1;
 	return atomic_dec_and_test(&mm->context.perf_rdpmc_allowed);
+}
+
+/* Process 1 stands for any address space that is sure to be there. */
+struct mm_struct *rpmu_get_first_process_mm(void)
+{
+	struct mm_struct *mm;
+
+	rcu_read_lock();
+	mm = get_task_mm(READ_ONCE(init_pid_ns.child_reaper));
+	rcu_read_unlock();
+	return mm;
 }
 
 bool rpmu_mm_may_run_on(struct mm_struct *mm, unsigned int cpu)

@@ -6,7 +6,7 @@
 //! memory of its own.
 
 use super::{bindings, local::Local, percpu::ThisCpu};
-use core::slice;
+use core::{iter::zip, slice};
 use kernel::{
     bindings::{
         MSR_IA32_DS_AREA, MSR_IA32_PEBS_BASE, MSR_IA32_PEBS_ENABLE, MSR_IA32_PEBS_INDEX,
@@ -33,6 +33,8 @@ const THRESHOLD: usize = AREA + 7;
 /// No record with the groups that may be asked for is longer, in words.
 const LONGEST_RECORD: usize = 176;
 
+/// The registers that describe an architectural buffer.
+const ARCHITECTURAL: [u32; 2] = [MSR_IA32_PEBS_BASE, MSR_IA32_PEBS_INDEX];
 /// In the architectural index register: where the next record goes.
 const OFFSET: u64 = 0x7ff_fff0;
 /// That register, for an empty buffer that interrupts at its first record.
@@ -60,6 +62,10 @@ pub(crate) struct Buffer {
     memory: Atomic<usize>,
     cpu: Local<u32>,
     is_installed: Local<bool>,
+    /// Whether the register with the address of the debug store may have changed since.
+    is_in_doubt: Local<bool>,
+    /// What the two architectural registers held for the built-in driver.
+    found: [Local<u64>; 2],
     enabled: Local<u64>,
 }
 
@@ -69,6 +75,8 @@ impl Default for Buffer {
             memory: Atomic::new(0),
             cpu: Local::new(0),
             is_installed: Local::new(false),
+            is_in_doubt: Local::new(false),
+            found: Default::default(),
             enabled: Local::new(0),
         }
     }
@@ -77,6 +85,12 @@ impl Default for Buffer {
 /// The register that has one counter write architectural records.
 fn configuration_of(counter: u32) -> u32 {
     MSR_IA32_PMC_V6_GP0_CFG_C + MSR_IA32_PMC_V6_STEP * (counter % 48)
+}
+
+/// The value of the base register for this memory.
+fn architectural_base(words: &[Local<u64>; WORDS]) -> u64 {
+    // SAFETY: The memory is in the direct map.
+    unsafe { bindings::rpmu_virt_to_phys(words.as_ptr().cast()) | ORDER }
 }
 
 impl Buffer {
@@ -119,19 +133,49 @@ impl Buffer {
         words[BASE].set(address(0));
         words[INDEX].set(address(0));
         words[MAXIMUM].set(address(AREA));
-        // SAFETY: The CPU writes within these bounds, and only while a counter is enabled. The
-        // kernel's direct map is always present, accessed and dirty, as the debug store must be.
-        unsafe {
-            match interface {
-                Interface::DebugStore => bindings::rpmu_wrmsrq(MSR_IA32_DS_AREA, address(AREA)),
-                Interface::Architectural => {
-                    let physical = bindings::rpmu_virt_to_phys(words.as_ptr().cast());
-                    bindings::rpmu_wrmsrq(MSR_IA32_PEBS_BASE, physical | ORDER);
-                    bindings::rpmu_wrmsrq(MSR_IA32_PEBS_INDEX, EMPTY);
+        match interface {
+            Interface::DebugStore => self.point_to_area(words),
+            // SAFETY: The CPU writes within these bounds, and only while a counter is enabled.
+            Interface::Architectural => unsafe {
+                let before = ARCHITECTURAL.map(|msr| bindings::rpmu_rdmsrq(msr));
+                if before[0] != architectural_base(words) {
+                    zip(&self.found, before).for_each(|(found, value)| found.set(value));
                 }
-            }
+                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_BASE, architectural_base(words));
+                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_INDEX, EMPTY);
+            },
         }
         self.is_installed.set(true);
+    }
+
+    /// The area must describe the buffer.
+    fn point_to_area(&self, words: &[Local<u64>; WORDS]) {
+        // SAFETY: The CPU writes within the area's bounds, and only while a counter is enabled. The
+        // kernel's direct map is always present, accessed and dirty, as the debug store must be.
+        unsafe { bindings::rpmu_wrmsrq(MSR_IA32_DS_AREA, words[AREA..].as_ptr() as u64) };
+        self.is_in_doubt.set(false);
+    }
+
+    /// Has the next [`Self::enable`] give the CPU the address of the debug store again.
+    pub(crate) fn doubt(&self) {
+        self.is_in_doubt.set(true);
+    }
+
+    /// Gives the built-in driver its architectural buffer back. It tells a CPU of that only when the CPU
+    /// comes online, and would otherwise have records written to this memory.
+    pub(crate) fn put_back(&self, cpu: &ThisCpu) {
+        let Some(words) = self.words().filter(|_| self.is_of(cpu)) else {
+            return;
+        };
+        // SAFETY: These values were there, and have not been replaced since: that driver frees its
+        // buffer only with the CPU offline, and writes the registers again afterwards.
+        unsafe {
+            if bindings::rpmu_rdmsrq(MSR_IA32_PEBS_BASE) == architectural_base(words) {
+                zip(ARCHITECTURAL, &self.found)
+                    .for_each(|(msr, found)| bindings::rpmu_wrmsrq(msr, found.get()));
+                self.is_installed.set(false);
+            }
+        }
     }
 
     /// Has the overflow of the counter with this status bit write a record, and the first record
@@ -146,6 +190,8 @@ impl Buffer {
         };
         if !self.is_installed.get() {
             self.install(words, interface);
+        } else if self.is_in_doubt.get() && interface == Interface::DebugStore {
+            self.point_to_area(words);
         }
         // INVARIANT: Noted first.
         self.enabled.or(1u64.wrapping_shl(counter));

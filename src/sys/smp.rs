@@ -98,39 +98,3 @@ pub(crate) fn on_this_cpu<T>(action: impl FnOnce(&ThisCpu) -> T) -> T {
     // SAFETY: Interrupts are off.
     compat::with_interrupts_off(|| action(&unsafe { ThisCpu::assume() }))
 }
-
-/// Has this CPU give up the address space that it holds lazily, so that it switches to the next.
-///
-/// # Safety
-///
-/// The caller must be a kernel thread without an address space.
-pub(super) unsafe extern "C" fn leave_address_space(_: *mut c_void) -> c_long {
-    // SAFETY: Interrupts are off, and such a thread holds its address space lazily.
-    on_this_cpu(|_| unsafe { bindings::leave_mm() });
-    0
-}
-
-/// Makes every online CPU switch address spaces at least once. Does nothing for a caller that has
-/// no address space to lend.
-pub(crate) fn switch_address_spaces() {
-    /// # Safety
-    ///
-    /// The caller must be a bound worker, and `mm` an address space with a user.
-    unsafe extern "C" fn visit(mm: *mut c_void) -> c_long {
-        // SAFETY: A worker is a kernel thread without an address space, and `mm` has a user.
-        unsafe {
-            core_bindings::kthread_use_mm(mm.cast());
-            core_bindings::kthread_unuse_mm(mm.cast());
-            // The CPU may have had `mm` loaded already.
-            leave_address_space(ptr::null_mut())
-        }
-    }
-
-    let task = current!();
-    let Some(mm) = task.mm() else { return };
-    for cpu in online_cpus() {
-        // Should the CPU go offline meanwhile, the work runs elsewhere, which does no harm.
-        // SAFETY: The current task is a user of `mm`, and waits for the work.
-        unsafe { bindings::rpmu_work_on_cpu(cpu.into(), Some(visit), mm.as_raw().cast()) };
-    }
-}

@@ -9,13 +9,13 @@ use kernel::{
     fmt::{self, Write},
     page::PAGE_SIZE,
     prelude::*,
-    str::{kstrtobool, CString, Formatter},
+    str::{CString, Formatter},
     sync::Arc,
     types::Opaque,
 };
 
-const READ_ONLY: bindings::umode_t = 0o444;
-const WRITABLE: bindings::umode_t = 0o644;
+/// A file's permissions.
+pub(crate) type Mode = bindings::umode_t;
 
 /// The one line that a file holds.
 pub(crate) trait Text: Send + Sync + 'static {
@@ -27,13 +27,15 @@ pub(crate) trait Text: Send + Sync + 'static {
     /// Writes the line, without its end.
     fn show(&self, out: &mut Formatter<'_>) -> Result;
 
-    /// Whether root may turn the file on and off.
-    fn is_toggle(&self) -> bool {
-        false
+    /// Is asked once.
+    fn mode(&self) -> Mode {
+        0o444
     }
 
-    /// Root has done so. May sleep.
-    fn turn(&self, _on: bool) {}
+    /// Takes what has been written to a file whose mode allows that. May sleep.
+    fn store(&self, _text: &CStr) -> Result {
+        Err(EPERM)
+    }
 }
 
 impl Text for CString {
@@ -100,7 +102,7 @@ unsafe extern "C" fn store(
 ) -> isize {
     // SAFETY: By the contract.
     let (file, text) = unsafe { (&*attribute.cast::<File>(), CStr::from_char_ptr(text)) };
-    match kstrtobool(text).map(|on| file.text.turn(on)) {
+    match file.text.store(text) {
         Ok(()) => length as isize,
         Err(error) => error.to_errno() as isize,
     }
@@ -144,6 +146,12 @@ impl Group {
         })
     }
 
+    /// Valid as long as `self` lives, wherever it moves.
+    pub(super) fn first(&self) -> Option<*const bindings::attribute> {
+        let first = self.attributes.first()?.cast_const();
+        (!first.is_null()).then_some(first)
+    }
+
     /// Adds a file that never changes.
     pub(crate) fn add(&mut self, name: fmt::Arguments<'_>, text: fmt::Arguments<'_>) -> Result {
         self.add_live(name, CString::try_from_fmt(text)?)
@@ -154,15 +162,16 @@ impl Group {
         let (name, text) = (CString::try_from_fmt(name)?, KBox::new(text, GFP_KERNEL)?);
         let mut attribute = bindings::device_attribute::default();
         attribute.attr.name = name.as_char_ptr();
-        attribute.attr.mode = READ_ONLY;
+        attribute.attr.mode = text.mode();
         compat::function!(attribute, show in __bindgen_anon_1) = Some(show);
-        if text.is_toggle() {
-            attribute.attr.mode = WRITABLE;
-            compat::function!(attribute, store in __bindgen_anon_2) = Some(store);
-        }
+        compat::function!(attribute, store in __bindgen_anon_2) = Some(store);
+        // A write may take the hotplug lock, under which some of the other files are taken away.
         #[cfg(CONFIG_DEBUG_LOCK_ALLOC)]
         {
-            attribute.attr.key = kernel::static_lock_class!().as_ptr();
+            attribute.attr.key = match text.mode() & 0o222 {
+                0 => kernel::static_lock_class!().as_ptr(),
+                _ => kernel::static_lock_class!().as_ptr(),
+            };
         }
         let file = KBox::new(
             File {

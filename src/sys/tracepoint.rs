@@ -78,7 +78,8 @@ pub(crate) trait Handler: Send + Sync + 'static {
     /// This CPU is about to switch tasks. perf has yet to take the old task's events off.
     fn switch_tasks(&self, cpu: &ThisCpu, old: &Task, new: &Task);
 
-    /// This CPU is about to enter a guest, or has left one. An entry that fails has no exit.
+    /// This CPU is about to enter a guest, or has left one. It may be told of leaving without having
+    /// entered.
     fn set_in_guest(&self, cpu: &ThisCpu, in_guest: bool);
 }
 
@@ -233,6 +234,7 @@ impl<T: Handler> Guests<T> {
             let probe = match name {
                 b"kvm_entry" => Self::entry as *const (),
                 b"kvm_exit" => Self::exit as *const (),
+                b"kvm_userspace_exit" => Self::return_to_user as *const (),
                 _ => return,
             };
             // SAFETY: Each has its tracepoint's signature, and `drop` waits before the handler goes.
@@ -277,6 +279,20 @@ impl<T: Handler> Guests<T> {
     unsafe extern "C" fn exit(handler: *mut c_void, _: *mut bindings::kvm_vcpu, _: u32) {
         // SAFETY: By the contract.
         smp::on_this_cpu(|cpu| unsafe { &*handler.cast::<T>() }.set_in_guest(cpu, false));
+    }
+
+    /// An entry that fails has no exit. Its thread reports that to user space, by when it may be on
+    /// another CPU. A CPU that takes an interrupt is in no guest, so all can be told.
+    ///
+    /// # Safety
+    ///
+    /// Only `kvm_userspace_exit` may call this, with a live `T`.
+    unsafe extern "C" fn return_to_user(handler: *mut c_void, reason: u32, _errno: c_int) {
+        if let bindings::KVM_EXIT_FAIL_ENTRY | bindings::KVM_EXIT_INTERNAL_ERROR = reason {
+            // SAFETY: By the contract.
+            let handler = unsafe { &*handler.cast::<T>() };
+            smp::on_each_cpu(|cpu| handler.set_in_guest(cpu, false));
+        }
     }
 }
 

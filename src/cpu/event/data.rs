@@ -22,8 +22,6 @@ pub(in crate::cpu) struct Data<V: Vendor> {
     pub(in crate::cpu) counter: LocalByte<Counter>,
     /// The bits that its counter has.
     pub(in crate::cpu) counter_bits: u64,
-    /// The bits of a sign-extended value that a reader of the event's page gets from `rdpmc`.
-    pub(in crate::cpu) page_bits: u64,
     /// Whether it must be started again when virtualization is turned on or off.
     pub(in crate::cpu) is_watched: bool,
     /// Whether the owner has taken the counters for it. If not, its constraint allows none.
@@ -44,9 +42,14 @@ impl<V: Vendor> Data<V> {
             // The first start takes the true period from perf.
             period: Period::new(1),
             counter: LocalByte::default(),
-            page_bits: u64::MAX,
             is_watched: false,
             has_lease: true,
         }
+    }
+
+    /// For an event that is to open without the counters, and never to get one.
+    pub(in crate::cpu) fn without_lease(mut self) -> Self {
+        (self.has_lease, self.encoding.constraint) = (false, Default::default());
+        self
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `exclude_host` and `exclude_guest` need beyond an event's select.
+//! What AMD's filter for the host needs beyond an event's select.
 
 use super::watch::Watch;
 use crate::cpu::{
@@ -8,27 +8,17 @@ use crate::cpu::{
     hw::{Counters, Vendor},
     owner::{Machine, Owner},
 };
-use crate::notice::Notice;
-use crate::sys::{perf::Request, poller::Poller, x86};
+use crate::sys::{perf::Request, poller::Poller};
 use kernel::{prelude::*, sync::Arc};
-
-fn print_no_guests() {
-    pr_notice!(
-        "on Intel only the built-in driver can count a KVM guest apart from its host; an event \
-         with exclude_host counts nothing\n"
-    );
-}
 
 pub(in crate::cpu) struct GuestFilter<M: Machine> {
     watch: Pin<KBox<Poller<Watch<M>>>>,
-    no_guests: Pin<KBox<Notice>>,
 }
 
 impl<M: Machine> GuestFilter<M> {
     pub(in crate::cpu) fn new(owner: Arc<Owner<M>>) -> Result<Self> {
         Ok(Self {
             watch: KBox::pin_init(Poller::new(Watch::new(owner)), GFP_KERNEL)?,
-            no_guests: KBox::pin_init(Notice::once(print_no_guests), GFP_KERNEL)?,
         })
     }
 
@@ -43,9 +33,6 @@ impl<M: Machine> GuestFilter<M> {
         data.is_watched = has_filter && host && !guests && !request.is_per_task();
         if data.is_watched {
             Watch::add(&self.watch);
-        }
-        if !has_filter && guests && !host && x86::virtualization_enabled() {
-            self.no_guests.give();
         }
     }
 

@@ -97,6 +97,13 @@ impl<C: Counters, R: Registers> Bank<'_, C, R> {
         self.running().is_empty() && !self.cpu.is_lvtpc_nmi()
     }
 
+    /// See [`Counters::set_in_guest`].
+    pub(in crate::cpu) fn set_in_guest(&self, in_guest: bool) {
+        let counters = (self.running(), self.is_enabled());
+        self.hw
+            .set_in_guest(self.cpu, &self.state.vendor, in_guest, counters);
+    }
+
     /// See [`Counters::claim`].
     pub(in crate::cpu) fn claim(&self, event: &Encoding<C::Config>) -> bool {
         self.hw.claim(&self.state.vendor, &event.config)

@@ -70,8 +70,8 @@ pub(in crate::cpu) trait Config: Send + Sync + 'static {
 /// The counters of one kind of core. Every method that takes registers may be called from the NMI
 /// handler.
 ///
-/// While all counters are enabled, one that is stopped must have its enable bit clear. KVM and the
-/// built-in driver's NMI handler set every bit of the global control register unasked.
+/// While all counters are enabled, one that is stopped must have its enable bit clear. KVM sets every
+/// bit of the global control register unasked.
 pub(in crate::cpu) trait Counters: Send + Sync {
     type Config: Config;
     /// What the vendor remembers of each CPU's registers.
@@ -172,6 +172,23 @@ pub(in crate::cpu) trait Counters: Send + Sync {
 
     /// Lets the `running` counters count. If there is none, all stay disabled.
     fn enable_all(&self, cpu: &impl Registers, state: &Self::State, running: CounterMask);
+
+    /// The CPU enters a KVM guest, or leaves it. For hardware that does not
+    /// [tell them apart](Self::FILTERS_GUESTS); the `running` counters count if `all_enabled`.
+    fn set_in_guest(
+        &self,
+        _cpu: &impl Registers,
+        _state: &Self::State,
+        _in_guest: bool,
+        (_running, _all_enabled): (CounterMask, bool),
+    ) {
+    }
+
+    /// If Intel PT has interrupted, runs `serve` with the counters stopped, and returns its result. They
+    /// go on as before, whatever that does to the global control register.
+    fn for_trace(&self, _cpu: &impl Registers, _serve: impl FnOnce() -> u32) -> u32 {
+        0
+    }
 
     /// Deselects the counters that [`Self::enable_all`] has left selected because none was running.
     fn tidy(&self, _cpu: &impl Registers, _state: &Self::State) {}

@@ -90,6 +90,10 @@ pub(in crate::cpu) trait Precise<C>: Send + Sync {
     /// Has no counter write a record, whatever has happened to the registers.
     fn reset(&self, cpu: &ThisCpu, state: &Self::State);
 
+    /// A guest's exit may have loaded the built-in driver's values into the registers that describe the
+    /// buffer and its records. No counter is writing any.
+    fn doubt(&self, state: &Self::State);
+
     /// Restores the registers whose values the built-in driver remembers. That may have the counters
     /// already.
     fn put_back(&self, cpu: &ThisCpu, state: &Self::State);
@@ -147,6 +151,10 @@ impl<C> Precise<C> for NoRecords {
     }
 
     fn reset(&self, _: &ThisCpu, (): &()) {
+        match *self {}
+    }
+
+    fn doubt(&self, (): &()) {
         match *self {}
     }
 

@@ -2,14 +2,24 @@
 
 //! What decides whether a CPU's counters can be driven, and the reasons why not.
 
-use crate::sys::{perf::BuiltInToggle, x86::Identity};
+use crate::sys::{perf::Setting, x86::Identity};
 use kernel::prelude::*;
+
+/// Where rpmu stands to the kernel's own driver. The last two are drop-in mode.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::cpu) enum Mode {
+    /// Each has its PMUs, and they take turns at the counters.
+    Beside,
+    /// That driver has come up, and rpmu has the place of its PMUs.
+    TakenOver,
+    /// That driver has not come up.
+    Alone,
+}
 
 /// What a vendor's probe must know beside the registers.
 pub(in crate::cpu) struct Environment {
     pub(in crate::cpu) identity: Identity,
-    /// Whether the kernel's own driver has come up.
-    pub(in crate::cpu) built_in: bool,
+    pub(in crate::cpu) mode: Mode,
     /// Whether a core can run two threads.
     pub(in crate::cpu) smt: bool,
     /// Whether the user admits an unlisted model that CPUID does not vouch for.
@@ -17,7 +27,7 @@ pub(in crate::cpu) struct Environment {
     /// Whether a counter may be used at the cost of making transactions abort.
     pub(in crate::cpu) allow_tsx_force_abort: bool,
     /// The built-in driver's setting of the same, which must be on too.
-    pub(in crate::cpu) built_in_tsx_toggle: Option<BuiltInToggle>,
+    pub(in crate::cpu) built_in_tsx_toggle: Option<Setting>,
     /// Whether the kernel has found a debug store that PEBS can write to.
     pub(in crate::cpu) has_pebs: bool,
     pub(in crate::cpu) isolates_page_tables: bool,
@@ -50,8 +60,8 @@ impl Unsupported {
             }
             Self::OddWidth => "CPUID gives the counters fewer than 32 bits, or more than 63",
             Self::Unreservable => {
-                "perfmon 6 counters cannot be reserved against the built-in driver; boot with \
-                 initcall_blacklist=init_hw_perf_events"
+                "perfmon 6 counters cannot be reserved against the built-in driver; rpmu take-over \
+                 puts rpmu in its place"
             }
             Self::Faults => "the counter registers fault",
             Self::Deaf => "a counter does not keep what is written to it",

@@ -60,7 +60,9 @@ refusals! {
     NoPreciseCounter, EINVAL, "no counter of this CPU samples that event so precisely";
     LoneMemoryLoads, ENODATA, "the data source of mem-loads needs mem-loads-aux before it in its group";
     XmmRegisters, EINVAL, "only the interrupt's registers of a precise sample can have XMM ones";
-    GuestsUnseen, EOPNOTSUPP, "KVM's tracepoints could not be hooked, and its guests would be recorded";
+    GuestsUnseen, EOPNOTSUPP, "KVM's tracepoints could not be hooked, and its guests would pass for the host";
+    GuestRecording, EOPNOTSUPP, "an event for guests alone can have neither precise samples nor branches";
+    Traced, EBUSY, "Intel PT is in use, and branches cannot be recorded meanwhile";
     BranchStack, EOPNOTSUPP, "this CPU records no branches, or its hypervisor hides that";
     BranchFilter, EOPNOTSUPP, "this CPU's branch records have no call stack and no transactions";
     BranchCounters, EINVAL, "counters in branch records are not supported";
@@ -82,5 +84,5 @@ refusals! {
     TooFewExtraRegisters, EINVAL, "the group has too many values of config1 for the extra registers";
     OtherKind, ENOENT, "that CPU is of another kind than the PMU, whose file cpus lists its own";
     MixedKinds, EINVAL, "a group cannot mix the events of two PMUs, such as two kinds of core";
-    Busy, EBUSY, "the counters are in use by the NMI watchdog, another driver's event or Intel PT";
+    Busy, EBUSY, "the counters are in use by the built-in driver; after rpmu take-over all can share them";
 }

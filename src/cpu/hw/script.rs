@@ -2,7 +2,10 @@
 
 //! Registers for KUnit: they read as the test has set them, and note what is written.
 
-use super::{probe::Environment, registers::Registers};
+use super::{
+    probe::{Environment, Mode},
+    registers::Registers,
+};
 use crate::sys::{
     msr::{Msr, SharedMsr},
     x86::Identity,
@@ -48,7 +51,7 @@ impl Script {
             cpu,
             Environment {
                 identity,
-                built_in: true,
+                mode: Mode::Beside,
                 smt: false,
                 unlisted_cpu: false,
                 allow_tsx_force_abort: true,

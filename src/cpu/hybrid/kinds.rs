@@ -60,8 +60,16 @@ impl<V: Vendor> Kinds<V> {
     }
 
     /// The same, if its registers are in use.
-    fn taken<'a>(&'a self, this_cpu: &'a ThisCpu) -> Option<Cpu<'a, V>> {
+    pub(in crate::cpu) fn taken<'a>(&'a self, this_cpu: &'a ThisCpu) -> Option<Cpu<'a, V>> {
         self.find(this_cpu, |cpu| cpu.state().is_taken.get())
+    }
+
+    /// Finds out which of several kinds this CPU is of.
+    pub(super) fn sort(&self, this_cpu: &ThisCpu) {
+        for cpus in &self.all {
+            let state = cpus.this(this_cpu).state();
+            state.is_foreign.set(!cpus.hw.fits(this_cpu));
+        }
     }
 
     pub(in crate::cpu) fn stats(&self) -> impl Iterator<Item = &Stats> {
@@ -93,12 +101,7 @@ impl<V: Vendor> Machine for Kinds<V> {
         if !self.are_several() {
             return;
         }
-        for cpus in &self.all {
-            cpus.this(this_cpu)
-                .state()
-                .is_foreign
-                .set(!cpus.hw.fits(this_cpu));
-        }
+        self.sort(this_cpu);
         if self.this(this_cpu).is_none() {
             pr_warn!(
                 "CPU {} lacks counters that its kind of core should have, and is left out; if no \
@@ -120,8 +123,21 @@ impl<V: Vendor> Machine for Kinds<V> {
         }
     }
 
+    fn open(&self) {
+        self.all.iter().for_each(|cpus| cpus.is_closed.set(false));
+    }
+
+    fn close(&self) {
+        self.all.iter().for_each(|cpus| cpus.is_closed.set(true));
+        // After this, no CPU is still acting on what it has read before.
+        smp::on_each_cpu(|_| ());
+        let states = self.all.iter().flat_map(|cpus| cpus.slots.states());
+        states.for_each(|state| state.is_open.set(false));
+    }
+
     fn hand_back(&self) {
         for cpus in &self.all {
+            cpus.is_closed.set(true);
             cpus.taken
                 .on_each(|this_cpu| cpus.this(this_cpu).hand_back());
         }
@@ -166,7 +182,7 @@ impl<V: Vendor> Machine for Kinds<V> {
     }
 
     fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool) {
-        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.recorder().is_active()) {
+        if let Some(cpu) = self.taken(this_cpu) {
             cpu.exclusive(|| match in_guest {
                 true => cpu.enter_guest(),
                 false => cpu.leave_guest(),

@@ -3,7 +3,10 @@
 //! The names of the core PMUs.
 
 use super::kinds::Kinds;
-use crate::cpu::hw::{probe::Environment, Vendor};
+use crate::cpu::hw::{
+    probe::{Environment, Mode},
+    Vendor,
+};
 use kernel::{prelude::*, str::CString};
 
 /// What a hybrid's PMUs have after "cpu" or "rpmu", by the number of the kind.
@@ -20,10 +23,11 @@ impl Naming {
     pub(in crate::cpu) fn new<V: Vendor>(kinds: &Kinds<V>, environment: &Environment) -> Self {
         // A model that is sold without its E-cores has the names of a hybrid only where perf's
         // event tables need them, and not for those who load it as an unlisted one.
-        let may_be_plain = environment.built_in || environment.unlisted_cpu;
+        let is_beside = environment.mode == Mode::Beside;
+        let may_be_plain = is_beside || environment.unlisted_cpu;
         let is_hybrid = kinds.all.iter().any(|cpus| cpus.hw.is_hybrid());
         Self {
-            stem: if environment.built_in { "rpmu" } else { "cpu" },
+            stem: if is_beside { "rpmu" } else { "cpu" },
             is_first_plain: !kinds.are_several() || (may_be_plain && !is_hybrid),
         }
     }

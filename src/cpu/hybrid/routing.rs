@@ -9,7 +9,7 @@ use crate::cpu::{
     hw::{Refusal, Vendor},
     state::Cpus,
 };
-use crate::sys::perf::Request;
+use crate::sys::{perf::Request, smp};
 
 /// Refuses an event of the PMU for `cpus`, if its CPU or its group is of another kind.
 pub(in crate::cpu) fn admit<V: Vendor>(
@@ -20,8 +20,14 @@ pub(in crate::cpu) fn admit<V: Vendor>(
     if !kinds.are_several() || request.is_inherited() {
         return Ok(());
     }
-    if request.cpu().is_some_and(|cpu| !cpus.has(cpu)) {
-        return Err(Refusal::OtherKind);
+    if let Some(cpu) = request.cpu() {
+        // The watchdog gives a new CPU its event before we are told of that CPU.
+        if !kinds.all.iter().any(|kind| kind.has(cpu)) {
+            let _ = smp::on_cpu(cpu, |this_cpu| kinds.sort(this_cpu));
+        }
+        if !cpus.has(cpu) {
+            return Err(Refusal::OtherKind);
+        }
     }
     // perf would refuse it too, but give no reason.
     if request.joins_another_pmus_group() {
@@ -44,21 +50,13 @@ pub(in crate::cpu) fn is_declined<D>(request: &Request<'_, D>) -> bool {
     request.is_passed_over()
 }
 
-/// Lets the perf tool's trial of a PMU open while the counters are busy. `None` for any other
-/// event.
+/// Whether the event is the perf tool's trial of a PMU.
 ///
 /// On a hybrid, the perf tool tries every core PMU. If one fails, it sends the generic events of
-/// all kinds to the P-cores, and so shows wrong counts for the built-in driver too. So that trial
-/// opens, but is put in its error state if it is enabled.
-pub(in crate::cpu) fn open_trial<V: Vendor>(
+/// all kinds to the P-cores, and so shows wrong counts for the built-in driver too.
+pub(in crate::cpu) fn is_trial<V: Vendor>(
     kinds: &Kinds<V>,
     request: &Request<'_, Data<V>>,
-    mut data: Data<V>,
-) -> Option<Data<V>> {
-    let is_trial = kinds.are_several() && request.is_per_task() && request.attr().is_trial();
-    if !(is_trial && request.pin()) {
-        return None;
-    }
-    (data.has_lease, data.encoding.constraint) = (false, Default::default());
-    Some(data)
+) -> bool {
+    kinds.are_several() && request.is_per_task() && request.attr().is_trial()
 }

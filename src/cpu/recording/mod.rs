@@ -14,6 +14,8 @@ mod recorder;
 
 mod details;
 
+mod tracing;
+
 mod probes;
 
 pub(super) use details::Ended;

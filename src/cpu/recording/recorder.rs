@@ -220,8 +220,11 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         self.state.paused.insert(counter.into());
     }
 
-    /// Those counters, which the caller is going to start.
+    /// The CPU has left a guest. Returns those counters, which the caller is going to start.
     pub(in crate::cpu) fn take_paused(&self) -> CounterMask {
+        if let Ok(precise) = self.hw.precise() {
+            precise.doubt(&self.state.precise);
+        }
         self.state.paused.take()
     }
 

@@ -98,6 +98,14 @@ pub(crate) enum EventType {
 pub(crate) struct Attr(bindings::perf_event_attr);
 
 impl Attr {
+    /// # Safety
+    ///
+    /// `event` must be alive during `'a`, and nothing may change its attributes.
+    pub(super) unsafe fn of<'a>(event: *mut bindings::perf_event) -> &'a Self {
+        // SAFETY: By the contract, and `Self` is transparent.
+        unsafe { &*(&raw const (*event).attr).cast() }
+    }
+
     /// The attributes of a raw event that counts everywhere.
     #[cfg(CONFIG_KUNIT = "y")]
     pub(crate) fn raw(config: u64) -> Self {

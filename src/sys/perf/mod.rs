@@ -35,7 +35,13 @@ pub(crate) use branch::{
 pub(crate) use driver::{Driver, Pmu};
 pub(crate) use event::Event;
 pub(crate) use instruction::{Access, Instruction};
-pub(crate) use internals::built_in::{wait_for_built_in, BuiltInToggle};
+pub(crate) use internals::barrier::wait_for_openers;
+pub(crate) use internals::built_in::{BuiltIn, Substitute};
+pub(crate) use internals::displacement::Displacement;
+pub(crate) use internals::hooks;
+pub(crate) use internals::rdpmc::zero_used_counters;
+pub(crate) use internals::rescheduling::reschedule;
+pub(crate) use internals::settings::Setting;
 pub(crate) use internals::subsystem::{SoftwarePmu, Subsystem};
 pub(crate) use registration::{Registration, Role, Unregistered};
 pub(crate) use request::{allow_cpu, Request};

@@ -4,7 +4,7 @@
 
 use super::{
     driver::{Driver, Pmu},
-    internals::{removal, strays, subsystem::Subsystem},
+    internals::{built_in::directory, holders::Holders, removal, strays, subsystem::Subsystem},
 };
 use crate::sys::{bindings, sysfs::Groups};
 use core::ops::Deref;
@@ -13,17 +13,39 @@ use kernel::{
 };
 
 /// A [`Pmu`] that has not been registered.
-pub(crate) struct Unregistered<T: Driver>(Arc<Pmu<T>>);
+pub(crate) struct Unregistered<T: Driver> {
+    pmu: Arc<Pmu<T>>,
+    /// The time from one rotation of its events to the next, or 0 for perf's own choice.
+    pub(crate) rotation_ms: c_int,
+}
 
 impl<T: Driver> Unregistered<T> {
     /// Puts a driver in a PMU of its own.
     pub(crate) fn new(driver: T) -> Result<Self> {
-        Arc::pin_init(Pmu::new(driver), GFP_KERNEL).map(Self)
+        Ok(Self {
+            pmu: Arc::pin_init(Pmu::new(driver), GFP_KERNEL)?,
+            rotation_ms: 0,
+        })
     }
 
     /// The PMU, for what must be in place before its first event.
     pub(crate) fn share(&self) -> Arc<Pmu<T>> {
-        self.0.clone()
+        self.pmu.clone()
+    }
+}
+
+impl<T: Driver> Pmu<T> {
+    /// Who keeps the module loaded through this PMU.
+    pub(crate) fn holders(&self) -> Holders {
+        let raw = self.raw.get();
+        // SAFETY: A PMU that has no module has never been registered. perf has set its list up by the
+        // time that the module has loaded, and leaves it empty when the PMU goes.
+        unsafe {
+            match (*raw).module.is_null() || bindings::rpmu_module_is_coming((*raw).module) {
+                true => Holders::default(),
+                false => strays::holders(raw),
+            }
+        }
     }
 }
 
@@ -43,7 +65,7 @@ pub(crate) enum Role {
 ///
 /// # Invariants
 ///
-/// `pmu.raw` is registered, and points to `name` and `groups`.
+/// `pmu.raw` is registered with a device, and points to `name` and `groups`.
 pub(crate) struct Registration<T: Driver> {
     pmu: Arc<Pmu<T>>,
     _name: CString,
@@ -56,7 +78,7 @@ impl<T: Driver> Registration<T> {
     /// The kernel warns if the name, or the type of a [`Role::MainCore`], is taken: ask
     /// [`Subsystem::has_pmu`] first.
     pub(crate) fn new(
-        Unregistered(pmu): Unregistered<T>,
+        Unregistered { pmu, rotation_ms }: Unregistered<T>,
         perf: &Subsystem,
         name: CString,
         role: Role,
@@ -94,12 +116,13 @@ impl<T: Driver> Registration<T> {
                 module: perf.module.as_ptr().cast(),
                 attr_groups: groups.as_raw().cast_mut().cast(),
                 task_ctx_nr: context,
+                hrtimer_interval_ms: rotation_ms,
                 capabilities: (capabilities | registers) as c_int,
                 ..pmu.callbacks()
             });
             bindings::perf_pmu_register(raw, name.as_char_ptr(), pmu_type)
         })?;
-        // INVARIANT: Just registered.
+        // INVARIANT: Just registered, and perf's bus was there for `Subsystem::find`.
         Ok(Self {
             pmu,
             _name: name,
@@ -119,15 +142,16 @@ impl<T: Driver> Registration<T> {
     /// Asks each file of the last group anew whether it exists. Meanwhile none of them does.
     pub(crate) fn refresh_files(&self) -> Result {
         let group = self.groups.last().ok_or(ENOENT)?;
-        // SAFETY: By the invariant the PMU is registered, and so it has a device with this group.
-        to_result(unsafe { core_bindings::sysfs_update_group(self.directory(), group) })
+        // SAFETY: By the invariant the PMU has a device, with this group.
+        to_result(unsafe {
+            core_bindings::sysfs_update_group(directory(self.pmu.raw.get()), group)
+        })
     }
 
-    /// The PMU's directory in sysfs.
-    fn directory(&self) -> *mut core_bindings::kobject {
-        // SAFETY: By the invariant the PMU is registered. It has a device, since perf's bus was
-        // there for `Subsystem::find`.
-        unsafe { &raw mut (*(*self.pmu.raw.get()).dev.cast::<core_bindings::device>()).kobj }
+    /// What `perf_event_open` calls the PMU.
+    pub(crate) fn pmu_type(&self) -> u32 {
+        // SAFETY: By the invariant perf has set it.
+        unsafe { (*self.pmu.raw.get()).type_ as u32 }
     }
 }
 
@@ -143,7 +167,8 @@ impl<T: Driver> Drop for Registration<T> {
     /// The PMU has no event by now: none is accepted while the module loads, and each keeps the
     /// module from being unloaded.
     fn drop(&mut self) {
-        // SAFETY: By the invariant the PMU is registered, with that directory, and it has no event.
-        unsafe { removal::unregister(self.pmu.raw.get(), self.directory()) };
+        strays::wait_for_the_last();
+        // SAFETY: By the invariant the PMU is registered with a device. It has no event and no stray.
+        unsafe { removal::unregister(self.pmu.raw.get()) };
     }
 }

@@ -35,9 +35,8 @@ impl<'a, D> Request<'a, D> {
 
     /// What the user asks for.
     pub(crate) fn attr(&self) -> &Attr {
-        // SAFETY: By the invariant the event is alive, and nobody else can see it yet. `Attr` is
-        // transparent.
-        unsafe { &*(&raw const (*self.event).attr).cast() }
+        // SAFETY: By the invariant the event is alive, and nobody else can see it yet.
+        unsafe { Attr::of(self.event) }
     }
 
     /// Whether this is a new task's copy of an event that is open already.

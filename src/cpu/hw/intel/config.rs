@@ -5,6 +5,7 @@
 use super::{
     extra::Extra,
     selects::Tenant,
+    sides::Side,
     topdown::{Saved, SLOTS},
 };
 use crate::cpu::hw::{
@@ -15,6 +16,7 @@ use crate::cpu::hw::{
 pub(in crate::cpu) struct IntelConfig {
     pub(super) select: Select,
     pub(super) tenant: Tenant,
+    pub(super) side: Side,
     pub(super) more: More,
     pub(super) leaks: bool,
 }
@@ -50,6 +52,7 @@ impl From<Select> for IntelConfig {
         Self {
             select,
             tenant: Tenant::ANONYMOUS,
+            side: Side::Both,
             more: More::Nothing,
             leaks: false,
         }

@@ -7,6 +7,7 @@ use super::{
     extra::Shares,
     regs::*,
     selects::{Selects, Writer, CHECKPOINTED_COUNTER},
+    sides::{Side, Sides},
     topdown::{self, Totals, SLOTS},
 };
 use crate::counter::{Counter, CounterMask, Number, COUNTERS};
@@ -29,6 +30,7 @@ fn with_slots_for_metrics(status: u64) -> CounterMask {
 #[derive(Default)]
 pub(in crate::cpu) struct State {
     selects: Selects,
+    sides: Sides,
     extra: Shares,
     topdown: Totals,
 }
@@ -63,6 +65,26 @@ impl IntelCounters {
     #[inline(never)]
     fn clear_selects(&self, cpu: &impl Registers, state: &State, among: CounterMask) {
         self.selects(cpu, state).clear_stale(among);
+    }
+
+    #[inline(always)]
+    fn open(&self, cpu: &impl Registers, state: &State) {
+        cpu.wrmsr(GLOBAL_CTRL, self.global_bits ^ state.sides.closed().bits());
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn change_side(
+        &self,
+        cpu: &impl Registers,
+        state: &State,
+        to: (Counter, Side),
+        all_enabled: bool,
+    ) {
+        state.sides.assign(to.0, to.1);
+        if all_enabled {
+            self.open(cpu, state);
+        }
     }
 
     fn write(&self, cpu: &impl Registers, counter: Counter, value: u64) {
@@ -209,8 +231,11 @@ impl Counters for IntelCounters {
         state: &State,
         counter: Counter,
         config: &IntelConfig,
-        _all_enabled: bool,
+        all_enabled: bool,
     ) {
+        if !state.sides.is_assigned(counter, config.side) {
+            self.change_side(cpu, state, (counter, config.side), all_enabled);
+        }
         let select = match &config.more {
             More::Metric => return,
             More::Extra(extra) => state.extra.program(cpu, extra, config.select),
@@ -256,8 +281,31 @@ impl Counters for IntelCounters {
             self.clear_selects(cpu, state, stale);
         }
         if !running.is_empty() {
-            cpu.wrmsr(GLOBAL_CTRL, self.global_bits);
+            self.open(cpu, state);
         }
+    }
+
+    fn set_in_guest(
+        &self,
+        cpu: &impl Registers,
+        state: &State,
+        in_guest: bool,
+        (running, all_enabled): (CounterMask, bool),
+    ) {
+        if state.sides.set_in_guest(in_guest, running) && all_enabled {
+            self.open(cpu, state);
+        }
+    }
+
+    fn for_trace(&self, cpu: &impl Registers, serve: impl FnOnce() -> u32) -> u32 {
+        if !GlobalStatus::from_raw(cpu.rdmsr(GLOBAL_STATUS)).trace() {
+            return 0;
+        }
+        let control = cpu.rdmsr(GLOBAL_CTRL);
+        cpu.wrmsr(GLOBAL_CTRL, 0);
+        let causes = serve();
+        cpu.wrmsr(GLOBAL_CTRL, control);
+        causes
     }
 
     fn tidy(&self, cpu: &impl Registers, state: &State) {

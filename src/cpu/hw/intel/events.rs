@@ -8,6 +8,7 @@ use super::{
     extra::{Extra, LOAD_LATENCY_BITS},
     part::Intel,
     selects::{Tenant, CHECKPOINTED_COUNTER, TSX_COUNTER},
+    sides::Side,
     topdown::{self, Saved, SLOTS, SLOTS_CODE},
 };
 use crate::assign::Constraint;
@@ -137,7 +138,10 @@ impl Intel {
         let Some(own) = &self.allow_tsx_force_abort else {
             return false;
         };
-        !(own.is_on.get() && self.built_in_tsx_toggle.is_none_or(|toggle| toggle.is_on()))
+        !(own.is_on.get()
+            && self
+                .built_in_tsx_toggle
+                .is_none_or(|toggle| toggle.get() != 0))
     }
 
     /// The counters for an event with this select, its filters included.
@@ -262,6 +266,10 @@ impl Events for Intel {
 
     fn encode(&self, attr: &Attr) -> Result<Encoding<IntelConfig>, Refusal> {
         let code = encode::requested(self, attr)?;
+        // KVM asks for these for a guest's own PEBS and LBRs, which need the built-in driver.
+        if !attr.counts_host() && (attr.precision() != 0 || attr.branch_request().is_some()) {
+            return Err(Refusal::GuestRecording);
+        }
         let (kind, asked) = (self.kind(), Select::from_raw(code.config));
         let extra = Extra::of(kind, self.extra_registers, asked.code(), code.config1)?;
         let metric = topdown::metric(asked.code(), self.features.metrics);
@@ -283,9 +291,8 @@ impl Events for Intel {
                 extra.map_or(More::Nothing, More::Extra),
             ),
         };
-        // KVM asks only the built-in driver which counters to switch round a guest. So all is taken
-        // for the host's, which is right while no guest runs.
-        let select = encode::with_controls(select, attr, attr.counts_host());
+        let side = Side::of(attr);
+        let select = encode::with_controls(select, attr, side.is_some());
         let leaks = kind
             .leak_to_sibling
             .is_some_and(|events| events.contains(select.code()));
@@ -293,6 +300,8 @@ impl Events for Intel {
             config: IntelConfig {
                 select,
                 tenant: Tenant::new(attr.counts_guests()),
+                // A metric has no bit to close, and follows its leader.
+                side: side.filter(|_| metric.is_none()).unwrap_or_default(),
                 more,
                 leaks,
             },

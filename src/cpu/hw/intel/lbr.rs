@@ -36,6 +36,7 @@ pub(in crate::cpu) struct IntelLbr {
     /// The bits of a branch's information that mean something.
     info_bits: u64,
     has_tsx: bool,
+    exclude_tracing: bool,
     freezing: Freezing,
 }
 
@@ -64,6 +65,8 @@ impl IntelLbr {
             addresses: &RING,
             info_bits: info_bits & if has_tsx { u64::MAX } else { !(0b11 << 61) },
             has_tsx,
+            // The cores that have adaptive PEBS are the ones that can do both.
+            exclude_tracing: kind.sampling.is_none(),
             freezing: if version >= 4 {
                 Freezing::ByStatus
             } else {
@@ -90,6 +93,7 @@ impl IntelLbr {
                 | has(1, BranchInfo::CYCLES_MASK | BranchInfo::HAS_CYCLES_MASK)
                 | has(2, BranchInfo::BRANCH_TYPE_MASK),
             has_tsx: true,
+            exclude_tracing: false,
             freezing: Freezing::ByStatus,
         })
     }
@@ -126,6 +130,10 @@ impl Lbr for IntelLbr {
 
     fn freezing(&self) -> Freezing {
         self.freezing
+    }
+
+    fn exclude_tracing(&self) -> bool {
+        self.exclude_tracing
     }
 
     fn has_call_stack(&self) -> bool {

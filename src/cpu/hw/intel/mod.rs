@@ -11,6 +11,8 @@ mod product;
 
 mod selects;
 
+mod sides;
+
 mod extra;
 
 mod topdown;

@@ -15,12 +15,12 @@ use super::{
 use crate::counter::{Counter, Number};
 use crate::cpu::hw::{
     counters::Layout,
-    probe::{Environment, Unsupported},
+    probe::{Environment, Mode, Unsupported},
     refusal::Refusal,
     registers::Registers,
     toggle::Toggle,
 };
-use crate::sys::{local::Local, perf::BuiltInToggle, x86};
+use crate::sys::{local::Local, perf::Setting, x86};
 use core::array::from_fn;
 
 pub(in crate::cpu) struct Intel {
@@ -44,7 +44,7 @@ pub(in crate::cpu) struct Intel {
     is_virtual: bool,
     /// There if transactions must be made to abort while counter 3 is in use.
     pub(super) allow_tsx_force_abort: Option<Toggle>,
-    pub(super) built_in_tsx_toggle: Option<BuiltInToggle>,
+    pub(super) built_in_tsx_toggle: Option<Setting>,
 }
 
 fn admit(perfmon: PerfMon, is_listed: bool, environment: &Environment) -> Result<(), Unsupported> {
@@ -60,7 +60,7 @@ fn admit(perfmon: PerfMon, is_listed: bool, environment: &Environment) -> Result
             Unsupported::OddWidth,
         ),
         (
-            version >= 6 && environment.built_in,
+            version >= 6 && environment.mode == Mode::Beside,
             Unsupported::Unreservable,
         ),
         (
@@ -133,11 +133,12 @@ impl Intel {
             select_msrs: from_fn(|number| addresses.select.at(number as u32)),
             reserved_as: if version >= 6 { &PERFMON_6 } else { &NARROW },
             needs_force_abort,
-            freeze_on_smi: (capabilities.smm_freeze() && !environment.built_in).then_some(Toggle {
-                name: "freeze_on_smi",
-                is_on: Local::new(true),
-                apply: Some(x86::set_freeze_in_smm),
-            }),
+            freeze_on_smi: (capabilities.smm_freeze() && environment.mode == Mode::Alone)
+                .then_some(Toggle {
+                    name: "freeze_on_smi",
+                    is_on: Local::new(true),
+                    apply: Some(x86::set_freeze_in_smm),
+                }),
         };
         Ok(Self {
             counters,

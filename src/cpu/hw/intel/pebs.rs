@@ -363,6 +363,11 @@ impl Precise<IntelConfig> for Pebs {
         state.outdated.take();
     }
 
+    fn doubt(&self, state: &State) {
+        state.buffer.doubt();
+        state.bytes.set(0);
+    }
+
     /// The built-in driver remembers what it last wrote to [`DATA_CONFIG`], and drops each record of
     /// another size. On a CPU that has just come online, it may have written that anew already.
     fn put_back(&self, cpu: &ThisCpu, state: &State) {
@@ -370,5 +375,8 @@ impl Precise<IntelConfig> for Pebs {
             cpu.wrmsr(DATA_CONFIG, state.found.get());
         }
         state.is_borrowed.set(false);
+        if self.interface == Interface::Architectural {
+            state.buffer.put_back(cpu);
+        }
     }
 }

@@ -174,6 +174,8 @@ bitfield! {
         62:62 pebs_threshold => bool;
         /// An interrupt has frozen the counters.
         59:59 ctr_frz => bool;
+        /// Intel PT has filled a part of its buffer.
+        55:55 trace => bool;
         54:54 arch_pebs_threshold => bool;
         /// [`PERF_METRICS`] has overflowed. In [`GLOBAL_CTRL`], this bit enables it.
         48:48 perf_metrics => bool;

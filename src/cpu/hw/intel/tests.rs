@@ -14,7 +14,7 @@ mod suite {
             cores::LISTED,
             Intel,
         },
-        probe::{Environment, Unsupported},
+        probe::{Environment, Mode, Unsupported},
         script::Script,
         Counters, Events, Precise, Refusal, Vendor,
     };
@@ -107,7 +107,7 @@ mod suite {
         assert!(refusal(SKYLAKE, &version(6)) == Some(Unsupported::Unreservable));
         let alone = |cpu: &Script, environment: &mut Environment| {
             version(6)(cpu, environment);
-            environment.built_in = false;
+            environment.mode = Mode::TakenOver;
         };
         assert!(refusal(UNHEARD_OF, &alone).is_none());
         assert!(refusal(IVY_BRIDGE, &|_, _| ()) == Some(Unsupported::Unlisted));

@@ -68,6 +68,11 @@ pub(in crate::cpu) trait Lbr: Send + Sync {
 
     fn has_call_stack(&self) -> bool;
 
+    /// Whether they cannot record while Intel PT traces.
+    fn exclude_tracing(&self) -> bool {
+        false
+    }
+
     /// Refuses what the hardware cannot tell.
     fn check(&self, request: BranchRequest) -> Result<(), Refusal>;
 

@@ -18,10 +18,28 @@ pub(super) mod overflow;
 
 pub(super) mod rdpmc;
 
+pub(super) mod rescheduling;
+
+pub(super) mod barrier;
+
+mod listing;
+
+pub(super) mod holders;
+
+pub(super) mod settings;
+
 pub(super) mod built_in;
 
+mod built_in_nmi;
+
+mod twins;
+
 pub(super) mod subsystem;
+
+pub(crate) mod hooks;
 
 pub(super) mod strays;
 
 pub(super) mod removal;
+
+pub(super) mod displacement;

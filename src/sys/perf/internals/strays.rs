@@ -9,7 +9,11 @@
 //! So the module's last event looks for a stray when it is closed. If there is one, the module
 //! takes a reference to itself, and has that stray's `destroy` look again.
 
-use super::subsystem::{SoftwarePmus, Subsystem};
+use super::{
+    holders::Holders,
+    listing::{any_event, context_pmu, lock, peek_pointer, Locked, RawEvent},
+    subsystem::{SoftwarePmus, Subsystem},
+};
 use crate::sys::{bindings, local::Local};
 use core::{
     mem::{offset_of, transmute},
@@ -20,14 +24,12 @@ use kernel::{
     prelude::*,
     sync::{
         atomic::{Atomic, Full},
-        Mutex, MutexGuard, SetOnce,
+        SetOnce,
     },
     time::{delay::fsleep, Delta},
 };
 
-type RawEvent = *mut bindings::perf_event;
 type Destroy = Option<unsafe extern "C" fn(RawEvent)>;
-type Locked = MutexGuard<'static, ()>;
 
 // A stray's `destroy` is given no data, so these are statics. They change only under `lock`.
 static WATCH: SetOnce<Watch> = SetOnce::new();
@@ -36,40 +38,6 @@ static EVENTS: Local<u64> = Local::new(0);
 /// Whether an event has been closed in a context that had others, since the last look found no stray.
 static MAY_BE_ANY: Local<bool> = Local::new(false);
 static HOLDS_MODULE: Local<bool> = Local::new(false);
-
-fn lock() -> Locked {
-    // SAFETY: It is a static mutex, which C has initialised.
-    unsafe { Mutex::<()>::from_raw((&raw mut bindings::rpmu_strays_lock).cast()) }.lock()
-}
-
-/// The events of `pmu`, newest first.
-///
-/// # Safety
-///
-/// `pmu` must be registered, and its `events_lock` be held while the result is used.
-unsafe fn events_of(pmu: *mut bindings::pmu) -> impl Iterator<Item = RawEvent> {
-    // SAFETY: By the contract the list is whole, and each link but its head is an event's.
-    unsafe {
-        let head = &raw mut (*pmu).events;
-        core::iter::successors(Some((*head).next), |&link| Some((*link).next))
-            .take_while(move |&link| link != head)
-            .map(|link| kernel::container_of!(link, bindings::perf_event, pmu_list))
-    }
-}
-
-/// The pointer at `offset` in an object that may be null or freed. Null if it cannot be read.
-fn peek(object: *mut c_void, offset: usize) -> *mut c_void {
-    let mut field: *mut c_void = ptr::null_mut();
-    // SAFETY: The function takes any source, and `field` has room for what is copied.
-    unsafe {
-        bindings::copy_from_kernel_nofault(
-            (&raw mut field).cast(),
-            object.wrapping_byte_add(offset),
-            size_of_val(&field),
-        )
-    };
-    field
-}
 
 /// # Safety
 ///
@@ -131,41 +99,35 @@ impl Watch {
     /// `event` must be allocated.
     unsafe fn is_stray(&self, event: RawEvent) -> bool {
         // SAFETY: By the contract.
-        let (context, is_hooked) = unsafe {
-            (
-                (&raw const (*event).pmu_ctx).read_volatile(),
-                is_hooked(event),
-            )
-        };
-        // An event that is being opened has no context yet, and one that is being freed has let go.
-        let pmu = peek(
-            context.cast(),
-            offset_of!(bindings::perf_event_pmu_context, pmu),
-        );
-        is_hooked || peek(pmu, offset_of!(bindings::pmu, module)) == self.module.as_ptr().cast()
+        let (pmu, is_hooked) = unsafe { (context_pmu(event), is_hooked(event)) };
+        let module = peek_pointer(pmu.cast(), offset_of!(bindings::pmu, module));
+        is_hooked || module == self.module.as_ptr().cast()
+    }
+
+    fn pmus(&self) -> impl Iterator<Item = *mut bindings::pmu> + Clone + '_ {
+        self.software.iter().flatten().map(|pmu| pmu.as_raw())
     }
 
     /// Whether `test` holds for any stray, be it open or on its way to being freed.
-    fn any_stray(&self, _locked: &Locked, test: impl Fn(RawEvent) -> bool) -> bool {
-        let pmus = || self.software.iter().flatten().map(|pmu| pmu.as_raw());
-        // SAFETY: The PMUs stay registered, and their locks keep their events allocated. Nothing
-        // else takes two of these locks, and this does so under `lock`.
+    fn any_stray(&self, locked: &Locked, test: impl Fn(RawEvent) -> bool) -> bool {
+        // SAFETY: The PMUs differ and stay registered, and `any_event` gives allocated events.
         unsafe {
-            for pmu in pmus() {
-                let outer = &raw mut bindings::rpmu_strays_lock;
-                bindings::rpmu_spin_lock_nest_lock(&raw mut (*pmu).events_lock, outer);
-            }
-            // A new event can join a stray's group just before that is closed. With every list
-            // locked no event comes or goes, so what the first pass misses, the second finds.
-            let found = Iterator::chain(pmus(), pmus())
-                .flat_map(|pmu| events_of(pmu))
-                .any(|event| self.is_stray(event) && test(event));
-            for pmu in pmus() {
-                core_bindings::spin_unlock((&raw mut (*pmu).events_lock).cast());
-            }
-            found
+            any_event(self.pmus(), locked, |event| {
+                self.is_stray(event) && test(event)
+            })
         }
     }
+}
+
+/// Who has events on one of the module's PMUs, strays included.
+///
+/// # Safety
+///
+/// `pmu` must stay registered.
+pub(in crate::sys::perf) unsafe fn holders(pmu: *mut bindings::pmu) -> Holders {
+    let software = WATCH.as_ref().into_iter().flat_map(Watch::pmus);
+    // SAFETY: By the contract, and it is none of the software PMUs.
+    unsafe { Holders::find([pmu].into_iter(), software) }
 }
 
 /// Once the module has no event, holds it just if there is an open stray.
@@ -231,7 +193,7 @@ pub(in crate::sys::perf) unsafe fn event_closed(event: RawEvent) {
 
 /// Waits for the strays that have been closed to be freed. No open one is left, or the module would
 /// not be unloading.
-pub(super) fn wait_for_the_last() {
+pub(in crate::sys::perf) fn wait_for_the_last() {
     while WATCH
         .as_ref()
         .is_some_and(|watch| watch.any_stray(&lock(), |_| true))

@@ -2,9 +2,10 @@
 
 //! perf itself, and the PMUs that the kernel has of its own.
 
-use super::built_in::BuiltInToggle;
+use super::built_in::{self, BuiltIn};
+use super::listing::peek_pointer;
 use crate::sys::bindings;
-use core::ptr;
+use core::{mem::offset_of, ptr};
 use kernel::{bindings as core_bindings, error::from_err_ptr, prelude::*};
 
 /// The PMUs on perf's bus whose events can join another PMU's group. None is ever unregistered.
@@ -65,6 +66,9 @@ pub(crate) struct Subsystem {
     pub(in crate::sys::perf) module: &'static ThisModule,
     bus: *const core_bindings::bus_type,
     pub(super) software: SoftwarePmus,
+    pub(super) built_in: Option<BuiltIn>,
+    /// Whether that driver's PMUs have been taken away.
+    pub(super) is_displaced: bool,
 }
 
 /// The PMU of a software event, which is a static.
@@ -111,6 +115,8 @@ impl Subsystem {
             module,
             bus,
             software,
+            built_in: None,
+            is_displaced: false,
         };
         // INVARIANT: Only built-in PMUs are looked for.
         let built_in = |pmu| ptr::NonNull::new(pmu).map(SoftwarePmu);
@@ -121,25 +127,47 @@ impl Subsystem {
         for (pmu, config) in clocks.iter_mut().zip(CLOCKS) {
             *pmu = built_in(pmu_of(config)?);
         }
-        Ok(Self { software, ..this })
+        let core = built_in::NAMES.map(|name| {
+            let pmu = ptr::NonNull::new(this.pmu_named(name.to_bytes())?)?;
+            let module = peek_pointer(pmu.as_ptr().cast(), offset_of!(bindings::pmu, module));
+            module.is_null().then_some(pmu)
+        });
+        Ok(Self {
+            software,
+            // SAFETY: They were found by their devices, and a PMU without a module is built in.
+            built_in: unsafe { BuiltIn::new(core) },
+            ..this
+        })
     }
 
-    /// The software PMU with this name, if the kernel has it.
-    pub(crate) fn software_pmu(&self, name: &[u8]) -> Option<SoftwarePmu> {
+    /// The built-in core driver, if it has come up.
+    pub(crate) fn built_in(&self) -> Option<BuiltIn> {
+        self.built_in
+    }
+
+    /// Those of the built-in driver's PMUs that perf still knows.
+    pub(super) fn core_pmus(&self) -> impl Iterator<Item = *mut bindings::pmu> {
+        let built_in = self.built_in.filter(|_| !self.is_displaced);
+        built_in.into_iter().flat_map(|built_in| built_in.pmus())
+    }
+
+    pub(super) fn software(&self) -> impl Iterator<Item = *mut bindings::pmu> + Clone {
+        self.software.into_iter().flatten().map(SoftwarePmu::as_raw)
+    }
+
+    fn software_pmu(&self, name: &[u8]) -> Option<SoftwarePmu> {
         let index = SOFTWARE.iter().position(|&own| own == name)?;
         *self.software.get(index)?
     }
 
-    /// A setting of the built-in core driver, if that is there and has it.
-    pub(crate) fn built_in_toggle(&self, name: &CStr) -> Option<BuiltInToggle> {
-        let pmu = self.pmu_named(b"cpu")?;
-        // SAFETY: The PMU was found by its device, and one without a module is built in.
-        unsafe {
-            (*pmu)
-                .module
-                .is_null()
-                .then(|| BuiltInToggle::find(pmu, name))?
-        }
+    /// The PMU of Intel PT, if it has come up.
+    pub(crate) fn processor_trace(&self) -> Option<SoftwarePmu> {
+        self.software_pmu(b"intel_pt")
+    }
+
+    /// The same of BTS.
+    pub(crate) fn branch_trace(&self) -> Option<SoftwarePmu> {
+        self.software_pmu(b"intel_bts")
     }
 
     /// The type of the kernel's PMU for AMD's instruction-based sampling, if it has come up.
