@@ -11,18 +11,23 @@ use perf_event_open_sys::bindings::{
     perf_event_attr, PERF_ATTR_SIZE_VER0, PERF_PMU_TYPE_SHIFT, PERF_TYPE_HARDWARE,
     PERF_TYPE_HW_CACHE, PERF_TYPE_RAW,
 };
-use std::sync::atomic::{AtomicBool, Ordering::Relaxed};
-use std::{env, ffi::CStr, fs, mem::offset_of, ptr, sync::OnceLock};
+use std::{env, ffi::CStr, fs, mem::offset_of, path::Path, ptr, sync::OnceLock};
 
 /// The kernel refuses longer attributes.
 const LONGEST_ATTR: usize = 4096;
 
 static PMU_TYPES: OnceLock<Vec<(u32, u32)>> = OnceLock::new();
-static IS_PERF: AtomicBool = AtomicBool::new(false);
 
 #[used]
 #[link_section = ".init_array"]
 static CONSTRUCTOR: extern "C" fn() = start;
+
+/// Distributions add a version to the name, as in `perf_7.3`.
+fn is_perf(program: &Path) -> bool {
+    let name = program.file_name().and_then(|name| name.to_str());
+    let rest = name.and_then(|name| name.strip_prefix("perf"));
+    rest.is_some_and(|rest| !rest.starts_with(char::is_alphabetic))
+}
 
 /// Runs before `main`, while the program has one thread and has not changed its environment.
 extern "C" fn start() {
@@ -33,8 +38,7 @@ extern "C" fn start() {
     if let Ok(text) = env::var("RPMU_PMU_TYPES") {
         PMU_TYPES.get_or_init(|| text.split(',').filter_map(pair).collect());
     }
-    if env::current_exe().is_ok_and(|path| path.ends_with("perf")) {
-        IS_PERF.store(true, Relaxed);
+    if env::current_exe().is_ok_and(|path| is_perf(&path)) {
         // Loading this library would add to the counts of the program that perf measures.
         match env::var_os("RPMU_OTHER_PRELOAD") {
             Some(others) => env::set_var("LD_PRELOAD", others),
@@ -162,7 +166,8 @@ unsafe fn open_redirected(mut arguments: [c_long; 6]) -> Option<c_long> {
 }
 
 /// Keeps rpmu's core PMUs out of perf's list. perf opens a name such as `cycles` on each PMU that
-/// has it, and would count it twice. It still finds a PMU when an event names it.
+/// has it, and would count it twice. It still finds a PMU when an event names it. Other programs list
+/// a directory through the C library, which does not come here.
 ///
 /// # Safety
 ///
@@ -211,7 +216,7 @@ pub unsafe extern "C" fn syscall(
     unsafe {
         let opened = (number == libc::SYS_perf_event_open).then(|| open_redirected(arguments));
         let result = opened.flatten().unwrap_or_else(|| call(number, arguments));
-        if number == libc::SYS_getdents64 && result > 0 && IS_PERF.load(Relaxed) {
+        if number == libc::SYS_getdents64 && result > 0 {
             hide_pmu(a, b as *mut u8, result as usize);
         }
         result

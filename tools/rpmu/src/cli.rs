@@ -19,8 +19,8 @@ use std::path::PathBuf;
     after_help = "\
 Examples:
   rpmu doctor
+  sudo rpmu take-over
   sudo rpmu verify
-  rpmu run perf stat ./program
   rpmu top
   rpmu topology
   rpmu iostat list
@@ -54,6 +54,27 @@ Examples:
         #[arg(long, conflicts_with = "json")]
         dump: bool,
     },
+
+    /// Make rpmu the driver of this running host, in place of the built-in one
+    ///
+    /// Plain perf, the NMI watchdog and KVM's guests then count on rpmu. The watchdog is off for a
+    /// moment, and intel_uncore is unloaded if rpmu can take its place. After a failure or a signal, the
+    /// host is as it was. To do this at each boot, enable rpmu-take-over.service.
+    #[command(after_help = "\
+Examples:
+  sudo rpmu take-over
+  sudo rpmu take-over max_cpu_percent=10
+  sudo rpmu take-over --module rpmu.ko")]
+    TakeOver(TakeOver),
+
+    /// Undo a take-over
+    ///
+    /// It unloads rpmu, and puts the NMI watchdog and intel_uncore back as they were. After a failure or
+    /// a signal, the host is as it was.
+    #[command(after_help = "\
+Examples:
+  sudo rpmu hand-back")]
+    HandBack,
 
     /// Tell whether the loaded driver counts right on this host
     ///
@@ -244,6 +265,41 @@ pub enum Order {
     /// How full the fuller direction is, and then by traffic
     #[value(alias = "utilization")]
     Utilisation,
+}
+
+/// The module's parameters that a user may add to a take-over.
+const PARAMETERS: [&str; 5] = [
+    "max_cpu_percent",
+    "max_sample_rate",
+    "unlisted_cpu",
+    "allow_tsx_force_abort",
+    "user_rdpmc",
+];
+
+/// The kernel would pass over a name that it does not know.
+fn parameter(text: &str) -> Result<String, String> {
+    match text.split_once('=') {
+        Some((name, value)) if PARAMETERS.contains(&name) => {
+            match crate::host::decimal::<u32>(value) {
+                Some(number) => Ok(format!("{name}={number}")),
+                None => Err(format!("the value of {name} must be a number")),
+            }
+        }
+        _ => Err(format!(
+            "it must be NAME=NUMBER, with one of {}",
+            PARAMETERS.join(", ")
+        )),
+    }
+}
+
+#[derive(Args)]
+pub struct TakeOver {
+    /// Load this file, and not the installed module
+    #[arg(long, value_name = "FILE", value_hint = ValueHint::FilePath)]
+    pub module: Option<PathBuf>,
+    /// Parameters of the module. If it is loaded already, its others are kept
+    #[arg(value_name = "NAME=NUMBER", value_parser = parameter)]
+    pub parameters: Vec<String>,
 }
 
 #[derive(Args)]

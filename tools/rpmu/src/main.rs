@@ -12,6 +12,7 @@ mod launch;
 mod output;
 mod run;
 mod table;
+mod take_over;
 mod top;
 mod topology;
 mod traffic;
@@ -33,6 +34,8 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Verify { json, built_in } => {
             return verify::run(&System::this(sysfs), json, built_in)
         }
+        Command::TakeOver(options) => return take_over::take_over(&System::this(sysfs), &options),
+        Command::HandBack => return take_over::hand_back(&System::this(sysfs)),
         Command::Count(options) => return count::run(&System::this(sysfs), &options),
         Command::Run { command } => return run::run(&System::this(sysfs), &command),
         Command::Iostat(iostat) => return iostat::run(&sysfs, iostat),

@@ -2,10 +2,12 @@
 
 //! `rpmu run`
 
+use crate::host::cores::{CorePmu, Driver};
 use crate::host::{decimal, kinds::SUFFIXES, read, system::System};
 use crate::launch;
 use anyhow::{ensure, Context, Result};
-use perf_event_open_sys::bindings::PERF_TYPE_RAW;
+use perf_event_open_sys::bindings::{PERF_COUNT_HW_INSTRUCTIONS, PERF_TYPE_RAW};
+use rpmu_abi::event::{Event, Target};
 use std::env;
 use std::ffi::OsString;
 use std::os::unix::{ffi::OsStrExt, process::CommandExt};
@@ -72,6 +74,26 @@ fn redirect(system: &System, command: &mut Command) -> Result<()> {
     Ok(())
 }
 
+/// perf would show `<not supported>` for busy counters, and give no reason.
+fn ensure_free(system: &System) -> Result<()> {
+    let Some(pmu) = CorePmu::all(system, Driver::Rpmu)
+        .ok()
+        .into_iter()
+        .flatten()
+        .next()
+    else {
+        return Ok(());
+    };
+    match Event::open(
+        pmu.generic(PERF_COUNT_HW_INSTRUCTIONS),
+        Target::ThisThread,
+        None,
+    ) {
+        Err(error) if error.raw_os_error() == Some(libc::EBUSY) => Err(pmu.explain(error)),
+        _ => Ok(()),
+    }
+}
+
 /// Returns only if the command cannot be run.
 pub fn run(system: &System, words: &[OsString]) -> Result<ExitCode> {
     let (program, arguments) = words.split_first().context("there is no command")?;
@@ -85,6 +107,7 @@ pub fn run(system: &System, words: &[OsString]) -> Result<ExitCode> {
         .our_pmu()
         .is_some_and(|name| name.starts_with("rpmu"))
     {
+        ensure_free(system)?;
         redirect(system, &mut command)?;
     }
     Ok(launch::failure(program, &command.args(arguments).exec()))

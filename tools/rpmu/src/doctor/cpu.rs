@@ -3,7 +3,7 @@
 //! Whether the driver takes this CPU.
 
 use super::finding::{Finding, Status};
-use super::perf::{boot_drop_in, is_drop_in_boot};
+use super::perf::{is_drop_in_boot, TAKE_OVER};
 use crate::host::{kinds, support, system::System};
 use anyhow::Result;
 use rpmu_abi::cpuid::{Vendor, HYBRID, HYPERVISOR, PERFMON_VERSION};
@@ -78,7 +78,7 @@ pub fn counters(system: &System) -> Result<Finding> {
     if counters.version >= 6 && system.has_built_in_pmu() {
         return Ok(Status::Blocked
             .because("those of perfmon 6 cannot be reserved against the built-in driver")
-            .cure(boot_drop_in(system)));
+            .cure(TAKE_OVER));
     }
     let listed = how_many(system);
     let but = |what| match system.cpuid.promises_no_counter() {

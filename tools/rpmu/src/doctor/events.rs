@@ -24,14 +24,20 @@ fn pmu_file(system: &System, pmu: Option<&str>, name: &str) -> Result<Option<Str
 }
 
 pub fn kvm(system: &System) -> Result<Finding> {
-    Ok(if system.sysfs.has_module("kvm_intel") {
-        Status::Note
-            .because("KVM is loaded, and on Intel rpmu counts its guests as if they were the host")
-            .cure("to count a guest apart with :G or :H, use the built-in driver")
-    } else if system.sysfs.has_module("kvm_amd") {
-        Status::Note.because("KVM is loaded; its guests have no counters while rpmu has an event")
-    } else {
+    let is_loaded = ["kvm_intel", "kvm_amd"]
+        .iter()
+        .any(|name| system.sysfs.has_module(name));
+    Ok(if !is_loaded {
         Status::Ok.because("KVM is not loaded")
+    } else if system.is_taken_over() {
+        Status::Ok.because("KVM's guests count on rpmu")
+    } else if system.has_built_in_pmu() {
+        Status::Note
+            .because("beside the built-in driver, rpmu's events wait while a KVM guest counts")
+            .cure(super::perf::TAKE_OVER)
+    } else {
+        Status::Note
+            .because("KVM is loaded; without the built-in driver its guests have no counters")
     })
 }
 

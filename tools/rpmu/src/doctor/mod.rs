@@ -117,7 +117,9 @@ impl Report {
         let names = |status| deciding(&self.checks, status).join(", ");
         let verdict = match self.verdict {
             Verdict::Ready if self.loaded => "rpmu can run here, and is loaded".to_owned(),
-            Verdict::Ready => "rpmu can run here, and is not loaded: sudo modprobe rpmu".to_owned(),
+            Verdict::Ready => {
+                "rpmu can run here, and is not loaded: sudo rpmu take-over".to_owned()
+            }
             Verdict::Blocked => format!("rpmu is blocked by: {}", names(Status::Blocked)),
             Verdict::Unknown => format!(
                 "Whether rpmu can run here depends on: {}",

@@ -5,24 +5,14 @@
 use super::finding::{Finding, Status};
 use crate::host::{names, pmu::is_ours, support, system::System};
 use anyhow::{Context, Result};
-use rpmu_abi::cpuid::{HYBRID, HYPERVISOR};
+use rpmu_abi::cpuid::{Vendor, HYBRID, HYPERVISOR};
+
+pub const TAKE_OVER: &str = "sudo rpmu take-over";
 
 const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
 
 /// What else that list must name, or Intel PT and BTS come up without their interrupt.
 const TRACERS: &str = "pt_init,bts_init";
-
-fn has_tracer(system: &System) -> bool {
-    system.has_pmu("intel_pt") || system.has_pmu("intel_bts")
-}
-
-/// The boot option for drop-in mode on this host.
-fn drop_in_option(system: &System) -> String {
-    match has_tracer(system) {
-        true => format!("{DROP_IN},{TRACERS}"),
-        false => DROP_IN.to_owned(),
-    }
-}
 
 /// The cure that is a boot argument, with this distribution's way to add one.
 fn boot_with(system: &System, argument: &str) -> String {
@@ -30,29 +20,23 @@ fn boot_with(system: &System, argument: &str) -> String {
     format!("boot with {argument}\n{way}")
 }
 
-/// The cure that is a boot into drop-in mode.
-pub fn boot_drop_in(system: &System) -> String {
-    boot_with(system, &drop_in_option(system))
-}
-
 pub fn is_drop_in_boot(system: &System) -> Result<bool> {
     system.booted_with("initcall_blacklist", "init_hw_perf_events")
 }
 
 pub fn watchdog(system: &System) -> Result<Finding> {
-    let uses_no_counter = || {
-        let config = system.config();
-        config.is_ok_and(|config| !config.has("CONFIG_HARDLOCKUP_DETECTOR_PERF"))
-    };
     Ok(match system.sysctl("nmi_watchdog")? {
         None => Status::Ok.because("this kernel has no NMI watchdog"),
         Some(0) => Status::Ok.because("the NMI watchdog is off"),
-        Some(_) if uses_no_counter() => {
+        Some(_) if !system.has_counting_watchdog() => {
             Status::Ok.because("this kernel's watchdog uses no counter")
         }
+        Some(_) if system.is_taken_over() => {
+            Status::Ok.because("the NMI watchdog runs on rpmu, and has one counter of each CPU")
+        }
         Some(_) => Status::Blocked
-            .because("the NMI watchdog holds the counters, so every event gets EBUSY")
-            .cure("sysctl kernel.nmi_watchdog=0"),
+            .because("the NMI watchdog holds the counters, so rpmu gets EBUSY until it takes over")
+            .cure(format!("{TAKE_OVER}, or sysctl kernel.nmi_watchdog=0")),
     })
 }
 
@@ -64,7 +48,9 @@ fn intel_uncore(system: &System, has_pmus: bool) -> Result<Option<Finding>> {
     if system.sysfs.path("module/intel_uncore/initstate").exists() {
         let finding = Status::Warning
             .because("intel_uncore is there, and only one driver can have the uncore")
-            .cure("rmmod intel_uncore, then load rpmu afresh; /etc/modprobe.d can blacklist it");
+            .cure(format!(
+                "{TAKE_OVER}; or rmmod intel_uncore, then load rpmu afresh"
+            ));
         return Ok(Some(finding));
     }
     if !has_pmus {
@@ -113,16 +99,18 @@ pub fn uncore(system: &System) -> Result<Finding> {
 }
 
 pub fn mode(system: &System) -> Result<Finding> {
-    Ok(if system.has_built_in_pmu() {
-        // The longer option needs a line of its own.
-        let gap = if has_tracer(system) { '\n' } else { ' ' };
+    Ok(if system.is_taken_over() {
+        Status::Ok.because("rpmu has taken over: it serves plain perf, the NMI watchdog and KVM")
+    } else if system.has_built_in_pmu() {
         let way = match system.cpuid.has(HYBRID) && support::has_kinds(system.cpuid.identity()) {
             true => "name a PMU, as in rpmu_core/cycles/, or rpmu run",
             false => "name the PMU, as in rpmu/cycles/, or use rpmu run",
         };
         Status::Note
             .because(format!("beside the built-in driver, {way}"))
-            .cure(format!("for drop-in mode,{gap}{}", boot_drop_in(system)))
+            .cure(format!(
+                "for drop-in mode, in which plain perf uses rpmu: {TAKE_OVER}"
+            ))
     } else if is_drop_in_boot(system)? {
         Status::Note
             .because(
@@ -134,28 +122,41 @@ pub fn mode(system: &System) -> Result<Finding> {
     })
 }
 
+/// Whether the built-in driver has come up, be its PMUs there or not.
+fn has_built_in_driver(system: &System) -> bool {
+    system.has_built_in_pmu() || system.is_taken_over()
+}
+
 pub fn drop_in(system: &System) -> Result<Finding> {
-    let verb = if system.has_built_in_pmu() {
-        "would give"
-    } else {
-        "gives"
-    };
-    Ok(Status::Note.because(format!(
-        "{verb} up the NMI watchdog, Intel PT and BTS, and KVM guests' PMU"
-    )))
+    if !has_built_in_driver(system) {
+        let finding = Status::Note
+            .because("gives up the NMI watchdog, rdpmc, Intel PT and BTS, and KVM guests' PMU");
+        return Ok(match is_drop_in_boot(system)? {
+            true => finding.cure(format!(
+                "boot without {DROP_IN}\nthen {TAKE_OVER}, which keeps all but BTS"
+            )),
+            false => finding,
+        });
+    }
+    Ok(match system.cpuid.identity().vendor {
+        Vendor::Intel => {
+            Status::Note.because("a take-over gives up BTS, and PEBS and LBRs inside KVM guests")
+        }
+        _ => {
+            Status::Ok.because("a take-over keeps the NMI watchdog, rdpmc, IBS and KVM guests' PMU")
+        }
+    })
 }
 
 pub fn tracing(system: &System) -> Result<Finding> {
-    Ok(if has_tracer(system) && !system.has_built_in_pmu() {
-        Status::Warning
-            .because("Intel PT or BTS is offered, but no driver serves its interrupt")
-            .cure(boot_drop_in(system))
-    } else if system.has_pmu("intel_pt") {
-        Status::Note
-            .because("rpmu gives EBUSY during an Intel PT session, and is disturbed by a later one")
-            .cure("trace with Intel PT, or count with rpmu, but not both at once")
-    } else {
+    Ok(if !system.has_pmu("intel_pt") {
         Status::Ok.because("there is no Intel PT to share the counters' interrupt with")
+    } else if has_built_in_driver(system) {
+        Status::Ok.because("Intel PT works alongside rpmu's events")
+    } else {
+        Status::Warning
+            .because("Intel PT is offered, but no driver serves its interrupt")
+            .cure(boot_with(system, &format!("{DROP_IN},{TRACERS}")))
     })
 }
 

@@ -24,6 +24,7 @@ const NO_TURBO: &str = "sys/devices/system/cpu/intel_pstate/no_turbo";
 const IDLE: &str = "sys/devices/system/cpu/cpu1/cpuidle";
 
 const DROP_IN: &str = "initcall_blacklist=init_hw_perf_events";
+const TAKE_OVER: &str = "sudo rpmu take-over";
 const COLUMNS: usize = 100;
 
 fn release() -> String {
@@ -97,6 +98,14 @@ impl Fake {
             "quiet initcall_blacklist=other,init_hw_perf_events\n",
         );
         self.remove(BUILT_IN_PMU);
+        if self.system.sysfs.has_module("rpmu") {
+            self.remove("sys/module/rpmu");
+        }
+    }
+
+    fn take_over(&self) {
+        self.load("rpmu", &["cpu"]);
+        self.write(&format!("{BUILT_IN_PMU}/last_refusal"), "none\n");
     }
 
     fn report(&self) -> Report {
@@ -156,7 +165,7 @@ fn a_sound_host_is_ready() {
     );
     assert!(report
         .text()
-        .ends_with("is not loaded: sudo modprobe rpmu\n"));
+        .ends_with("is not loaded: sudo rpmu take-over\n"));
     assert_eq!(host.exit_status(), 0);
     host.load("rpmu", &["rpmu"]);
     assert!(host
@@ -252,7 +261,7 @@ fn a_hybrid_has_counters_and_a_pmu_for_each_kind() {
     host.remove(BUILT_IN_PMU);
     host.write(&format!("{BUILT_IN_PMU}_core/rdpmc"), "1\n");
     host.expect("cpu", Ok, "is supported, as alder_lake", "");
-    host.expect("mode", Note, "rpmu_core/cycles/", DROP_IN);
+    host.expect("mode", Note, "rpmu_core/cycles/", TAKE_OVER);
     host.load("rpmu", &["rpmu_core", "rpmu_atom"]);
     host.expect(
         "counters",
@@ -325,7 +334,9 @@ fn counters_that_no_driver_has_taken_are_in_doubt() {
 fn perfmon_6_needs_drop_in_mode() {
     let mut host = xeon();
     *host.register(0xa, EAX) = 0x0d30_0a06;
-    host.expect("counters", Blocked, "perfmon 6", DROP_IN);
+    host.expect("counters", Blocked, "perfmon 6", TAKE_OVER);
+    host.take_over();
+    host.expect("counters", Ok, "10 general", "");
     host.boot_drop_in();
     host.expect("counters", Ok, "10 general", "");
 }
@@ -419,14 +430,14 @@ fn each_distribution_has_its_own_cures() {
             "command line in your boot loader",
         ),
     ] {
-        let mut host = xeon();
+        let host = xeon();
         host.write(OS_RELEASE, format!("ID={id}\n"));
         host.remove("lib/modules");
         host.expect("kernel", Note, "not installed", "make");
         assert_eq!(host.cure("kernel"), build.replace("RELEASE", &release));
-        host.expect("mode", Note, "beside", boot);
-        *host.register(0xa, EAX) = 0x0d30_0a06;
-        host.expect("counters", Blocked, "perfmon 6", boot);
+        host.boot_drop_in();
+        host.write("sys/bus/event_source/devices/intel_pt/type", "9\n");
+        host.expect("tracing", Warning, "no driver", boot);
         host.configure("RUST=y", "RUST=n");
         host.expect("kernel", Blocked, "lacks CONFIG_RUST", kernel);
         host.write(RELEASE, "6.12.48");
@@ -560,6 +571,8 @@ fn only_a_watchdog_that_uses_a_counter_blocks() {
     host.expect("watchdog", Ok, "uses no counter", "");
     host.remove("boot");
     host.expect("watchdog", Blocked, "EBUSY", "nmi_watchdog=0");
+    host.take_over();
+    host.expect("watchdog", Ok, "runs on rpmu", "");
     host.remove(WATCHDOG);
     host.expect("watchdog", Ok, "has no NMI watchdog", "");
 }
@@ -634,23 +647,17 @@ fn a_built_in_intel_uncore_needs_a_boot_argument() {
 }
 
 #[test]
-fn each_mode_has_its_price_and_the_way_to_the_other() {
-    let host = xeon();
-    host.expect(
-        "mode",
-        Note,
-        "rpmu/cycles/",
-        &format!("boot with {DROP_IN}"),
-    );
-    host.expect(
-        "drop-in",
-        Note,
-        "would give up the NMI watchdog, Intel PT",
-        "",
-    );
+fn each_mode_has_its_price_and_the_way_to_a_better_one() {
+    let mut host = xeon();
+    host.expect("mode", Note, "rpmu/cycles/", TAKE_OVER);
+    host.expect("drop-in", Note, "gives up BTS", "");
+    host.take_over();
+    host.expect("mode", Ok, "rpmu has taken over", "");
+    host.set_cpu(AMD, 0x19, 0x11, 1);
+    host.expect("drop-in", Ok, "keeps the NMI watchdog", "");
     host.boot_drop_in();
     host.expect("mode", Note, "drop-in", &format!("boot without {DROP_IN}"));
-    host.expect("drop-in", Note, "gives up the NMI watchdog", "");
+    host.expect("drop-in", Note, "gives up the NMI watchdog", TAKE_OVER);
     // That one is for init.
     host.write(CMDLINE, format!("quiet -- {DROP_IN}"));
     host.expect("mode", Note, "has not come up", "");
@@ -749,7 +756,7 @@ fn much_in_the_way_still_fits_a_screen_and_nothing_is_changed() {
         "{text}"
     );
     assert!(
-        text.contains("  -> sysctl kernel.nmi_watchdog=0\n"),
+        text.contains("  -> sudo rpmu take-over, or sysctl kernel.nmi_watchdog=0\n"),
         "{text}"
     );
     assert!(
@@ -779,7 +786,10 @@ fn json_has_the_verdict_and_every_check() {
         checks[1],
         json!({"name": "counters", "status": "ok", "detail": "4 general and 3 fixed", "cure": null})
     );
-    assert_eq!(checks[5]["cure"], "sysctl kernel.nmi_watchdog=0");
+    assert_eq!(
+        checks[5]["cure"],
+        "sudo rpmu take-over, or sysctl kernel.nmi_watchdog=0"
+    );
 }
 
 #[test]
@@ -851,35 +861,30 @@ fn hostile_text_in_any_file_stays_text() {
 }
 
 #[test]
-fn intel_pt_and_bts_are_named_in_either_mode() {
+fn intel_pt_needs_the_built_in_drivers_nmi_handler() {
     let (host, cure) = (xeon(), format!("boot with {DROP_IN},pt_init,bts_init"));
     host.expect("tracing", Ok, "no Intel PT", "");
-    // BTS reserves the counters, so beside the built-in driver it takes turns like any event.
-    host.write("sys/bus/event_source/devices/intel_bts/type", "8\n");
-    host.expect("tracing", Ok, "no Intel PT", "");
-    host.expect("mode", Note, "beside", &cure);
     host.write("sys/bus/event_source/devices/intel_pt/type", "9\n");
-    host.expect("tracing", Note, "EBUSY", "not both at once");
-
+    host.expect("tracing", Ok, "works alongside", "");
+    host.take_over();
+    host.expect("tracing", Ok, "works alongside", "");
     host.boot_drop_in();
-    for pmu in ["intel_pt", "intel_bts"] {
-        host.expect("tracing", Warning, "no driver serves its interrupt", &cure);
-        host.remove(&format!("sys/bus/event_source/devices/{pmu}"));
-    }
-    host.expect("tracing", Ok, "no Intel PT", "");
+    host.expect("tracing", Warning, "no driver serves its interrupt", &cure);
     assert_eq!(host.exit_status(), 0);
 }
 
 #[test]
-fn kvm_is_mentioned_only_when_it_is_loaded() {
+fn kvm_is_mentioned_only_when_something_is_lost() {
     let host = xeon();
     host.expect("kvm", Ok, "not loaded", "");
     assert!(!host.report().text().contains(" kvm "));
     host.load("kvm_amd", &[]);
-    host.expect("kvm", Note, "guests have no counters", "");
-    host.load("kvm_intel", &[]);
-    host.expect("kvm", Note, "as if they were the host", "built-in driver");
+    host.expect("kvm", Note, "rpmu's events wait", TAKE_OVER);
     assert!(host.report().text().contains(" kvm "));
+    host.take_over();
+    host.expect("kvm", Ok, "count on rpmu", "");
+    host.boot_drop_in();
+    host.expect("kvm", Note, "guests have no counters", "");
 }
 
 #[test]

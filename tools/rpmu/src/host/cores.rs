@@ -98,7 +98,7 @@ impl CorePmu {
     pub fn explain(&self, error: io::Error) -> anyhow::Error {
         let cure = match error.raw_os_error() {
             Some(libc::EACCES | libc::EPERM) => "; run as root",
-            Some(libc::EBUSY) => "; another driver has the counters: see rpmu doctor",
+            Some(libc::EBUSY) => "; the other driver has the counters, for the NMI watchdog, a guest or a program. After sudo rpmu take-over, all can share them",
             _ => "",
         };
         anyhow!("cannot count on {}: {error}{cure}", self.name)

@@ -174,9 +174,30 @@ impl System {
             .exists()
     }
 
-    /// Whether the kernel's own core driver has come up. rpmu's PMUs have no `rdpmc` file.
+    fn main_pmu_has(&self, file: &str) -> bool {
+        ["cpu", "cpu_core"]
+            .iter()
+            .any(|pmu| self.has_pmu(&format!("{pmu}/{file}")))
+    }
+
+    /// Whether the kernel's own core driver has its PMUs. `rdpmc` is its setting, and `last_refusal` a
+    /// file of rpmu's.
     pub fn has_built_in_pmu(&self) -> bool {
-        self.has_pmu("cpu/rdpmc") || self.has_pmu("cpu_core/rdpmc")
+        self.main_pmu_has("rdpmc") && !self.main_pmu_has("last_refusal")
+    }
+
+    /// Whether that driver has come up, and rpmu has taken its place.
+    pub fn is_taken_over(&self) -> bool {
+        self.main_pmu_has("rdpmc") && self.main_pmu_has("last_refusal")
+    }
+
+    /// Whether the NMI watchdog is on, and is of the kind that has a counter on each CPU.
+    pub fn has_counting_watchdog(&self) -> bool {
+        let is_another_kind = || {
+            self.config()
+                .is_ok_and(|config| !config.has("CONFIG_HARDLOCKUP_DETECTOR_PERF"))
+        };
+        matches!(self.sysctl("nmi_watchdog"), Ok(Some(1..))) && !is_another_kind()
     }
 
     /// The name of rpmu's core PMU, or of its first, if it is driving the core counters.

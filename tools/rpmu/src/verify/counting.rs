@@ -15,6 +15,9 @@ use perf_event_open_sys::bindings::{
 use rpmu_abi::event::{self, Attr, Event, Target};
 use std::time::Duration;
 
+/// The number of the fixed counter for cycles.
+const FIXED_CYCLES: usize = 1;
+
 /// What a check of a core PMU is given. The thread is on the first CPU of `pmu`.
 pub struct PmuUnderTest<'a> {
     pub system: &'a System,
@@ -28,9 +31,19 @@ impl PmuUnderTest<'_> {
         Event::open(attr, Target::ThisThread, leader).map_err(|error| self.pmu.explain(error))
     }
 
+    fn has_fixed(&self, number: usize) -> bool {
+        (self.pmu.counters.1 >> number) & 1 != 0
+    }
+
+    /// The NMI watchdog counts cycles: on their fixed counter, or else on a general one.
+    fn has_watchdog(&self) -> bool {
+        self.system.has_counting_watchdog()
+    }
+
     /// How many general counters can count branches in user mode.
     pub fn general_counters(&self) -> u64 {
-        let all = u64::from(self.pmu.counters.0.count_ones());
+        let taken = self.has_watchdog() && !self.has_fixed(FIXED_CYCLES);
+        let all = u64::from(self.pmu.counters.0.count_ones()) - u64::from(taken);
         match self.pmu.file("caps/pmu_name").as_deref() {
             // Its upper four cannot leave the kernel out.
             Some("broadwell") => all.min(4),
@@ -109,7 +122,8 @@ pub fn each_counter(tested: &PmuUnderTest<'_>) -> Checked {
     const TURNS: u64 = 1_000_000;
     let (pmu, general) = (tested.pmu, tested.general_counters());
     let fixed = [INSTRUCTIONS, CYCLES, REF_CYCLES].into_iter().enumerate();
-    let fixed = fixed.filter_map(|(n, id)| ((pmu.counters.1 >> n) & 1 != 0).then_some(id));
+    let is_free = |n| tested.has_fixed(n) && !(n == FIXED_CYCLES && tested.has_watchdog());
+    let fixed = fixed.filter_map(|(n, id)| is_free(n).then_some(id));
     let ids: Vec<_> = (0..general).map(|_| BRANCHES).chain(fixed).collect();
 
     let mut group = vec![tested.open(pmu.generic(BRANCHES), None)?];
