@@ -66,17 +66,21 @@ mode_option() {
 	maxcpus) echo --append=maxcpus=7 ;;
 	kmemleak) echo --append=kmemleak=on ;;
 	unloaded) echo --driver=none ;;
+	take-over) echo --driver=c ;;
 	noisy) echo "--noise=${RPMU_SEED:-1}" ;;
-	noisy-* | host-*) mode_option "${1%%-*}" && mode_option "${1#*-}" ;;
-	*) die "unknown mode '$1'" "The modes are: beside drop-in no-pt no-uncore poll pti maxcpus kmemleak unloaded runner host host-MODE noisy noisy-MODE" ;;
+	noisy-* | host-* | kmemleak-*) mode_option "${1%%-*}" && mode_option "${1#*-}" ;;
+	*) die "unknown mode '$1'" "The modes are: beside take-over drop-in no-pt no-uncore poll pti maxcpus kmemleak kmemleak-MODE unloaded runner host host-MODE noisy noisy-MODE" ;;
 	esac
 }
 
 # guest MACHINE KERNEL MODE SUITES
 guest() {
-	local machine=$1 kernel=$2 mode=$3 suites=$4 options runner='' kunit=0 status=0
+	local machine=$1 kernel=$2 mode=$3 suites=$4 options how='' kunit=0 status=0
 	options=$(mode_option "$mode") || return
-	[ "$mode" != runner ] || runner=--runner
+	case $mode in
+	runner) how=--runner ;;
+	*take-over) how=--take-over ;;
+	esac
 	case $kernel in
 	debug* | ubuntu-like) kunit=$(grep -rh '^ *#\[test\]' src | wc -l) ;;
 	kasan) options+=' --append=kunit.enable=0' ;;
@@ -84,7 +88,7 @@ guest() {
 	# shellcheck disable=SC2086 # one argument for each option and each suite
 	scripts/vm --machine "$machine" --kernel "$kernel" $options --timeout "$LIMIT" --log "$base.console" -- \
 		env ${RPMU_STRESS:+RPMU_STRESS=1} ${RPMU_SEED:+"RPMU_SEED=$RPMU_SEED"} ${RPMU_TEST:+"RPMU_TEST=$RPMU_TEST"} \
-		/src/tests/in-guest $runner $suites >"$base.out" 2>&1 || status=$?
+		/src/tests/in-guest $how $suites >"$base.out" 2>&1 || status=$?
 	# shellcheck disable=SC2086 # one argument for each suite
 	judge guest "${base#"$TOP/"}".{out,console} "$kunit" $suites
 	return "$status"

@@ -32,8 +32,9 @@ const SAFE: &[&str] = &[
 ];
 
 /// The functions whose indirect calls are known: to the APIC driver, to the handler that perf has
-/// given an event, and to the first of [`ROOTS`].
-const KNOWN_INDIRECT: [&str; 4] = [
+/// given an event, to the built-in driver's NMI handler, and to the first of [`ROOTS`].
+const KNOWN_INDIRECT: [&str; 5] = [
+    ">::handle_nmi",
     "rpmu_lvtpc_",
     "::complete_sample",
     "::run_overflow_handler",
@@ -44,8 +45,9 @@ const ENTRY: &str = "rpmu_nmi_handler";
 const VENDORS: [&str; 2] = ["Amd", "Intel"];
 
 /// The ends of the names of what runs in an NMI, for each vendor.
-const ROOTS: [&str; 8] = [
+const ROOTS: [&str; 9] = [
     ">::handle",
+    ">::handle_nmi",
     "::follow_up",
     "::complete_sample",
     "::stop_callback",

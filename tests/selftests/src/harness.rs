@@ -2,7 +2,7 @@
 
 //! Runs each test in a process of its own, and prints KTAP.
 
-use crate::support::{log, model, os, stall};
+use crate::support::{driver, log, model, os, stall};
 use std::panic::{catch_unwind, resume_unwind, set_hook};
 use std::process::ExitCode;
 
@@ -123,6 +123,9 @@ pub fn run(tests: &[Test], words: &[&str]) -> ExitCode {
         note(panic);
         stall::note_failure();
     }));
+    // The tests need every counter, and unload the module.
+    let _watchdog = (driver::had_taken_over() && os::is_root())
+        .then(|| os::set("/proc/sys/kernel/nmi_watchdog", "0"));
     let tests = select(tests, words);
     println!("KTAP version 1\n1..{}", tests.len());
     let statuses: Vec<_> = tests

@@ -2,7 +2,7 @@
 
 //! What `rpmu doctor` says, against what the kernel and the module then do.
 
-use crate::support::{pmu::is_drop_in, prelude::*, uncore};
+use crate::support::{pmu, prelude::*, uncore};
 use serde_json::Value;
 use std::collections::{BTreeMap, BTreeSet};
 use std::fs::exists;
@@ -105,11 +105,9 @@ tests!(
         let _watchdog = os::set("/proc/sys/kernel/nmi_watchdog", "1");
         let (exit, _, cure) = ask("watchdog");
         assert_eq!((exit, pmu.instructions().error()), (BLOCKED, Some(EBUSY)));
-        let (name, value) = cure
-            .strip_prefix("sysctl ")
-            .unwrap()
-            .split_once('=')
-            .unwrap();
+        let (take_over, setting) = cure.split_once("sysctl ").unwrap();
+        assert!(take_over.contains("rpmu take-over"));
+        let (name, value) = setting.split_once('=').unwrap();
         os::write(format!("/proc/sys/{}", name.replace('.', "/")), value);
         assert_eq!((ask("watchdog").0, pmu.instructions().error()), (0, None));
     }
@@ -120,7 +118,7 @@ tests!(
         assert!(loads_with_a_core_pmu(""));
         let (exit, status, cure) = ask("uncore");
         assert_eq!((exit, status.as_str()), (0, "warning"));
-        assert!(cure.starts_with("rmmod intel_uncore, then load rpmu afresh"));
+        assert!(cure.ends_with("rmmod intel_uncore, then load rpmu afresh"));
         drop(c_driver);
         assert!(uncore::all("").is_empty());
         assert_eq!(ask("uncore").1, "warning");
@@ -132,13 +130,14 @@ tests!(
 
     fn doctor_knows_the_mode() {
         let _ours = Pmu::ours();
-        let (_, _, cure) = ask("mode");
-        let way = if is_drop_in() {
-            "boot without"
-        } else {
-            "boot with"
-        };
-        assert!(cure.contains(&format!("{way} initcall_blacklist=init_hw_perf_events")));
+        let (_, status, cure) = ask("mode");
+        match (pmu::is_alone(), driver::had_taken_over()) {
+            (true, _) => {
+                assert!(cure.contains("boot without initcall_blacklist=init_hw_perf_events"))
+            }
+            (_, true) => assert_eq!(status, "ok"),
+            _ => assert!(cure.contains("rpmu take-over")),
+        }
     }
 
     fn doctor_loads_no_module_and_writes_no_register() {

@@ -9,15 +9,19 @@ const WORK: u64 = 2_000_000;
 /// Retired loads, which on Haswell also add to the other thread's counter of the same number.
 const LOADS: u64 = 0x81d0;
 
-/// Counts with so many events on each thread, until all have counted. The model reports a violation
-/// if both threads use a counter that leaks.
-fn count_on_both_threads(pmu: &Pmu, each: usize) {
+fn need_haswells_threads() {
     model::need();
     let siblings = os::read("/sys/devices/system/cpu/cpu0/topology/thread_siblings_list");
     require(
         Chip::this().is_haswell() && siblings == "0-1",
         "Haswell with SMT",
     );
+}
+
+/// Counts with so many events on each thread, until all have counted. The model reports a violation
+/// if both threads use a counter that leaks.
+fn count_on_both_threads(pmu: &Pmu, each: usize) {
+    need_haswells_threads();
     for other in [pmu.branches(), pmu.raw(LOADS)] {
         let options = [pmu.raw(LOADS).all_on(0), other.all_on(1)];
         let options = options
@@ -47,6 +51,27 @@ tests!(
     /// event had last, which another may have by now.
     fn haswells_threads_keep_off_corrupted_counters_while_events_take_turns() {
         count_on_both_threads(&Pmu::ours(), 4);
+    }
+
+    /// For a pinned event perf disables and enables each PMU that the CPU has had an event of. The idle
+    /// built-in driver would then let the selects count that rpmu has left behind.
+    fn haswells_threads_keep_off_corrupted_counters_beside_pinned_events() {
+        need_haswells_threads();
+        both(|pmu| {
+            let threads = [0, 1].map(|cpu| {
+                drop(Pmu::main().instructions().all_on(cpu).open());
+                move || {
+                    os::pin(cpu);
+                    let _pinned = pmu.instructions().with(|attr| attr.set_pinned(1)).open();
+                    let loads = pmu.raw(LOADS).open();
+                    for _ in 0..300 {
+                        loads.during(|| spin(WORK / 20));
+                        std::thread::sleep(std::time::Duration::from_micros(100));
+                    }
+                }
+            });
+            threads.map(os::spawn).into_iter().for_each(os::Child::join);
+        });
     }
 
     /// The built-in driver puts them there, and they stay at 0.

@@ -2,7 +2,7 @@
 
 //! `exclude_guest` and `exclude_host`, and a host with KVM.
 //!
-//! The emulator has SVM and no VMX. So on AMD these run a guest, and on Intel they cannot.
+//! The emulator has SVM and no VMX. So only on AMD do these run a guest; see `intel_guests`.
 
 use crate::support::log::{announce_unknown_nmi, make_room_for_unknown_nmis};
 use crate::support::{chip::ENABLE, kvm, prelude::*};
@@ -10,18 +10,10 @@ use crate::support::{chip::ENABLE, kvm, prelude::*};
 const WORK: u64 = 2_000_000;
 const SLACK: u64 = 20_000;
 
-fn host_only(options: Options) -> Options {
-    options.with(|attr| attr.set_exclude_guest(1))
-}
-
-fn guest_only(options: Options) -> Options {
-    options.with(|attr| attr.set_exclude_host(1))
-}
-
 /// The instructions of `work`: all, the host's and the guests'.
 fn apart(pmu: &Pmu, work: impl FnOnce()) -> [u64; 3] {
     let all = pmu.instructions();
-    let events = [all, host_only(all), guest_only(all)].map(Options::open);
+    let events = [all, all.host_only(), all.guest_only()].map(Options::open);
     events.iter().for_each(Event::enable);
     work();
     events.iter().for_each(Event::disable);
@@ -64,7 +56,7 @@ tests!(
         let _kvm = load_kvm();
         both(|pmu| {
             let (mut guest, log) = (kvm::Guest::new(), Log::start());
-            let event = guest_only(pmu.instructions()).every(2 * WORK).open();
+            let event = pmu.instructions().guest_only().every(2 * WORK).open();
             let mut ring = event.map();
             event.during(|| guest.spin(11 * WORK));
             let samples = ring.take();
@@ -79,7 +71,7 @@ tests!(
     fn an_open_event_follows_kvm_as_it_comes_and_goes() {
         require(!Chip::this().intel, "an AMD CPU");
         both(|pmu| {
-            let task = host_only(pmu.instructions());
+            let task = pmu.instructions().host_only();
             let events = [task, task.all_on(0)].map(Options::open);
             events.iter().for_each(Event::enable);
             // No other task may add to the CPU's event.
@@ -115,7 +107,7 @@ tests!(
         let chip = Chip::this();
         require(chip.intel, "an Intel CPU");
         both(|pmu| {
-            let [plain, filtered] = [pmu.branches(), host_only(pmu.branches())].map(|options| {
+            let [plain, filtered] = [pmu.branches(), pmu.branches().host_only()].map(|options| {
                 let event = options.open();
                 event.enable();
                 model::peek(chip.select_msr(0))

@@ -289,7 +289,7 @@ tests!(
     }
 
     fn rdpmc_for_one_kind_shows_nothing_of_anothers_earlier_events() {
-        require(is_drop_in(), "drop-in mode");
+        require(driver::had_taken_over(), "a take-over");
         let kinds = kinds(&Pmu::ours());
         driver::reload();
         let (atom, cpu) = &kinds[1];

@@ -12,8 +12,24 @@ use std::time::Instant;
 const WORK: u64 = 200_000;
 const RUNNING: &str = "/tmp/rpmu-selftest-running";
 
-/// Repeats `action` in a child until [`RUNNING`] has gone and it has returned true at least once.
-fn racer(mut action: impl FnMut() -> bool) -> os::Child {
+/// Keeps each [`racer`] going until it is dropped.
+pub struct Race;
+
+impl Race {
+    pub fn start() -> Self {
+        os::write(RUNNING, "");
+        Self
+    }
+}
+
+impl Drop for Race {
+    fn drop(&mut self) {
+        std::fs::remove_file(RUNNING).unwrap();
+    }
+}
+
+/// Repeats `action` in a child until the [`Race`] is over and it has returned true at least once.
+pub fn racer(mut action: impl FnMut() -> bool) -> os::Child {
     os::spawn(move || {
         let mut has_succeeded = false;
         while Path::new(RUNNING).exists() {
@@ -49,7 +65,7 @@ fn take_turn(pmu: &str) -> bool {
 ///
 /// It then rests for as long as that took. Each PMU that comes or goes waits for the hotplug lock,
 /// so without a rest one load and unload would last for dozens of hotplugs, of seconds each.
-fn unplug_and_plug(last: usize) -> bool {
+pub fn unplug_and_plug(last: usize) -> bool {
     let start = Instant::now();
     let away: Vec<_> = (last.div_ceil(2)..=last).map(os::offline).collect();
     drop(away);
@@ -122,8 +138,7 @@ tests!(
         let (has_uncore, last, mut rng) =
             (uncore::must_be_ours(), os::cpu_count() - 1, stress::rng());
         let (_restore, log) = (driver::unloaded(), Log::start());
-        os::write(RUNNING, "");
-        let stop = os::Undo::new(|| std::fs::remove_file(RUNNING).unwrap());
+        let race = Race::start();
         let racers = [
             racer(|| take_turn("rpmu")),
             racer(|| take_turn("cpu")),
@@ -155,7 +170,7 @@ tests!(
         }
         // So that each can succeed.
         driver::load("").unwrap();
-        drop(stop);
+        drop(race);
         racers.into_iter().for_each(os::Child::join);
         log.expect_no_unknown_nmi();
     }

@@ -17,10 +17,12 @@ mod errata;
 mod every_instruction;
 mod extra_registers;
 mod generic;
+mod giving_way;
 mod groups;
 mod guests;
 mod hardware;
 mod hybrid;
+mod intel_guests;
 mod iostat;
 mod lifecycle;
 mod loading;
@@ -40,6 +42,9 @@ mod rival;
 mod sampling;
 mod scale;
 mod signals;
+mod take_over;
+mod take_over_command;
+mod take_over_races;
 mod throttle;
 mod top;
 mod topdown;
@@ -68,6 +73,8 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("branches", branches::TESTS),
     ("precise", precise::TESTS),
     ("guests", guests::TESTS),
+    ("intel_guests", intel_guests::TESTS),
+    ("giving_way", giving_way::TESTS),
     ("rdpmc", rdpmc::TESTS),
     ("tracing", tracing::TESTS),
     ("generic", generic::TESTS),
@@ -98,4 +105,7 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("out_of_memory", out_of_memory::TESTS),
     ("rival", rival::TESTS),
     ("power", power::TESTS),
+    ("take_over", take_over::TESTS),
+    ("take_over_command", take_over_command::TESTS),
+    ("take_over_races", take_over_races::TESTS),
 ];

@@ -3,7 +3,7 @@
 //! Loads in which one allocation fails.
 
 use super::loading::opening_during;
-use crate::support::pmu::DEVICES;
+use crate::support::pmu::{self, DEVICES};
 use crate::support::{prelude::*, stress, uncore};
 use std::{collections::BTreeSet, fs::File, io::Write, os::unix::fs::FileExt};
 
@@ -56,6 +56,7 @@ fn assert_nothing_left(load: &Load, n: usize) {
         driver::unload().unwrap();
     }
     assert_eq!(registrations(), [""; 0], "after allocation {n}");
+    assert!(pmu::exists("cpu/rdpmc"), "after allocation {n}");
 }
 
 /// As `try_load`, but the module is unloaded again.
@@ -106,7 +107,7 @@ fn some_of_the_uncores(all: &[usize]) -> Vec<usize> {
     first.iter().chain(middle).chain(last).copied().collect()
 }
 
-fn assert_no_leak() {
+pub fn assert_no_leak() {
     const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
     // It passes over what is younger than five seconds, or has changed since its last scan.
     os::write(KMEMLEAK, "scan");

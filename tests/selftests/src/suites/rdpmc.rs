@@ -3,14 +3,19 @@
 //! Reading a counter from user space.
 
 use crate::support::ring::rdpmc;
-use crate::support::{event::group, pmu::is_drop_in, prelude::*};
+use crate::support::{event::group, pmu, prelude::*};
 use std::sync::atomic::{AtomicBool, Ordering::SeqCst};
 
 const WORK: u64 = 5_000_000;
 
 /// Sets the built-in driver's `rdpmc` file. At 2, every task may use the instruction.
 fn rdpmc_policy(value: &str) -> os::Undo {
-    os::set(Pmu::built_in().path("rdpmc"), value)
+    need_built_in_driver();
+    os::set(Pmu::main().path("rdpmc"), value)
+}
+
+fn need_built_in_driver() {
+    require(!pmu::is_alone(), "the built-in driver's width of a counter");
 }
 
 /// Whether `action` is killed for using the instruction.
@@ -36,7 +41,7 @@ tests!(
                     // Round the counters' whole range.
                     (0..5).for_each(|_| model::retire(1 << 46));
                 }
-                for (event, page) in events.iter().zip(&pages).skip(is_drop_in().into()) {
+                for (event, page) in events.iter().zip(&pages) {
                     let (before, between, after) =
                         (event.count(), page.rdpmc().unwrap(), event.count());
                     assert!(
@@ -51,6 +56,7 @@ tests!(
     }
 
     fn only_a_task_that_maps_an_event_may_use_rdpmc() {
+        need_built_in_driver();
         let options = Pmu::main().instructions();
         assert!(faults(|| _ = rdpmc(0)));
         assert!(faults(|| options.open().during(|| _ = rdpmc(0))));
@@ -67,6 +73,7 @@ tests!(
     }
 
     fn a_thread_that_is_running_on_another_cpu_gets_rdpmc_at_once() {
+        need_built_in_driver();
         let options = Pmu::main().instructions();
         assert!(!faults(|| {
             let [is_running, is_mapped] = [(); 2].map(|()| AtomicBool::new(false));
@@ -91,6 +98,7 @@ tests!(
     }
 
     fn no_counter_shows_what_another_task_has_counted() {
+        need_built_in_driver();
         let (pmu, chip) = (Pmu::main(), Chip::this());
         let own = pmu.instructions().open();
         let count_in_a_child = || {
@@ -114,12 +122,9 @@ tests!(
             event.enable();
             event.map().rdpmc_operand().is_some()
         };
-        let _settings = match is_drop_in() {
-            true => {
-                assert!(!is_offered(Pmu::ours().instructions().every(WORK)));
-                driver::reloaded("user_rdpmc=0")
-            }
-            false => rdpmc_policy("1"),
+        let _settings = match driver::had_taken_over() {
+            true => Some(driver::reloaded("user_rdpmc=0")),
+            false => (!pmu::is_alone()).then(|| rdpmc_policy("1")),
         };
         assert!(!is_offered(Pmu::ours().instructions()));
         assert!(faults(|| {
@@ -128,15 +133,28 @@ tests!(
         }));
     }
 
-    /// While every task may use `rdpmc`, the kernel zeroes the built-in driver's used counters at
-    /// the next change of address space.
+    /// Before a CPU first lets a task use `rdpmc`, it zeroes the built-in driver's used counters.
     fn a_counter_that_the_built_in_driver_has_used_is_not_zeroed() {
-        let _everyone = rdpmc_policy("2");
         let (theirs, ours) = (Pmu::built_in().branches(), Pmu::ours().branches().all_on(0));
-        for _ in 0..5 {
+        // The file before the event is opened, and after.
+        for [early, late] in [["2", "2"], ["1", "2"], ["2", "0"]] {
+            let _early = rdpmc_policy(early);
             theirs.open().enable();
-            let count = ours.open().measure(|| os::spawn(|| spin(WORK)).join());
+            let count = ours.open().measure(|| {
+                let _late = rdpmc_policy(late);
+                os::spawn(|| spin(WORK)).join();
+            });
             assert_near!(count, WORK / 2, WORK / 10);
         }
+    }
+
+    /// At 0, no CPU can be made to zero them beforehand.
+    fn rdpmc_cannot_be_turned_on_under_counters_that_are_yet_to_be_zeroed() {
+        let (path, _nobody) = (Pmu::built_in().path("rdpmc"), rdpmc_policy("0"));
+        Pmu::built_in().branches().open().enable();
+        let event = Pmu::ours().branches().all_on(0).open();
+        assert_eq!(std::fs::write(&path, "2").map_err(os::errno), Err(EBUSY));
+        drop(event);
+        os::write(&path, "2");
     }
 );

@@ -166,12 +166,10 @@ tests!(
     fn perfmon_6_is_refused_beside_the_built_in_driver() {
         require(Chip::this().intel, "an Intel CPU");
         let _restore = (Pmu::built_in(), driver::unloaded());
-        assert_no_core_pmu("boot with initcall_blacklist=init_hw_perf_events", || {
-            set_perfmon_version(6)
-        });
+        assert_no_core_pmu("rpmu take-over", || set_perfmon_version(6));
         set_perfmon_version(6);
         let (_, status, cure) = super::doctor::ask("counters");
-        assert!(status == "blocked" && cure.starts_with("boot with initcall_blacklist="));
+        assert!(status == "blocked" && cure == "sudo rpmu take-over");
     }
 
     fn registers_that_do_not_work_are_found_out_and_a_guest_is_told_its_cure() {

@@ -114,7 +114,7 @@ tests!(
             assert!(
                 status == 1
                     && table.is_empty()
-                    && messages.contains("another driver has the counters"),
+                    && messages.contains("the other driver has the counters"),
                 "{messages}"
             );
         }

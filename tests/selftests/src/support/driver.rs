@@ -40,8 +40,21 @@ fn image() -> &'static [u8] {
     image.as_ref().unwrap()
 }
 
+/// Whether rpmu had taken over when this was first asked, which is before the first test.
+pub fn had_taken_over() -> bool {
+    static ANSWER: OnceLock<bool> = OnceLock::new();
+    let has = |pmu, file| Path::new("/sys/devices").join(pmu).join(file).exists();
+    let is_taken_over = |pmu| has(pmu, "rdpmc") && has(pmu, "last_refusal");
+    *ANSWER.get_or_init(|| ["cpu", "cpu_core"].into_iter().any(is_taken_over))
+}
+
+/// Loads it in the mode in which the tests have found it.
 pub fn load(parameters: &str) -> Result<(), i32> {
-    let (image, parameters) = (image(), CString::new(parameters).unwrap());
+    let mode = if had_taken_over() { "take_over=1" } else { "" };
+    let (image, parameters) = (
+        image(),
+        CString::new(format!("{mode} {parameters}")).unwrap(),
+    );
     // SAFETY: The image has that length, and the parameters are a C string.
     os::check(unsafe {
         libc::syscall(

@@ -70,6 +70,14 @@ impl Options {
         self.and_kernel().with(|attr| attr.set_exclude_user(1))
     }
 
+    pub fn host_only(self) -> Self {
+        self.with(|attr| attr.set_exclude_guest(1))
+    }
+
+    pub fn guest_only(self) -> Self {
+        self.with(|attr| attr.set_exclude_host(1))
+    }
+
     /// Samples the address, the process and the period.
     pub fn every(mut self, period: u64) -> Self {
         self.attr.__bindgen_anon_1.sample_period = period;

@@ -2,15 +2,22 @@
 
 //! A virtual machine whose every instruction is known.
 
-use super::{model, os};
+use super::{chip::Chip, model, os};
 use crate::harness::require;
-use kvm_bindings::kvm_userspace_memory_region;
+use kvm_bindings::{kvm_regs, kvm_userspace_memory_region, KVM_MAX_CPUID_ENTRIES};
 use kvm_ioctls::{Kvm, VcpuExit, VcpuFd};
 use rpmu_control::{Health, Op};
-use std::fs::exists;
+use std::fs::{exists, File};
+use std::os::unix::fs::FileExt;
 
 /// In real mode: `1: dec ecx; jnz 1b; hlt`.
 const CODE: [u8; 5] = [0x66, 0x49, 0x75, 0xfc, 0xf4];
+
+/// The same, between enabling AMD's first counter for instructions and reading that. It needs `ebx` for
+/// its count: `wrmsr; 1: dec ebx; jnz 1b; mov cl, 4; rdmsr; hlt`.
+const COUNTING_CODE: [u8; 11] = [
+    0x0f, 0x30, 0x66, 0x4b, 0x75, 0xfc, 0xb1, 0x04, 0x0f, 0x32, 0xf4,
+];
 
 #[repr(align(4096))]
 struct Page([u8; 4096]);
@@ -36,7 +43,9 @@ impl Guest {
     pub fn new() -> Self {
         let mut memory = Box::new(Page([0; 4096]));
         memory.0[..CODE.len()].copy_from_slice(&CODE);
-        let machine = Kvm::new().unwrap().create_vm().unwrap();
+        memory.0[CODE.len()..][..COUNTING_CODE.len()].copy_from_slice(&COUNTING_CODE);
+        let kvm = Kvm::new().unwrap();
+        let machine = kvm.create_vm().unwrap();
         let region = kvm_userspace_memory_region {
             memory_size: size_of::<Page>() as u64,
             userspace_addr: memory.0.as_mut_ptr() as u64,
@@ -45,6 +54,8 @@ impl Guest {
         // SAFETY: The page outlives the guest's one CPU.
         unsafe { machine.set_user_memory_region(region) }.unwrap();
         let cpu = machine.create_vcpu(0).unwrap();
+        cpu.set_cpuid2(&kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).unwrap())
+            .unwrap();
         let mut segments = cpu.get_sregs().unwrap();
         (segments.cs.base, segments.cs.selector) = (0, 0);
         cpu.set_sregs(&segments).unwrap();
@@ -54,12 +65,63 @@ impl Guest {
         }
     }
 
-    /// Runs this many instructions and one more.
-    pub fn spin(&mut self, instructions: u64) {
+    fn run(&mut self, prepare: impl FnOnce(&mut kvm_regs)) {
         let mut registers = self.cpu.get_regs().unwrap();
-        (registers.rip, registers.rcx) = (0, instructions / 2);
+        prepare(&mut registers);
         self.cpu.set_regs(&registers).unwrap();
         let exit = self.cpu.run().unwrap();
         assert!(matches!(exit, VcpuExit::Hlt), "{exit:?}");
+    }
+
+    /// Runs this many instructions and one more.
+    pub fn spin(&mut self, instructions: u64) {
+        self.run(|registers| (registers.rip, registers.rcx) = (0, instructions / 2));
+    }
+
+    /// Asserts that a new guest's own counter has this many instructions, after it has run them.
+    #[track_caller]
+    pub fn assert_counts(&mut self, instructions: u64) {
+        const FIRST_SELECT: u64 = 0xc001_0000;
+        const INSTRUCTIONS_IN_BOTH_MODES: u64 = 0x43_00c0;
+        self.run(|registers| {
+            (registers.rip, registers.rbx) = (CODE.len() as u64, instructions / 2);
+            (registers.rcx, registers.rdx, registers.rax) =
+                (FIRST_SELECT, 0, INSTRUCTIONS_IN_BOTH_MODES);
+        });
+        assert_near!(self.cpu.get_regs().unwrap().rax, instructions + 2, 2);
+    }
+}
+
+/// The module of `tests/fake_kvm`, until this is dropped.
+pub struct FakeKvm {
+    parameter: File,
+    _unload: os::Undo,
+}
+
+impl FakeKvm {
+    /// No other task is to run between an entry and its exit, so this one gets priority.
+    pub fn load() -> Self {
+        require(
+            Chip::this().intel && os::has_module("fake_kvm"),
+            "an Intel CPU, and tests/fake_kvm",
+        );
+        os::run_expedited(&["modprobe", "fake_kvm"]);
+        os::take_turns();
+        Self {
+            _unload: os::Undo::new(|| os::run_expedited(&["rmmod", "fake_kvm"])),
+            parameter: File::create("/sys/module/fake_kvm/parameters/fire").unwrap(),
+        }
+    }
+
+    pub fn fire(&self, tracepoint: &str) {
+        self.parameter
+            .write_all_at(tracepoint.as_bytes(), 0)
+            .unwrap();
+    }
+
+    pub fn as_guest(&self, work: impl FnOnce()) {
+        self.fire("entry");
+        work();
+        self.fire("exit");
     }
 }

@@ -24,8 +24,12 @@ pub fn exists(name: &str) -> bool {
 }
 
 /// Whether the kernel was told to leave its own driver out.
-pub fn is_drop_in() -> bool {
+pub fn is_alone() -> bool {
     os::is_initcall_blacklisted("init_hw_perf_events")
+}
+
+pub fn is_drop_in() -> bool {
+    is_alone() || driver::had_taken_over()
 }
 
 /// Whether rpmu must have the core PMU. With perfmon 6, it cannot beside the built-in driver.
@@ -226,6 +230,7 @@ impl Pmu {
 
     /// Lets a task that maps an event use `rdpmc`, until the result is dropped.
     pub fn allow_rdpmc(&self) -> Option<os::Undo> {
+        require(!is_alone(), "the built-in driver's width of a counter");
         (self.is_ours && !is_drop_in()).then(|| os::set(Self::built_in().path("rdpmc"), "2"))
     }
 
