@@ -95,7 +95,9 @@ impl<V: Vendor> Opener<V> {
         probes
             .open(request, &mut data.recording, refusals, allocate)
             .inspect_err(|_| owner.release())?;
-        if self.shared.allows_rdpmc() {
+        // A profiler could not use it, and each of its samples would pay for bringing the page up to date.
+        let is_profiling = || request.attr().is_sampling() && request.follows_another_process();
+        if self.shared.allows_rdpmc() && !is_profiling() {
             request.offer_rdpmc();
         }
         self.guest_filter.open(request, &mut data);

@@ -58,6 +58,18 @@ impl<'a, D> Request<'a, D> {
         attached & bindings::PERF_ATTACH_TASK != 0
     }
 
+    /// Whether that task is of another process than the caller.
+    pub(crate) fn follows_another_process(&self) -> bool {
+        // SAFETY: By the invariant the event is alive, and it has a reference to any target.
+        unsafe {
+            let target = (*self.event)
+                .hw
+                .target
+                .cast::<kernel::bindings::task_struct>();
+            !target.is_null() && (*target).tgid != (*current!().as_ptr()).tgid
+        }
+    }
+
     /// Sets the period with which an event that asks for a frequency begins.
     pub(crate) fn set_first_period(&self, period: NonZero<u32>) {
         let period = u64::from(period.get());

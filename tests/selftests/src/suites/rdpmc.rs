@@ -72,6 +72,20 @@ tests!(
         }));
     }
 
+    fn a_profiler_of_another_process_gets_no_rdpmc() {
+        require(driver::had_taken_over(), "a take-over");
+        let options = Pmu::ours().instructions().of_task(std::process::id());
+        let maps = |options: Options| {
+            move || {
+                let event = options.open();
+                let _page = event.map();
+                rdpmc(0);
+            }
+        };
+        assert!(!faults(maps(options)));
+        assert!(faults(maps(options.every(WORK))));
+    }
+
     fn a_thread_that_is_running_on_another_cpu_gets_rdpmc_at_once() {
         need_built_in_driver();
         let options = Pmu::main().instructions();

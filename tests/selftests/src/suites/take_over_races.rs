@@ -81,7 +81,7 @@ fn insist(busy: i32, patience: usize, action: impl Fn() -> Result<(), i32>) -> u
 tests!(
     fn take_overs_race_with_events_groups_forks_and_hotplug() {
         require(!Pmu::main().is_hybrid(), "one kind of core");
-        let (_stock, before, log) = (from_stock(), core_pmus(), Log::start());
+        let (_stock, before) = (from_stock(), core_pmus());
         let _paranoia = os::set("/proc/sys/kernel/perf_event_paranoid", "2");
         let (mut rng, race, last) = (stress::rng(), Race::start(), os::cpu_count() - 1);
         let racers = [
@@ -91,13 +91,15 @@ tests!(
         ];
         let (rounds, mut refusals, mut served) = (stress::size(5, 200), [0, 0], 0);
         for round in 0..rounds {
+            // The kernel's log is too short for all of them.
+            let log = Log::start();
             refusals[0] += insist(EBUSY, rng.usize(..8), take_over);
             os::wait_until("a user has an event", || {
                 round % 2 == 1 || Stats::now().get("events") > 0
             });
             served += Stats::now().get("events");
             refusals[1] += insist(libc::EWOULDBLOCK, rng.usize(..8), driver::unload);
-            os::sleep_ms(rng.u64(..50));
+            log.expect_no_unknown_nmi();
         }
         drop(race);
         racers.into_iter().for_each(os::Child::join);
@@ -108,7 +110,6 @@ tests!(
         assert!(stress::size(true, refusals[0] > 0 && refusals[1] > 0));
         assert_eq!(core_pmus(), before);
         assert_served(false);
-        log.expect_no_unknown_nmi();
         if os::booted_with("kmemleak=on") {
             assert_no_leak();
         }
