@@ -73,7 +73,7 @@ fn assert_turns_back(subcommand: &str) {
     // Each signal is sure to have arrived when the step goes on.
     const UNTIL_PENDING: &str =
         "while grep -q 'ShdPnd:\t0*$' /proc/$PPID/status; do sleep 0.01; done";
-    let (before, steps) = (state(), 1 + usize::from(uncore::generation() != 0));
+    let (before, steps) = (state(), 1 + usize::from(uncore::is_present()));
     for n in 1..=steps {
         assert_fails(
             disturbed(subcommand, n, "echo broken >&2; exit 1").output(),
@@ -205,7 +205,7 @@ tests!(
 
     fn hand_back_mends_what_a_command_that_was_killed_outright_has_left() {
         let _host = stock_host();
-        let (before, last) = (state(), 1 + usize::from(uncore::generation() != 0));
+        let (before, last) = (state(), 1 + usize::from(uncore::is_present()));
         disturbed("take-over", last, "kill -KILL $PPID $command; exit")
             .output()
             .unwrap();
