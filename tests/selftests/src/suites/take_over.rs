@@ -34,8 +34,8 @@ fn assert_refused(holder: &str) {
 fn stand_still(looks: usize) {
     let _held = model::with(Op::HoldInterrupts, 1);
     for _ in 0..looks {
-        // More than its period on any machine, and more than the least time that it allows.
-        model::ask(Op::Stall, &[500]);
+        // More than the 800 ms that it wants between two looks, and than its period on any machine.
+        model::ask(Op::Stall, &[900]);
         model::retire(1 << 32);
     }
 }
