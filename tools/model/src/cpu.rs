@@ -23,6 +23,7 @@ const LONGEST_RELOAD: u64 = 2000;
 const LINUX_PRIORITY: u32 = 0x10;
 const LVT_MASKED: u32 = 1 << 16;
 const LVT_DELIVERY: u32 = 7 << 8;
+const LVT_FIXED: u32 = 0;
 const LVT_NMI: u32 = 4 << 8;
 
 /// The emulator's local APIC, and the memory beside it.
@@ -35,6 +36,8 @@ pub trait Apic {
     fn set_priority(&mut self, value: u32);
     /// Sends an NMI.
     fn send_nmi(&mut self, apic_id: u32);
+    /// Sends an ordinary interrupt.
+    fn send_vector(&mut self, apic_id: u32, vector: u8);
     /// A quadword of physical memory, or all ones if there is none.
     fn read_physical(&mut self, address: u64) -> u64;
 }
@@ -181,6 +184,11 @@ impl Cpu {
         self.pmu
             .iter_mut()
             .for_each(|pmu| pmu.svm.in_guest = in_guest);
+    }
+
+    /// The CPU takes a debug exception.
+    pub fn debug_exception(&mut self) {
+        self.pmu.iter_mut().for_each(Pmu::debug_exception);
     }
 
     /// Lets time pass in halt, where the TSC runs and no counter does.
@@ -344,7 +352,7 @@ impl Cpu {
             let mapped = apic.lvtpc();
             let entry = mapped.unwrap_or(self.x2apic_lvtpc);
             // The APIC does not remember an interrupt for a masked entry.
-            if entry & (LVT_MASKED | LVT_DELIVERY) != LVT_NMI {
+            if ![LVT_NMI, LVT_FIXED].contains(&(entry & (LVT_MASKED | LVT_DELIVERY))) {
                 continue;
             }
             if self.always_masks_lvtpc || self.pmu.as_ref().is_some_and(Pmu::masks_lvtpc) {
@@ -354,7 +362,10 @@ impl Cpu {
                 }
             }
             self.ledger().count(Tally::Interrupts);
-            apic.send_nmi(self.apic_id);
+            match entry & LVT_DELIVERY {
+                LVT_NMI => apic.send_nmi(self.apic_id),
+                _ => apic.send_vector(self.apic_id, entry as u8),
+            }
         }
     }
 
@@ -416,11 +427,13 @@ impl Cpu {
             (Health::Deaf, _) => Ok(0),
             (Health::Faulting, _) => Err(Fault),
             (Health::NoExtraRegisters, _) if matches!(register, Register::Extra(_)) => Err(Fault),
+            (Health::OnlyCounters, _) if register.is_optional() => Err(Fault),
+            (Health::DeafBranchRecords, _) if register.is_branch_record() => Ok(0),
             (_, None) => pmu.read(register),
             (_, Some(value)) => pmu.write(register, value).map(|()| 0),
         };
         self.ledger().count_msr(msr, write.is_some());
-        if result.is_err() && self.health == Health::Working {
+        if result.is_err() && self.health == Health::Working && register != Register::Foreign {
             self.violation(&match write {
                 Some(value) => format!("wrmsr {msr:#x} of {value:#x} faults"),
                 None => format!("rdmsr {msr:#x} faults"),
@@ -429,13 +442,13 @@ impl Cpu {
         Some(result)
     }
 
-    /// Reads a counter.
-    pub fn rdpmc(&mut self, index: u32) -> Result<u64, Fault> {
+    /// Reads a counter. A program may ask for any, but the kernel must know which there are.
+    pub fn rdpmc(&mut self, mode: Mode, index: u32) -> Result<u64, Fault> {
         self.ledger().count(Tally::Rdpmcs);
         self.reloaded_by = self.kernel_instructions() + LONGEST_RELOAD;
         let pmu = self.pmu.as_ref().ok_or(Fault)?;
         let result = pmu.rdpmc(index);
-        if result.is_err() {
+        if result.is_err() && mode == Mode::Kernel {
             self.violation(&format!("rdpmc {index:#x} faults"));
         } else if pmu.is_corrupt(index) {
             self.violation(&format!(
@@ -470,6 +483,8 @@ mod tests {
         fn send_nmi(&mut self, _: u32) {
             self.nmis += 1;
         }
+
+        fn send_vector(&mut self, _: u32, _: u8) {}
 
         fn read_physical(&mut self, _: u64) -> u64 {
             u64::MAX

@@ -21,6 +21,8 @@ impl Apic for Served {
 
     fn send_nmi(&mut self, _: u32) {}
 
+    fn send_vector(&mut self, _: u32, _: u8) {}
+
     fn read_physical(&mut self, _: u64) -> u64 {
         u64::MAX
     }

@@ -39,12 +39,7 @@ impl Cpu {
 
     /// An instruction has run, and the next is at `next`.
     pub fn finish_instruction(&mut self, next: u64, core: &impl Core) {
-        let exact = self.noise.is_none();
-        match self
-            .pmu
-            .as_mut()
-            .map(|pmu| pmu.finish_record(next, core, exact))
-        {
+        match self.pmu.as_mut().map(|pmu| pmu.finish_record(next, core)) {
             Some(Some(true)) => self.raise(),
             Some(None) => self.violation("PEBS writes to memory that is not mapped"),
             _ => {}

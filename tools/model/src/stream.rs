@@ -60,6 +60,8 @@ pub struct Instruction {
     pub loads: bool,
     /// Whether it writes memory.
     pub stores: bool,
+    /// Whether it is a branch.
+    pub branches: bool,
 }
 
 impl Instruction {

@@ -119,10 +119,10 @@ impl System {
     }
 
     /// Reads a counter of the core, or of AMD's data fabric.
-    pub fn rdpmc(&self, cpu: usize, index: u32) -> Result<u64, Fault> {
+    pub fn rdpmc(&self, cpu: usize, mode: Mode, index: u32) -> Result<u64, Fault> {
         let fabric = fabric_counter(&self.machine, index);
         let shared = fabric.and_then(|msr| self.uncore().rdmsr(self.machine.socket_of(cpu), msr));
-        shared.map_or_else(|| self.cpu(cpu).rdpmc(index), Ok)
+        shared.map_or_else(|| self.cpu(cpu).rdpmc(mode, index), Ok)
     }
 
     /// The bits of eax, ebx, ecx and edx that the model decides for a leaf, and their values.

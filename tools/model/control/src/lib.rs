@@ -101,6 +101,7 @@ numbered! {
         Trace,
         /// All that any counter of any CPU has counted while it had the event code `a`, and
         /// `b` in that event's extra register. The metrics have perf's codes, from 0x8000.
+        /// What a PEBS record has made it forget is left out.
         Counted,
         /// While `a` is 1, and the CPU does not halt, an xAPIC holds all interrupts but NMIs back.
         HoldInterrupts,
@@ -148,6 +149,8 @@ numbered! {
         Unknown,
         /// The buffer's index lies far outside the buffer.
         WildIndex,
+        /// It names no counter.
+        Nameless,
     }
 }
 
@@ -265,6 +268,10 @@ numbered! {
         Faulting,
         /// Only Intel's extra registers fault, as under KVM.
         NoExtraRegisters,
+        /// All but the counters and their controls fault, although CPUID announces them.
+        OnlyCounters,
+        /// The branch records read as zero and ignore writes.
+        DeafBranchRecords,
         /// It works, but software is trying which registers there are, so a fault is no violation.
         Probed,
     }

@@ -158,9 +158,13 @@ impl Emulator {
             Hook::Rdpmc if site.mode == Mode::User && vcpu.get(CR4) & CR4_PCE == 0 => None,
             Hook::Rdpmc => {
                 let counter = vcpu.get(RCX) as u32;
-                let value = self
-                    .synced(vcpu, index, || system.rdpmc(index, counter))
-                    .ok()?;
+                let Ok(value) =
+                    self.synced(vcpu, index, || system.rdpmc(index, site.mode, counter))
+                else {
+                    // Without leave to use it, the exception is the general protection fault of silicon.
+                    let forbid = || Outcome::default().swap(vcpu, CR4, vcpu.get(CR4) & !CR4_PCE);
+                    return (site.mode == Mode::User).then(forbid);
+                };
                 outcome::cancel_exception(vcpu, site.next(vcpu));
                 Some(Outcome::default().set_pair(value))
             }

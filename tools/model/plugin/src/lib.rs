@@ -109,6 +109,8 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
     let vcpu = unsafe { Vcpu::current() };
     // SAFETY: QEMU passes a valid block.
     let count = unsafe { ffi::qemu_plugin_tb_n_insns(block) };
+    // QEMU translates a block anew for each privilege level.
+    let mode = vcpu.mode();
     let mut run = Activity::default();
     let mut follows_hook = None;
     let mut stream = emulator.detail.is_on().then(stream::Block::default);
@@ -125,7 +127,8 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         let call = |callback, data| unsafe {
             ffi::qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, ffi::CB_RW_REGS, data);
         };
-        let mode = Mode::at(address);
+        // Firmware is not to give the model's functions any resources.
+        let has_devices = Mode::at(address) == Mode::Kernel && emulator.system.has_pci();
         let decoded = CLASSIFIER.with_borrow_mut(|c| c.decode(&bytes[..length], mode));
         let last = index + 1 == count;
 
@@ -135,8 +138,7 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         if index == 0 && mode == Mode::Kernel && vcpu.peek(address.wrapping_sub(3)) == Some(VMRUN) {
             call(on_guest_exit, null_mut());
         }
-        let watches_devices = mode == Mode::Kernel && emulator.system.has_pci();
-        if follows_hook.unwrap_or_else(|| may_follow_outcome(&vcpu, address, watches_devices)) {
+        if follows_hook.unwrap_or_else(|| may_follow_outcome(&vcpu, address, has_devices)) {
             call(on_next_instruction, null_mut());
         }
         follows_hook = Some(matches!(
@@ -150,12 +152,12 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
             unsafe {
                 emulator
                     .meter
-                    .count(insn, address, std::mem::take(&mut run))
+                    .count(insn, (address, mode), std::mem::take(&mut run))
             };
         }
         if let Some(stream) = &mut stream {
             // SAFETY: `insn` is being translated.
-            unsafe { stream.instrument(emulator, insn, (address, length), &decoded) };
+            unsafe { stream.instrument(emulator, insn, (address, length, mode), &decoded) };
         } else if last {
             // SAFETY: `insn` is being translated.
             unsafe {
@@ -165,7 +167,7 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
             };
         }
         // An access to a device always ends its block: QEMU translates it again on its own if not.
-        if let Some(moves) = decoded.moves.filter(|_| last && watches_devices) {
+        if let Some(moves) = decoded.moves.filter(|_| last && has_devices) {
             let register = match moves {
                 Move::Load(register) => register,
                 Move::Store => 0,
@@ -197,7 +199,7 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
             None => {}
             Some(Hook::Pause) if !emulator.system.is_noisy() => {}
             Some(Hook::Apic { write: false, .. }) if !emulator.system.has_ibs() => {}
-            Some(Hook::Port(_)) if !emulator.system.has_pci() => {}
+            Some(Hook::Port(_)) if !has_devices => {}
             Some(hook) => {
                 let end = (address & 0xfff) + length as u64;
                 // QEMU does not say when it discards a block, so the site is never freed.
@@ -292,9 +294,7 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
     }
     match (kind, RAISED.replace(kind == ffi::DISCON_EXCEPTION)) {
         // Each page fault counts as an instruction. One that has begun to run is counted already.
-        (ffi::DISCON_EXCEPTION, _)
-            if Mode::at(from) == Mode::User && is_fetch_fault(&vcpu, from) =>
-        {
+        (ffi::DISCON_EXCEPTION, _) if vcpu.mode() == Mode::User && is_fetch_fault(&vcpu, from) => {
             emulator()
                 .meter
                 .add(cpu as usize, Mode::User, Activity::plain(1));

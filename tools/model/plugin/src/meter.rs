@@ -112,7 +112,12 @@ impl Meter {
     /// # Safety
     ///
     /// `insn` must be in the block that is being translated.
-    pub unsafe fn count(&self, insn: ffi::Opaque, address: u64, activity: Activity) {
+    pub unsafe fn count(
+        &self,
+        insn: ffi::Opaque,
+        (address, mode): (u64, Mode),
+        activity: Activity,
+    ) {
         // SAFETY: `insn` is valid by the contract, and the words are inside the scoreboard.
         let add = |word, count| unsafe {
             ffi::qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
@@ -122,9 +127,9 @@ impl Meter {
                 count,
             );
         };
-        add(self.word(Mode::at(address), 0), pack(activity));
+        add(self.word(mode, 0), pack(activity));
         if activity.conditional != 0 {
-            add(self.word(Mode::at(address), 2), activity.conditional);
+            add(self.word(mode, 2), activity.conditional);
         }
         if address >= MODULES {
             add(self.module_word(), activity.instructions);

@@ -33,12 +33,13 @@ struct Place {
     kind: u8,
     loads: bool,
     stores: bool,
+    branches: bool,
 }
 
 impl Place {
     fn pack(&self) -> usize {
         let [low, high] = self.offset.to_le_bytes();
-        let [loads, stores] = [self.loads, self.stores].map(u8::from);
+        let [loads, stores, branches] = [self.loads, self.stores, self.branches].map(u8::from);
         usize::from_le_bytes([
             low,
             high,
@@ -47,12 +48,13 @@ impl Place {
             self.kind,
             loads,
             stores,
-            0,
+            branches,
         ])
     }
 
     fn unpack(data: ffi::Opaque) -> Self {
-        let [low, high, length, fused, kind, loads, stores, _] = (data as usize).to_le_bytes();
+        let [low, high, length, fused, kind, loads, stores, branches] =
+            (data as usize).to_le_bytes();
         Self {
             offset: u16::from_le_bytes([low, high]),
             length,
@@ -60,6 +62,7 @@ impl Place {
             kind,
             loads: loads != 0,
             stores: stores != 0,
+            branches: branches != 0,
         }
     }
 
@@ -87,10 +90,10 @@ impl Block {
         &mut self,
         emulator: &Emulator,
         insn: ffi::Opaque,
-        (address, length): (u64, usize),
+        (address, length, mode): (u64, usize, Mode),
         decoded: &Decoded,
     ) {
-        let (meter, mode) = (&emulator.meter, Mode::at(address));
+        let meter = &emulator.meter;
         let is_conditional = decoded.branch == Some(BranchKind::Conditional);
         let place = Place {
             offset: (address & PAGE_OFFSET) as u16,
@@ -99,6 +102,7 @@ impl Block {
             kind: decoded.branch.map_or(0, |kind| kind as u8),
             loads: decoded.activity.loads != 0,
             stores: decoded.activity.stores != 0,
+            branches: decoded.branch.is_some(),
         }
         .pack();
         let flag = decoded.branch.map(|kind| match mode {
@@ -182,10 +186,19 @@ extern "C" fn on_step(cpu: c_uint, place: ffi::Opaque) {
         address: place.address(&vcpu),
         loads: place.loads,
         stores: place.stores,
+        branches: place.branches,
     };
     emulator.synced(&mut vcpu, cpu, || {
         emulator.system.cpu(cpu).step(&instruction, &core)
     });
+}
+
+/// Where a debug exception leads. QEMU tells neither an exception's number nor where the table of
+/// handlers is, but Linux always has that at one address.
+fn debug_handler(vcpu: &Vcpu) -> Option<u64> {
+    const GATE: u64 = 0xffff_fe00_0000_0010;
+    let gate = u128::from_le_bytes(vcpu.peek(GATE)?);
+    Some((gate as u64 & 0xffff) | (((gate >> 48) as u64) << 16))
 }
 
 /// The CPU leaves the instruction at `from` for an exception, or has come to the `handler` of one
@@ -206,6 +219,9 @@ pub fn divert(emulator: &Emulator, vcpu: &mut Vcpu, cpu: usize, from: u64, handl
         emulator.synced(vcpu, cpu, || {
             emulator.system.cpu(cpu).finish_instruction(from, &core)
         });
+    }
+    if handler.is_some() && handler == debug_handler(vcpu) {
+        emulator.synced(vcpu, cpu, || emulator.system.cpu(cpu).debug_exception());
     }
     if let Some(to) = handler.filter(|_| emulator.meter.has_flag(cpu, Flag::FarBranches)) {
         let (kind, length, fused) = (BranchKind::Far, 0, 0);

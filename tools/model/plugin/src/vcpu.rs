@@ -3,17 +3,17 @@
 //! The registers, memory and APIC of the emulated CPU that this thread runs.
 
 use crate::ffi;
-use rpmu_model::cpu::Apic;
+use rpmu_model::{activity::Mode, cpu::Apic};
 use std::ffi::CStr;
 use std::marker::PhantomData;
 use std::sync::OnceLock;
 
 /// The general registers in the order that instructions number them, then some others.
-const NAMES: [&str; 40] = [
+const NAMES: [&str; 41] = [
     "rax", "rcx", "rdx", "rbx", "rsp", "rbp", "rsi", "rdi", "r8", "r9", "r10", "r11", "r12", "r13",
     "r14", "r15", "rip", "cr4", "eflags", "cs", "ss", "cr2", "fs_base", "gs_base", "xmm0", "xmm1",
     "xmm2", "xmm3", "xmm4", "xmm5", "xmm6", "xmm7", "xmm8", "xmm9", "xmm10", "xmm11", "xmm12",
-    "xmm13", "xmm14", "xmm15",
+    "xmm13", "xmm14", "xmm15", "cr0",
 ];
 
 pub const RAX: usize = 0;
@@ -31,6 +31,7 @@ pub const SS: usize = 20;
 pub const CR2: usize = 21;
 pub const FS_BASE: usize = 22;
 pub const XMM0: usize = 24;
+const CR0: usize = 40;
 
 const APIC_BASE: u64 = 0xfee0_0000;
 const APIC_TPR: u64 = APIC_BASE + 0x80;
@@ -109,6 +110,15 @@ impl Vcpu {
 
     pub fn get(&self, register: usize) -> u64 {
         self.get_wide(register) as u64
+    }
+
+    /// The privilege level. In real mode, a code segment's low bits do not tell it.
+    pub fn mode(&self) -> Mode {
+        const PROTECTED: u64 = 1;
+        match self.get(CS) & 3 != 0 && self.get(CR0) & PROTECTED != 0 {
+            true => Mode::User,
+            false => Mode::Kernel,
+        }
     }
 
     pub fn get_wide(&self, register: usize) -> u128 {
@@ -201,6 +211,10 @@ impl Apic for Vcpu {
 
     fn send_nmi(&mut self, apic_id: u32) {
         self.write_physical(APIC_BASE | (u64::from(apic_id) << 12), MSI_NMI);
+    }
+
+    fn send_vector(&mut self, apic_id: u32, vector: u8) {
+        self.write_physical(APIC_BASE | (u64::from(apic_id) << 12), vector.into());
     }
 
     fn read_physical(&mut self, address: u64) -> u64 {

@@ -205,6 +205,36 @@ impl Lbr {
         0
     }
 
+    /// On Intel, that turns them off.
+    pub fn debug_exception(&mut self) {
+        match self.style {
+            Style::Architectural => self.control &= !ARCHITECTURAL_ON,
+            Style::Ring | Style::FlaggedRing => self.debug_control &= !RING_ON,
+            Style::Amd => {}
+        }
+    }
+
+    /// Records the abort of a transaction in a ring, as a branch from the newest target to itself. If
+    /// it is `doubled`, a second record follows without the flag.
+    pub fn record_abort(&mut self, doubled: bool) {
+        const ABORT: u64 = 1 << 61;
+        if !(self.is_ring()
+            && self.is_on()
+            && self.follows(Mode::User)
+            && self.select & suppressor(Far) == 0)
+        {
+            return;
+        }
+        let here = self.records[self.top][TO];
+        for flag in [ABORT, 0].into_iter().take(1 + usize::from(doubled)) {
+            self.top = (self.top + 1) % self.most;
+            self.records[self.top] = match self.style {
+                Style::FlaggedRing => [flag | here, here, 0],
+                _ => [here, here, flag],
+            };
+        }
+    }
+
     /// The records, newest first.
     pub fn newest_first(&self) -> impl Iterator<Item = [u64; 3]> + '_ {
         let depth = self.records.len();
@@ -239,10 +269,11 @@ impl Lbr {
                     missed | has_cycles | (kind << 56) | cycles,
                 ]
             }
-            // The top bits of the target say that it is valid, and was predicted.
+            // The top bits of the target say that it is valid, and was predicted. Nothing promises more
+            // of an address than the 48 bits that the emulated CPU has.
             Style::Amd => [
-                missed | ((from - branch.fused) & (u64::MAX >> 1)),
-                (0b11 << 62) | (to & (u64::MAX >> 3)),
+                missed | ((from - branch.fused) & (u64::MAX >> 16)),
+                (0b11 << 62) | (to & (u64::MAX >> 16)),
                 0,
             ],
         }

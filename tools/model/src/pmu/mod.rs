@@ -5,6 +5,7 @@
 mod amd;
 mod design;
 mod extra;
+mod foreign;
 pub(crate) mod ibs;
 mod intel;
 mod lbr;
@@ -72,6 +73,21 @@ pub(crate) enum Register {
     Trace(trace::Register),
     /// In the PMU's address range, but not on this part.
     Absent,
+    /// One that only another kind of PMU has. Software may try whether it is there.
+    Foreign,
+}
+
+impl Register {
+    pub fn is_branch_record(self) -> bool {
+        matches!(self, Self::Lbr(own) if own != lbr::Register::DebugControl)
+    }
+
+    /// Whether the counters can be used without it.
+    pub fn is_optional(self) -> bool {
+        self.is_branch_record()
+            || matches!(self, Self::Extra(_) | Self::Metrics | Self::ForceAbort)
+            || matches!(self, Self::Pebs(own) if own != pebs::Register::MiscEnable)
+    }
 }
 
 /// What a running counter is doing.
@@ -196,7 +212,10 @@ impl Pmu {
         let register = match self.is_intel() {
             false => amd::register(&self.spec, msr),
             true => intel::register(self, msr),
-        }?;
+        };
+        let Some(register) = register else {
+            return foreign::is_foreign(self, msr).then_some(Register::Foreign);
+        };
         Some(match register {
             Register::Select(n) | Register::Counter(n) | Register::NarrowCounter(n)
                 if !self.spec.has_general(n) =>
@@ -227,7 +246,7 @@ impl Pmu {
             Register::Pebs(own) => self.pebs.as_ref().ok_or(Fault)?.read(own),
             Register::Ibs(own) => self.ibs.as_ref().ok_or(Fault)?.read(own),
             Register::Trace(own) => self.trace.as_ref().ok_or(Fault)?.read(own),
-            Register::Absent => return Err(Fault),
+            Register::Absent | Register::Foreign => return Err(Fault),
         })
     }
 
@@ -266,7 +285,9 @@ impl Pmu {
             Register::Pebs(own) => self.pebs.as_mut().ok_or(Fault)?.write(own, value)?,
             Register::Ibs(own) => self.ibs.as_mut().ok_or(Fault)?.write(own, value),
             Register::Trace(own) => self.trace.as_mut().ok_or(Fault)?.write(own, value)?,
-            Register::Status | Register::Capabilities | Register::Absent => return Err(Fault),
+            Register::Status | Register::Capabilities | Register::Absent | Register::Foreign => {
+                return Err(Fault)
+            }
         }
         Ok(())
     }
@@ -335,6 +356,11 @@ impl Pmu {
             }
             usage
         })
+    }
+
+    /// A counter's key in the truth.
+    fn event_of(&self, bit: usize) -> (u64, u64) {
+        (self.code(bit), self.extra_value(bit).unwrap_or(0))
     }
 
     fn add_to_truth(&mut self, key: (u64, u64), events: u64) {
@@ -411,7 +437,7 @@ impl Pmu {
 
             let total = |activity| wiring.signal.total(activity, self.clock);
             let events = total(after).wrapping_sub(total(before)) % WRAP;
-            self.add_to_truth((self.code(bit), self.extra_value(bit).unwrap_or(0)), events);
+            self.add_to_truth(self.event_of(bit), events);
             if bit == SLOTS_COUNTER && self.advance_metrics(events, before, after) {
                 self.status |= metrics::BIT;
                 outcome.overflows += 1;

@@ -37,6 +37,10 @@ impl Pmu {
         self.status |= self.lbr.as_mut().map_or(0, |lbr| lbr.freeze());
     }
 
+    pub fn debug_exception(&mut self) {
+        self.lbr.iter_mut().for_each(lbr::Lbr::debug_exception);
+    }
+
     /// The armed counters that are counting in `mode`.
     fn armed_in(&self, mode: Mode) -> impl Iterator<Item = usize> + '_ {
         let armed = self.pebs.as_ref().map_or(0, |pebs| pebs.armed);
@@ -69,8 +73,9 @@ impl Pmu {
 
     /// Samples an instruction for the armed counters whose event it can cause.
     pub fn begin_record(&mut self, instruction: &Instruction, core: &impl Core) {
+        const BRANCHES: u8 = 0xc4;
         let can_cause = |&bit: &usize| match self.counts_stores(bit) {
-            None => true,
+            None => instruction.branches || self.code(bit) as u8 != BRANCHES,
             Some(true) => instruction.stores,
             Some(false) => instruction.loads,
         };
@@ -135,8 +140,8 @@ impl Pmu {
     /// Writes the record of the instruction before the one at `next`, if that was sampled. Returns
     /// whether the buffer interrupts, or `None` if it is not mapped.
     ///
-    /// Silicon loses what a counter has counted since its overflow; only an `exact` model keeps it.
-    pub fn finish_record(&mut self, next: u64, core: &impl Core, exact: bool) -> Option<bool> {
+    /// What a counter has counted since its overflow is lost.
+    pub fn finish_record(&mut self, next: u64, core: &impl Core) -> Option<bool> {
         let Some(pebs) = self.pebs.as_mut() else {
             return Some(false);
         };
@@ -162,9 +167,12 @@ impl Pmu {
             Written::AtThreshold(bit) => bit,
         };
         for bit in bits(sampled.counters) {
-            let reset = pebs.reset_value(core, bit)? % WRAP;
-            let kept = reset + self.values[bit];
-            self.values[bit] = if exact && kept < WRAP { kept } else { reset };
+            let reset = self.pebs.as_ref()?.reset_value(core, bit)? % WRAP;
+            let lost = std::mem::replace(&mut self.values[bit], reset);
+            // No driver can know of those. A period that it has loaded meanwhile is its own mistake.
+            if lost < WRAP / 2 {
+                self.add_to_truth(self.event_of(bit), lost.wrapping_neg());
+            }
         }
         self.status = (self.status & !sampled.counters) | status;
         Some(status != 0)

@@ -104,9 +104,9 @@ impl Record {
 
     /// The words to write, and how far the buffer's index is to move.
     pub fn spoiled(mut self, spoil: Option<Spoil>) -> (Vec<u64>, u64) {
-        let (size_shift, unknown_group) = match self.groups {
-            Groups::Adaptive(_) => (48, 1 << 23),
-            Groups::Architectural(_) => (0, 1 << 58),
+        let (size_shift, unknown_group, counters) = match self.groups {
+            Groups::Adaptive(_) => (48, 1 << 23, 2),
+            Groups::Architectural(_) => (0, 1 << 58, 3),
         };
         let mut length = 8 * self.words.len() as u64;
         match spoil {
@@ -116,6 +116,7 @@ impl Record {
             Some(Spoil::Torn) => self.words[0] -= 16 << size_shift,
             Some(Spoil::Unknown) => self.words[0] |= unknown_group,
             Some(Spoil::WildIndex) => length += 1 << 26,
+            Some(Spoil::Nameless) => self.words[counters] = 0,
         }
         (self.words, length)
     }

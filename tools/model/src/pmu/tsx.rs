@@ -58,8 +58,12 @@ impl Pmu {
 
     /// An overflow's interrupt aborts the transaction, which takes back all but the interrupt.
     pub fn end_transaction(&mut self, Checkpoint(value, status): Checkpoint, aborts: bool) {
+        const HASWELL: [u8; 4] = [0x3c, 0x3f, 0x45, 0x46];
         const RUNNING: u64 = CHECKPOINTED | select::ENABLE;
         self.tsx.in_transaction = false;
+        if let Some(lbr) = self.lbr.as_mut().filter(|_| aborts) {
+            lbr.record_abort(HASWELL.contains(&self.model));
+        }
         let overflow = self.status & !status & (1 << CHECKPOINTED_COUNTER);
         if self.selects[CHECKPOINTED_COUNTER] & RUNNING == RUNNING && (aborts || overflow != 0) {
             self.values[CHECKPOINTED_COUNTER] = value;
