@@ -77,6 +77,7 @@ void *rpmu_per_cpu_ptr(void __percpu *ptr, unsigned int cpu);
 bool rpmu_cpu_possible(unsigned int cpu);
 bool rpmu_cpu_online(unsigned int cpu);
 bool rpmu_cpu_smt_possible(void);
+bool rpmu_cpu_smt_active(void);
 long rpmu_work_on_cpu(int cpu, long (*fn)(void *), void *arg);
 void rpmu_init_delayed_work(struct delayed_work *work, void (*fn)(struct work_struct *));
 void rpmu_schedule_delayed_work(struct delayed_work *work, unsigned int ms);

@@ -66,7 +66,9 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     fn put_on(&self, counter: Counter, event: &Event<V>, slot: usize) {
         event.data().counter.set(counter);
+        event.set_rdpmc_operand(self.all.hw.counters().rdpmc_index(counter));
         self.state().slots.of(counter).set(slot as u8);
+        self.state().counted.insert(counter.into());
     }
 
     /// Undoes [`Cpus::assign`] for an event that is stopped.

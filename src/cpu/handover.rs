@@ -62,10 +62,25 @@ impl<V: Vendor> Cpu<'_, V> {
         }
     }
 
+    /// Stops every event, and clears the hardware.
+    pub(super) fn shut_down(&self) {
+        self.exclusive(|| {
+            self.events(self.bank().running())
+                .for_each(|(_, event)| self.stop(&event));
+            self.reset();
+        });
+    }
+
     /// Leaves the hardware fit for its next owner. No event is left.
     pub(super) fn hand_back(&self) {
         self.set_taken(false);
         self.bank().hand_back();
+        // That owner may let a task use `rdpmc`, and zeroes only the counters that it has used itself.
+        let counted = self.state().counted.take();
+        if !self.all.is_exposed.get() {
+            Self::wipe(self.all, self.this_cpu, counted);
+        }
+        self.recorder().tidy();
         self.recorder().put_back();
     }
 

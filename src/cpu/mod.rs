@@ -180,6 +180,7 @@ fn register<V: Vendor>(
 }
 
 /// Beside the built-in driver, has the writes to its `rdpmc` file go through the owner.
+#[inline(never)]
 fn watch_rdpmc<V: Vendor>(shared: &Shared<V>) -> Result<Option<Substitute>> {
     let built_in = shared.built_in.filter(|_| shared.mode == Mode::Beside);
     let Some((built_in, setting)) = built_in.and_then(|own| Some((own, own.settings.rdpmc?)))
@@ -191,6 +192,7 @@ fn watch_rdpmc<V: Vendor>(shared: &Shared<V>) -> Result<Option<Substitute>> {
     Substitute::new(built_in, setting, file).map(Some)
 }
 
+#[inline(never)]
 fn announce<V: Vendor>(shared: &Shared<V>, naming: Naming) -> Result {
     for (kind, cpus) in shared.owner.machine().all.iter().enumerate() {
         let layout = cpus.hw.counters().layout();
@@ -227,6 +229,7 @@ struct Running<V: Vendor> {
 }
 
 impl<V: Vendor> Running<V> {
+    #[inline(never)]
     fn share(
         perf: &Subsystem,
         kinds: Kinds<V>,
@@ -254,6 +257,8 @@ impl<V: Vendor> Running<V> {
         })
     }
 
+    /// Its larger steps are not inlined, or their frames would add up to most of the kernel's stack.
+    #[inline(never)]
     fn new(
         perf: &mut Subsystem,
         environment: &Environment,
@@ -271,9 +276,19 @@ impl<V: Vendor> Running<V> {
         };
         survey::test_registers(&kinds, environment, perf.built_in())?;
         let kinds = Kinds::new(kinds, options.limits)?;
+        Self::start(perf, environment, &options, displacement, kinds)
+    }
+
+    #[inline(never)]
+    fn start(
+        perf: &Subsystem,
+        environment: &Environment,
+        options: &Options,
+        displacement: Option<Displacement>,
+        kinds: Kinds<V>,
+    ) -> Result<Pin<KBox<Self>>> {
         let naming = Naming::new(&kinds, environment);
-        let perf = &*perf;
-        let shared = &Self::share(perf, kinds, mode, &options)?;
+        let shared = &Self::share(perf, kinds, environment.mode, options)?;
         let (owner, directory) = (&shared.owner, debugfs::Dir::new(c"rpmu"));
         let hook = |pmus: &[perf::Registration<CorePmu<V>>]| {
             let mut pmu_types = KVec::new();

@@ -5,7 +5,7 @@
 
 use super::{
     defer::State::{self, Busy, Ready, Sampling},
-    event::{throttle::Spent, Data, Event},
+    event::{throttle::Moment, Data, Event},
     hw::{bank::Found, Counters, Lookup, Registers, Vendor},
     recording::Ended,
     state::{Cpu, Cpus},
@@ -13,12 +13,6 @@ use super::{
 };
 use crate::counter::{Counter, CounterMask};
 use crate::sys::{nmi::Nmi, percpu::ThisCpu, perf::Scheduled, pt_regs::PtRegs, x86};
-
-/// What the throttle knows at the start of an interrupt.
-struct Moment {
-    now: u64,
-    spent: Option<Spent>,
-}
 
 impl<'a, V: Vendor> Cpu<'a, V> {
     /// Serves every overflow, and returns how many causes the NMI had. Each hardware overflow is
@@ -28,7 +22,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         #[inline(never)]
         fn while_recording<V: Vendor>(all: &Cpus<V>, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
             let cpu = all.this(this_cpu);
-            cpu.recorder().in_nmi(|| cpu.handle::<true>(nmi))
+            let is_ready = cpu.state().deferral.state() == Ready;
+            cpu.recorder().in_nmi(is_ready, || cpu.handle::<true>(nmi))
         }
 
         match self.recorder().is_active() {
@@ -166,7 +161,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let now = self.this_cpu.now();
         Moment {
             now,
-            spent: self.state().budget.spent(&self.all.limits, now),
+            is_spent: self.state().budget.is_spent(&self.all.limits, now),
         }
     }
 
@@ -328,7 +323,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             event.add_lost_samples(lost);
             self.all.throttled.give();
         }
-        if period.floor.adjust(wanted, moment.spent, moment.now) {
+        if period
+            .floor
+            .adjust(wanted, (&self.state().budget, &self.all.limits), moment)
+        {
             self.state().stats.count(Stat::Throttles);
         }
         event.last_period().set(period.begin(wanted));

@@ -40,6 +40,9 @@ pub(super) trait Machine: Send + Sync + 'static {
     /// Brings every running event up to date, and stops counting until [`Self::resume`].
     fn suspend(&self, this_cpu: &ThisCpu);
 
+    /// Ends all counting for good, and leaves no counter selected.
+    fn shut_down(&self, this_cpu: &ThisCpu);
+
     /// Lets events be added.
     fn open(&self);
 
@@ -119,7 +122,7 @@ struct Lease {
     events: usize,
     /// `None` without events, and while those wait for the built-in driver to finish.
     reserved: Option<Reserved>,
-    /// Whether the counters are being left to that driver.
+    /// Whether the counters are being left to that driver, or to the next kernel.
     is_giving_way: bool,
 }
 
@@ -345,5 +348,13 @@ impl<M: Machine> syscore::Handler for Owner<M> {
         if self.nmi.owned.get() {
             self.machine().resume(this_cpu);
         }
+    }
+
+    /// After `kexec`, the next kernel would take a selected counter for firmware's.
+    fn shut_down(&self) {
+        let mut lease = self.lease.lock();
+        lease.is_giving_way = true;
+        self.machine().close();
+        smp::on_each_cpu(|this_cpu| self.machine().shut_down(this_cpu));
     }
 }

@@ -139,7 +139,10 @@ impl<V: Vendor> Driver for CorePmu<V> {
     }
 
     fn disable(&self, this_cpu: &ThisCpu) {
-        self.exclusive(this_cpu, |cpu| cpu.bank().disable_all());
+        self.exclusive(this_cpu, |cpu| {
+            cpu.bank().disable_all();
+            cpu.recorder().disown_records();
+        });
     }
 
     fn expose_counters(&self) {

@@ -45,6 +45,8 @@ pub(super) struct State<C, P> {
     bank: bank::State<C>,
     /// The counters that events have, running or not.
     pub(super) used: LocalMask,
+    /// Those that any has had since the owner took them.
+    pub(super) counted: LocalMask,
     /// The slot of the event on each of those.
     pub(super) slots: SlotNumbers,
     /// Whether perf is reading a whole group.
@@ -293,12 +295,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let Data {
             period, encoding, ..
         } = event.data();
-        let at_least = if event.sample_period() == 0 {
-            u64::MAX
-        } else {
-            at_least
-        };
-        period.distance(&encoding.periods, at_least)
+        match event.sample_period() {
+            0 => encoding.periods.carrying_on_from(event.prev_count().get()),
+            _ => period.distance(&encoding.periods, at_least),
+        }
     }
 
     /// Loads the counter of a running event that is up to date.
@@ -387,7 +387,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
 
     #[cold]
     #[inline(never)]
-    fn wipe(all: &Cpus<V>, this_cpu: &ThisCpu, counters: CounterMask) {
+    pub(super) fn wipe(all: &Cpus<V>, this_cpu: &ThisCpu, counters: CounterMask) {
         counters
             .iter()
             .for_each(|counter| all.hw.counters().wipe(this_cpu, counter));

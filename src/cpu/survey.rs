@@ -24,6 +24,7 @@ fn on_kind<V: Vendor, T: Send>(
 }
 
 /// Fails with `ENODEV` if the registers that CPUID has promised do not work.
+#[inline(never)]
 pub(super) fn test_registers<V: Vendor>(
     kinds: &[V],
     environment: &Environment,
@@ -60,6 +61,7 @@ pub(super) fn test_registers<V: Vendor>(
 
 /// Every kind that the model can have, by its number, whether or not such a CPU is online. Fails
 /// with `ENODEV`, and logs why, if one cannot be driven. It writes no counter.
+#[inline(never)]
 pub(super) fn kinds<V: Vendor>(environment: &Environment) -> Result<KVec<V>> {
     let mut kinds = KVec::new();
     for kind in 0..smp::on_this_cpu(|this_cpu| V::kind_count(this_cpu, environment)) {

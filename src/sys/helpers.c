@@ -295,6 +295,16 @@ bool rpmu_cpu_smt_possible(void)
 	return __max_threads_per_core > 1 && cpu_smt_possible();
 }
 
+bool rpmu_cpu_smt_active(void)
+{
+	unsigned int cpu;
+
+	for_each_online_cpu(cpu)
+		if (cpumask_weight(topology_sibling_cpumask(cpu)) > 1)
+			return true;
+	return false;
+}
+
 long rpmu_work_on_cpu(int cpu, long (*fn)(void *), void *arg)
 {
 	return work_on_cpu(cpu, fn, arg);

@@ -21,7 +21,7 @@ pub(crate) fn is_mappable(address: u64) -> bool {
 ///
 /// # Invariants
 ///
-/// It owns a mapping of [`SIZE`] bytes, aligned to 8, for which [`is_mappable`] held.
+/// It owns a mapping of [`SIZE`] bytes, aligned to 8, for which [`is_mappable`] held when it was made.
 pub(crate) struct Window(NonNull<c_void>);
 
 // SAFETY: Any thread may remove the mapping.
@@ -35,7 +35,8 @@ impl Window {
         if !is_mappable(address) {
             return None;
         }
-        // SAFETY: The range is not RAM, so that no Rust object is reached through the mapping.
+        // SAFETY: The range is not RAM, so that no Rust object is reached through the mapping. That it is a
+        // box, and no device that could write to RAM, is not checked but taken on trust from firmware.
         let base = unsafe { bindings::ioremap(address, SIZE as usize) };
         // INVARIANT: Just checked and mapped.
         NonNull::new(base).map(Self)

@@ -95,6 +95,12 @@ impl SharedMsr {
         self.address
     }
 
+    /// Those bits.
+    pub(crate) fn get(self, _cpu: &ThisCpu) -> u64 {
+        // SAFETY: Reading does no harm, and a fault is caught.
+        unsafe { bindings::rpmu_rdmsrq(self.address) & self.mask }
+    }
+
     /// Gives those bits the values that they have in `bits`.
     pub(crate) fn set(self, _cpu: &ThisCpu, bits: u64) {
         // SAFETY: By the invariant the bits are harmless. With interrupts off, nobody changes another

@@ -187,7 +187,8 @@ impl Monitor {
     /// Writes a dword of configuration space, if that is a monitoring register.
     pub(crate) fn write(&self, offset: u16, value: u32) {
         if self.has(offset) {
-            // SAFETY: The function is alive, and by the invariant the register is harmless.
+            // SAFETY: The function is alive. That the register is harmless is not checked, but taken on
+            // trust from the function's IDs and class, as `supported::monitoring` explains.
             unsafe {
                 bindings::pci_write_config_dword(self.function.0.as_ptr(), offset.into(), value)
             };

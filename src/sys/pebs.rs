@@ -43,6 +43,10 @@ const EMPTY: u64 = (1 << 32) | (1 << 36);
 const ENABLED: u64 = 1 << 63;
 const GROUPS: u64 = (3 << 61) | (1 << 49) | (3 << 40);
 
+/// In the low bits of the memory's address.
+const IS_ARCHITECTURAL: usize = BYTES / 2;
+const CPU: usize = IS_ARCHITECTURAL - 1;
+
 /// How the CPU is told of the memory.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum Interface {
@@ -56,11 +60,11 @@ pub(crate) enum Interface {
 ///
 /// # Invariants
 ///
-/// - `memory` is 0 or, from then on, the address of [`BYTES`] from `kmalloc()` for CPU `cpu`.
+/// - `memory` is 0 or, from then on, the address of [`BYTES`] from `kmalloc()`. The bits that their
+///   alignment leaves free have the buffer's CPU and its interface, which so cannot change either.
 /// - That CPU writes to it only for the counters in `enabled`, and then is installed.
 pub(crate) struct Buffer {
     memory: Atomic<usize>,
-    cpu: Local<u32>,
     is_installed: Local<bool>,
     /// Whether the register with the address of the debug store may have changed since.
     is_in_doubt: Local<bool>,
@@ -73,7 +77,6 @@ impl Default for Buffer {
     fn default() -> Self {
         Self {
             memory: Atomic::new(0),
-            cpu: Local::new(0),
             is_installed: Local::new(false),
             is_in_doubt: Local::new(false),
             found: Default::default(),
@@ -94,8 +97,9 @@ fn architectural_base(words: &[Local<u64>; WORDS]) -> u64 {
 }
 
 impl Buffer {
-    /// Gives it its memory, unless it has that. It must always be for the same `cpu`.
-    pub(crate) fn allocate(&self, cpu: CpuId) -> Result {
+    /// Gives it its memory, and with that its CPU and interface, unless it has them.
+    pub(crate) fn allocate(&self, cpu: CpuId, interface: Interface) -> Result {
+        kernel::static_assert!(kernel::bindings::NR_CPUS as usize <= CPU + 1);
         if self.words().is_some() {
             return Ok(());
         }
@@ -104,23 +108,36 @@ impl Buffer {
         if memory.is_null() {
             return Err(ENOMEM);
         }
-        self.cpu.set(cpu.into());
-        if self.memory.cmpxchg(0, memory as usize, Full).is_err() {
+        let tag = (usize::from(interface == Interface::Architectural) * IS_ARCHITECTURAL)
+            | cpu.as_u32() as usize;
+        if self.memory.cmpxchg(0, memory as usize | tag, Full).is_err() {
             // SAFETY: Nobody else knows of it.
             unsafe { kernel::bindings::kfree(memory) };
         }
         Ok(())
     }
 
+    fn tagged(&self) -> usize {
+        // SAFETY: The word is ours. `Atomic::load` would cost a call.
+        unsafe { self.memory.as_ptr().read_volatile() }
+    }
+
+    fn interface(&self) -> Interface {
+        match self.tagged() & IS_ARCHITECTURAL {
+            0 => Interface::DebugStore,
+            _ => Interface::Architectural,
+        }
+    }
+
     /// Safe code must not see the debug store area, which is at the end.
     fn words(&self) -> Option<&[Local<u64>; WORDS]> {
-        // SAFETY: `Atomic::load` would cost a call. By the invariant the memory lives as long as
-        // `self`. It is aligned to its size, and any value will do for a word.
-        unsafe { (self.memory.as_ptr().read_volatile() as *const [Local<u64>; WORDS]).as_ref() }
+        // SAFETY: By the invariant the memory lives as long as `self`.
+        // It is aligned to its size, and any value will do for a word.
+        unsafe { ((self.tagged() & !(BYTES - 1)) as *const [Local<u64>; WORDS]).as_ref() }
     }
 
     fn is_of(&self, _cpu: &ThisCpu) -> bool {
-        self.cpu.get() == CpuId::current().as_u32()
+        self.tagged() & CPU == CpuId::current().as_u32() as usize
     }
 
     /// The counters that write records, by their bits in the status register.
@@ -183,7 +200,8 @@ impl Buffer {
     ///
     /// Does nothing without memory for this CPU, nor where that would vanish from the page tables
     /// in user mode.
-    pub(crate) fn enable(&self, cpu: &ThisCpu, interface: Interface, counter: u32, layout: u64) {
+    pub(crate) fn enable(&self, cpu: &ThisCpu, counter: u32, layout: u64) {
+        let interface = self.interface();
         let is_mapped = interface == Interface::Architectural || !isolates_page_tables();
         let Some(words) = self.words().filter(|_| is_mapped && self.is_of(cpu)) else {
             return;
@@ -205,12 +223,12 @@ impl Buffer {
     }
 
     /// Undoes [`Self::enable`].
-    pub(crate) fn disable(&self, cpu: &ThisCpu, interface: Interface, counter: u32) {
+    pub(crate) fn disable(&self, cpu: &ThisCpu, counter: u32) {
         let others = self.enabled.get() & !1u64.wrapping_shl(counter);
         if others == self.enabled.get() || !self.is_of(cpu) {
             return;
         }
-        let (msr, value) = match interface {
+        let (msr, value) = match self.interface() {
             Interface::DebugStore => (MSR_IA32_PEBS_ENABLE, others),
             Interface::Architectural => (configuration_of(counter), 0),
         };
@@ -231,22 +249,34 @@ impl Buffer {
                     .for_each(|bit| _ = bindings::rpmu_wrmsrq_safe(configuration_of(bit), 0)),
             }
         }
-        if self.is_of(cpu) {
+        if self.is_of(cpu) && interface == self.interface() {
             self.enabled.set(0);
             self.is_installed.set(false);
         }
     }
 
+    /// Whether the CPU has written a record since the last [`Self::take`].
+    pub(crate) fn has_records(&self, cpu: &ThisCpu) -> bool {
+        let words = self.words().filter(|_| self.enabled.get() != 0);
+        words.is_some_and(|words| match self.interface() {
+            Interface::DebugStore => words[INDEX].get() != words[BASE].get(),
+            // SAFETY: Reading does no harm.
+            Interface::Architectural => unsafe {
+                self.is_of(cpu) && bindings::rpmu_rdmsrq(MSR_IA32_PEBS_INDEX) & OFFSET != 0
+            },
+        })
+    }
+
     /// Empties the buffer, and returns how many of its words had been written. `None` if the CPU
     /// has left its index outside, or may have had no room for a record.
-    pub(crate) fn take(&self, cpu: &ThisCpu, interface: Interface) -> Option<usize> {
+    pub(crate) fn take(&self, cpu: &ThisCpu) -> Option<usize> {
         let Some(words) = self
             .words()
             .filter(|_| self.is_installed.get() && self.is_of(cpu))
         else {
             return Some(0);
         };
-        let bytes = match interface {
+        let bytes = match self.interface() {
             Interface::DebugStore => {
                 let bytes = words[INDEX].get().wrapping_sub(words[BASE].get());
                 words[INDEX].set(words[BASE].get());
@@ -278,6 +308,12 @@ impl Drop for Buffer {
             unsafe { kernel::bindings::kfree(words.as_ptr().cast()) };
         }
     }
+}
+
+/// Has no counter write a record to the debug store, on a CPU that may have one.
+pub(crate) fn turn_off(_cpu: &ThisCpu) {
+    // SAFETY: This only turns records off. A fault is caught.
+    unsafe { bindings::rpmu_wrmsrq_safe(MSR_IA32_PEBS_ENABLE, 0) };
 }
 
 /// Whether the kernel has found PEBS, and firmware has not turned it off.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The last step into system sleep and the first out of it.
+//! The last step into system sleep and the first out of it, and the last before a reboot.
 
 use super::{bindings, percpu::ThisCpu};
 use kernel::{prelude::*, sync::Arc, types::Opaque};
@@ -11,6 +11,8 @@ pub(crate) trait Handler: Send + Sync + 'static {
     fn suspend(&self, cpu: &ThisCpu);
     /// The CPU has woken, or has not gone to sleep after all.
     fn resume(&self, cpu: &ThisCpu);
+    /// The machine is about to run another kernel, or none. All CPUs are still up. May sleep.
+    fn shut_down(&self) {}
 }
 
 /// A [`Handler`] that the kernel calls.
@@ -34,7 +36,7 @@ impl<T: Handler> Registration<T> {
     const OPS: &'static bindings::syscore_ops = &bindings::syscore_ops {
         suspend: Some(Self::suspend),
         resume: Some(Self::resume),
-        shutdown: None,
+        shutdown: Some(Self::shut_down),
     };
 
     /// Registers `handler`.
@@ -67,6 +69,14 @@ impl<T: Handler> Registration<T> {
     unsafe extern "C" fn resume(data: *mut c_void) {
         // SAFETY: By the contract and the invariant.
         unsafe { (*data.cast::<T>()).resume(&ThisCpu::assume()) };
+    }
+
+    /// # Safety
+    ///
+    /// `data` must be that of a registered `Self`.
+    unsafe extern "C" fn shut_down(data: *mut c_void) {
+        // SAFETY: By the contract and the invariant.
+        unsafe { &*data.cast::<T>() }.shut_down();
     }
 }
 

@@ -18,6 +18,16 @@ impl Task {
         // SAFETY: `Self` is transparent.
         unsafe { &*raw.cast() }
     }
+
+    /// A number that no other living task has. It is not 0.
+    pub(crate) fn identity(&self) -> u64 {
+        self.0.get().addr() as u64
+    }
+
+    /// That of the task that is running.
+    pub(crate) fn current_identity() -> u64 {
+        current!().as_ptr().addr() as u64
+    }
 }
 
 /// A slab cache, from which perf gives tasks their data.

@@ -190,8 +190,8 @@ pub(crate) struct Guests<T: Handler> {
     handler: Arc<T>,
     #[pin]
     block: Opaque<bindings::notifier_block>,
-    /// How many of the probes could not be put on.
-    missing: Atomic<u32>,
+    /// Whether KVM is there, and lacks one of the probes.
+    is_blind: Atomic<u32>,
 }
 
 // SAFETY: The kernel locks `block`, and the rest is `Send`.
@@ -209,7 +209,7 @@ impl<T: Handler> Guests<T> {
                 next: ptr::null_mut(),
                 priority: 0,
             }),
-            missing: Atomic::new(0),
+            is_blind: Atomic::new(0),
         });
         let this = KBox::pin_init(this, GFP_KERNEL)?;
         // SAFETY: The block is pinned, and `drop` unregisters it. Registering fails only for a block
@@ -223,13 +223,14 @@ impl<T: Handler> Guests<T> {
 
     /// Whether no entry into a guest can go unseen.
     pub(crate) fn sees_all(&self) -> bool {
-        self.missing.load(Relaxed) == 0
+        self.is_blind.load(Relaxed) == 0
     }
 
     /// # Safety
     ///
     /// `module` must be null or stay loaded.
     unsafe fn turn(&self, module: *mut bindings::module, on: bool) {
+        let (mut found, mut hooked) = (0, 0);
         let visit = |name: &[u8], tracepoint| {
             let probe = match name {
                 b"kvm_entry" => Self::entry as *const (),
@@ -240,12 +241,23 @@ impl<T: Handler> Guests<T> {
             // SAFETY: Each has its tracepoint's signature, and `drop` waits before the handler goes.
             let result =
                 unsafe { set_probe(tracepoint, (probe, Arc::as_ptr(&self.handler).cast()), on) };
-            if on && result.is_err() {
-                self.missing.add(1, Relaxed);
+            (found, hooked) = (found + 1, hooked + u32::from(result.is_ok()));
+        };
+        // SAFETY: By the contract. A module's name ends in a NUL.
+        let is_kvm = unsafe {
+            for_each(module, visit);
+            match module.is_null() {
+                true => cfg!(CONFIG_KVM = "y"),
+                false => {
+                    CStr::from_char_ptr(
+                        (&raw const (*module.cast::<kernel::bindings::module>()).name).cast(),
+                    ) == c"kvm"
+                }
             }
         };
-        // SAFETY: By the contract.
-        unsafe { for_each(module, visit) };
+        if is_kvm || found != 0 {
+            self.is_blind.store(u32::from(on && hooked != 3), Relaxed);
+        }
     }
 
     /// # Safety

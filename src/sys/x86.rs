@@ -97,9 +97,9 @@ pub(crate) fn set_freeze_in_smm(_cpu: &ThisCpu, on: bool) {
     unsafe { bindings::rpmu_set_freeze_in_smm(on) }
 }
 
-/// Whether a linear address is in the kernel's half.
+/// Whether no user can have this linear address, even with five levels of page tables.
 pub(crate) fn is_kernel_address(address: u64) -> bool {
-    (address as i64) < 0
+    address >> 56 != 0
 }
 
 /// The code at `address`, in the current task or the kernel, with zeros for what cannot be read.
@@ -133,6 +133,12 @@ pub(crate) fn virtualization_enabled() -> bool {
 pub(crate) fn smt_possible() -> bool {
     // SAFETY: No preconditions.
     unsafe { bindings::rpmu_cpu_smt_possible() }
+}
+
+/// Whether one has now.
+pub(crate) fn smt_active() -> bool {
+    // SAFETY: No preconditions.
+    unsafe { bindings::rpmu_cpu_smt_active() }
 }
 
 /// Nanoseconds for each tick of the TSC, times 2^32; 0 if the kernel does not know.

@@ -4,8 +4,15 @@
 
 use crate::cpu::hw::{lbr::Lbr, Code, Events, Precise, Vendor};
 use crate::format::Field;
-use crate::sys::{perf::Generic, sysfs::Group};
-use kernel::{prelude::*, str::CString};
+use crate::sys::{
+    perf::Generic,
+    sysfs::{Group, Text},
+    x86,
+};
+use kernel::{
+    prelude::*,
+    str::{CString, Formatter},
+};
 
 /// The names that perf knows an event by. The first is the built-in driver's.
 fn names(event: Generic) -> &'static [&'static str] {
@@ -24,10 +31,10 @@ fn names(event: Generic) -> &'static [&'static str] {
 }
 
 /// An event as perf writes it, such as "event=0x2e,umask=0x41".
-fn terms(hw: &impl Events, code: Code) -> Result<CString> {
+fn terms(format: &[Field], code: Code) -> Result<CString> {
     let mut text = CString::try_from(c"")?;
     // The first field is the event select, which is given even if it is 0.
-    for (index, field) in hw.format().enumerate() {
+    for (index, field) in format.iter().enumerate() {
         let word = match field.name {
             _ if !field.is_in_config1 => code.config,
             // The fields of `config1` overlap, and no event with a name has another.
@@ -43,22 +50,48 @@ fn terms(hw: &impl Events, code: Code) -> Result<CString> {
     Ok(text)
 }
 
+/// What a file holds while each core has one thread online, and while some have two.
+struct BySmt([CString; 2]);
+
+impl Text for BySmt {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        self.0[usize::from(x86::smt_active())].show(out)
+    }
+}
+
+/// Its iterator takes a kilobyte of the stack.
+#[inline(never)]
+fn format(hw: &impl Events) -> Result<KVec<Field>> {
+    let mut all = KVec::new();
+    for field in hw.format() {
+        all.push(field, GFP_KERNEL)?;
+    }
+    Ok(all)
+}
+
 /// The directories `format`, `events` and `caps`.
+#[inline(never)]
 pub(in crate::cpu) fn describe(hw: &impl Vendor, is_drop_in: bool) -> Result<KVec<Group>> {
-    let mut events = Group::new(Some(c"events"))?;
+    let (format, mut events) = (format(hw)?, Group::new(Some(c"events"))?);
     // perf supplies the other names by itself, but only for the built-in driver's PMUs.
     let name_count = if is_drop_in { 1 } else { usize::MAX };
     for (event, config) in hw.generic_events() {
         for name in names(event).iter().take(name_count) {
-            events.add_live(fmt!("{name}"), terms(hw, config.into())?)?;
+            events.add_live(fmt!("{name}"), terms(&format, config.into())?)?;
         }
     }
     // perf opens a bare name on every PMU that has it. With these twice, the built-in driver's
     // metrics would be wrong.
-    for event in hw.named_events().filter(|_| is_drop_in) {
-        events.add_live(fmt!("{}", event.name), terms(hw, event.code)?)?;
-        if let Some(scale) = event.scale {
-            events.add(fmt!("{}.scale", event.name), fmt!("{scale}"))?;
+    let [alone, with_smt] = [hw.named_events(false)?, hw.named_events(true)?];
+    for (event, shared) in alone.iter().zip(&with_smt).filter(|_| is_drop_in) {
+        let texts = BySmt([terms(&format, event.code)?, terms(&format, shared.code)?]);
+        events.add_live(fmt!("{}", event.name), texts)?;
+        if let Some(scales) = event.scale.zip(shared.scale) {
+            let text = |scale: u8| CString::try_from_fmt(fmt!("{scale}"));
+            events.add_live(
+                fmt!("{}.scale", event.name),
+                BySmt([text(scales.0)?, text(scales.1)?]),
+            )?;
         }
     }
 
@@ -70,5 +103,9 @@ pub(in crate::cpu) fn describe(hw: &impl Vendor, is_drop_in: bool) -> Result<KVe
     }
     caps.add(fmt!("pmu_name"), fmt!("{}", hw.name()))?;
 
-    Ok(kernel::kvec![Field::group(hw.format())?, events, caps]?)
+    Ok(kernel::kvec![
+        Field::group(format.into_iter())?,
+        events,
+        caps
+    ]?)
 }

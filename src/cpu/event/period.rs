@@ -71,7 +71,6 @@ impl Period {
 #[kernel::prelude::kunit_tests(rpmu_period)]
 mod tests {
     use super::*;
-    use crate::cpu::event::throttle::Spent;
 
     const NARROW: PeriodRange = PeriodRange::of_width(32);
 
@@ -105,7 +104,7 @@ mod tests {
     fn only_a_stretched_period_passes_samples_over() {
         let period = Period::new(1_000_000);
         assert_eq!(period.passed_over(1_000_000), None);
-        period.floor.adjust(1000, Some(Spent { since: 0 }), 0);
+        period.floor.raise(1000, 0);
         assert_eq!(period.passed_over(period.begin(500)), Some(3));
         assert_eq!(period.passed_over(period.begin(5000)), None);
     }

@@ -6,6 +6,9 @@
 //! and overflows for each short window. While that is spent, an event that samples again in
 //! the same window has its period doubled; each window after that halves it. So an event never
 //! stops, its count stays exact, and each sample carries the period that it really stands for.
+//!
+//! Those that have been stretched pay first. Any other pays only if such others alone spend the
+//! budget, and it is about the busiest of them. So a profiler does not delay a debugger's interrupts.
 
 use crate::sys::local::Local;
 use kernel::prelude::*;
@@ -76,17 +79,16 @@ pub(in crate::cpu) struct Budget {
     opened: Local<u64>,
     time: Local<u64>,
     overflows: Local<u64>,
+    /// How many of those were of events that are stretched.
+    stretched: Local<u64>,
+    /// The most samples that one of the others has been seen to have.
+    busiest: Local<u64>,
+    /// The time between two samples of the last one that was blamed, or 0.
+    blamed_pace: Local<u64>,
     /// The most that one NMI has been charged.
     longest: Local<u32>,
     /// See [`HABITUAL`].
     long_score: Local<u8>,
-}
-
-/// A window whose budget is spent.
-#[derive(Clone, Copy)]
-pub(in crate::cpu) struct Spent {
-    /// When it opened.
-    pub(in crate::cpu) since: u64,
 }
 
 impl Budget {
@@ -95,10 +97,13 @@ impl Budget {
         self.opened.set(now);
         self.time.set(0);
         self.overflows.set(0);
+        self.stretched.set(0);
+        self.busiest.set(0);
+        self.blamed_pace.set(0);
         self.longest.set(0);
     }
 
-    pub(in crate::cpu) fn spent(&self, limits: &Limits, now: u64) -> Option<Spent> {
+    pub(in crate::cpu) fn is_spent(&self, limits: &Limits, now: u64) -> bool {
         let age = now.wrapping_sub(self.opened.get());
         // A window that has overspent stays open until its time is the permitted share of its age.
         let is_paid_for = || {
@@ -108,11 +113,34 @@ impl Budget {
         if age >= WINDOW && is_paid_for() {
             self.open(now);
         }
-        (self.time.get() >= limits.time || self.overflows.get() >= limits.overflows).then(|| {
-            Spent {
-                since: self.opened.get(),
-            }
-        })
+        self.time.get() >= limits.time || self.overflows.get() >= limits.overflows
+    }
+
+    /// Whether an event that is not stretched, and has had so many `samples` in this spent window, is
+    /// to be.
+    fn blames(&self, limits: &Limits, now: u64, samples: u64) -> bool {
+        let age = now.wrapping_sub(self.opened.get());
+        // One at a time, several storms would only take each other's place.
+        if samples.saturating_mul(self.blamed_pace.get()) > age.wrapping_sub(age / 4) {
+            return true;
+        }
+        let all = self.overflows.get();
+        let unstretched = all.saturating_sub(self.stretched.get());
+        let time = self.time.get().saturating_mul(unstretched).checked_div(all);
+        let exceeds = |spent: u64, limit: u64| {
+            spent.saturating_mul(WINDOW) >= limit.saturating_mul(age.max(WINDOW))
+        };
+        if !exceeds(time.unwrap_or(0), limits.time) && !exceeds(unstretched, limits.overflows) {
+            return false;
+        }
+        let busiest = self.busiest.get();
+        let is_busiest = samples > unstretched / 2 || (busiest != 0 && samples > busiest);
+        self.busiest
+            .set(if is_busiest { 0 } else { busiest.max(samples) });
+        if is_busiest {
+            self.blamed_pace.set(age.checked_div(samples).unwrap_or(0));
+        }
+        is_busiest
     }
 
     /// Charges one NMI.
@@ -146,6 +174,14 @@ pub(in crate::cpu) struct Floor {
     period: Local<u64>,
     changed: Local<u64>,
     last_sample: Local<u64>,
+    /// How many there have been in that one's window.
+    samples: Local<u64>,
+}
+
+/// What the throttle knows at the start of an interrupt.
+pub(in crate::cpu) struct Moment {
+    pub(in crate::cpu) now: u64,
+    pub(in crate::cpu) is_spent: bool,
 }
 
 impl Floor {
@@ -153,20 +189,47 @@ impl Floor {
     ///
     /// An event's first sample in a window never raises it. Otherwise another user's storm could
     /// stretch a slow event without bound.
-    pub(in crate::cpu) fn adjust(&self, wanted: u64, spent: Option<Spent>, now: u64) -> bool {
-        let floor = self.period.get();
-        let raise = spent.is_some_and(|window| self.last_sample.get() >= window.since);
-        self.last_sample.set(now);
-        if raise {
-            self.period
-                .set(floor.max(wanted).saturating_mul(2).min(MAX_FLOOR));
-            self.changed.set(now);
-        } else if floor != 0 {
+    #[inline(always)]
+    pub(in crate::cpu) fn adjust(
+        &self,
+        wanted: u64,
+        cpu: (&Budget, &Limits),
+        moment: &Moment,
+    ) -> bool {
+        match self.last_sample.get() >= cpu.0.opened.get() {
+            true => self.samples.add_alone(1),
+            false => self.samples.set(1),
+        }
+        self.last_sample.set(moment.now);
+        (moment.is_spent || self.period.get() != 0) && self.follow(wanted, cpu, moment)
+    }
+
+    #[inline(always)]
+    fn follow(&self, wanted: u64, (budget, limits): (&Budget, &Limits), moment: &Moment) -> bool {
+        let (floor, samples, now) = (self.period.get(), self.samples.get(), moment.now);
+        let is_stretched = floor > wanted;
+        let rises =
+            moment.is_spent && samples > 1 && (is_stretched || budget.blames(limits, now, samples));
+        if is_stretched || rises {
+            budget
+                .stretched
+                .add_alone(if is_stretched { 1 } else { samples });
+        }
+        if rises {
+            self.raise(wanted, now);
+        } else {
             let windows = now.wrapping_sub(self.changed.get()) / WINDOW;
             self.period.set(floor.wrapping_shr(windows.min(63) as u32));
             self.changed.add_alone(windows.wrapping_mul(WINDOW));
         }
-        raise
+        rises
+    }
+
+    /// Doubles the period.
+    pub(super) fn raise(&self, wanted: u64, now: u64) {
+        self.period
+            .set(self.apply(wanted).saturating_mul(2).min(MAX_FLOOR));
+        self.changed.set(now);
     }
 
     pub(in crate::cpu) fn apply(&self, wanted: u64) -> u64 {
@@ -187,11 +250,11 @@ mod tests {
         let budget = Budget::default();
         let (mut now, mut samples, mut taken) = (0, 0, 0);
         for &cost in costs.iter().cycle() {
-            let spent = budget.spent(limits, now);
+            let is_spent = budget.is_spent(limits, now);
             if samples >= 1000 && budget.opened.get() == now {
                 break;
             }
-            floor.adjust(period, spent, now);
+            floor.adjust(period, (&budget, limits), &Moment { now, is_spent });
             budget.charge(cost, 1);
             now += cost + floor.apply(period);
             (samples, taken) = (samples + 1, taken + cost);
@@ -249,9 +312,9 @@ mod tests {
         let (limits, budget) = (Limits::new(25, 100_000)?, Budget::default());
         for nmi in 1..100 {
             let now = nmi * 50 * MS;
-            assert!(budget.spent(&limits, now).is_none());
+            assert!(!budget.is_spent(&limits, now));
             budget.charge(if nmi % 4 == 0 { 40 * MS } else { 20_000 }, 1);
-            assert!(budget.spent(&limits, now + 40 * MS).is_none());
+            assert!(!budget.is_spent(&limits, now + 40 * MS));
         }
         Ok(())
     }
@@ -260,41 +323,97 @@ mod tests {
     fn an_endless_nmi_storm_does_not_hold_the_throttles_window_open() -> Result {
         let (limits, budget) = (Limits::new(25, 100_000)?, Budget::default());
         for now in (0..100 * MS).step_by(5_000) {
-            budget.spent(&limits, now);
+            budget.is_spent(&limits, now);
             budget.charge(4_000, 1);
             assert!(now - budget.opened.get() < WINDOW);
         }
         Ok(())
     }
 
-    #[test]
-    fn one_events_nmi_storm_does_not_stretch_a_slow_events_period() {
-        let floor = Floor::default();
-        for now in (1..100).map(|sample| sample * 10 * MS) {
-            assert!(!floor.adjust(
-                1000,
-                Some(Spent {
-                    since: now - 3 * MS
-                }),
-                now
-            ));
+    /// Samples events that each occur once a nanosecond, for a second, with NMIs of 2 us. Returns the
+    /// longest period of each, and the percentage of the time that the NMIs took.
+    fn sample_together<const N: usize>(periods: [u64; N]) -> Result<([u64; N], u64)> {
+        const COST: u64 = 2000;
+        let (limits, budget) = (Limits::new(25, 100_000)?, Budget::default());
+        let floors = periods.map(|_| Floor::default());
+        let (mut ends, mut longest, mut taken, mut now) = (periods, periods, 0, 0);
+        while now < 1000 * MS {
+            let next = (0..N).min_by_key(|&n| ends[n]).ok_or(EINVAL)?;
+            now = ends[next] + taken;
+            let is_spent = budget.is_spent(&limits, now);
+            floors[next].adjust(periods[next], (&budget, &limits), &Moment { now, is_spent });
+            budget.charge(COST, 1);
+            let period = floors[next].apply(periods[next]);
+            ends[next] += period;
+            (longest[next], taken) = (longest[next].max(period), taken + COST);
         }
-        assert_eq!(floor.apply(1000), 1000);
+        Ok((longest, 100 * taken / now))
     }
 
     #[test]
-    fn a_stretched_period_halves_for_each_quiet_window() {
-        let floor = Floor::default();
-        floor.adjust(1000, Some(Spent { since: 0 }), 0);
-        floor.adjust(1000, Some(Spent { since: 0 }), 0);
+    fn one_events_nmi_storm_stretches_no_event_that_keeps_to_the_budget() -> Result {
+        for modest in [20_000, 100_000, 10 * MS] {
+            let ([storm, other], percent) = sample_together([100, modest])?;
+            assert!(storm > 100 && percent <= 25);
+            assert_eq!(other, modest);
+        }
+        Ok(())
+    }
+
+    #[test]
+    fn events_that_spend_the_budget_only_together_are_throttled() -> Result {
+        assert!(sample_together([20_000; 8])?.1 <= 25);
+        assert!(sample_together([1, 9000, 9100, 9200, 9300, 9400])?.1 <= 25);
+        Ok(())
+    }
+
+    #[test]
+    fn a_storm_on_every_counter_leaves_time_to_the_program() -> Result {
+        // The handler cannot measure the rest of an NMI, which here is nearly half.
+        const COST: u64 = 140_000;
+        const NMI: u64 = 260_000;
+        let (limits, budget) = (Limits::new(50, 1_000_000)?, Budget::default());
+        let mut events = [(); 6].map(|()| (Floor::default(), 0));
+        let (mut ran, mut now) = (0, 0);
+        while now < 1000 * MS {
+            let next = events.iter().map(|event| event.1).min().ok_or(EINVAL)? + 10;
+            (now, ran) = (now + next - ran, next);
+            let (is_spent, mut overflows) = (budget.is_spent(&limits, now), 0);
+            for (floor, end) in events.iter_mut().filter(|event| event.1 <= ran) {
+                floor.adjust(1, (&budget, &limits), &Moment { now, is_spent });
+                (*end, overflows) = (ran + floor.apply(1), overflows + 1);
+            }
+            budget.charge(COST, overflows);
+            now += NMI;
+        }
+        assert!(ran > now / 8);
+        Ok(())
+    }
+
+    #[test]
+    fn a_stretched_period_halves_for_each_quiet_window() -> Result {
+        let (floor, cpu) = (
+            Floor::default(),
+            (&Budget::default(), &Limits::new(25, 250)?),
+        );
+        floor.raise(1000, 0);
+        floor.raise(1000, 0);
         for (now, expected) in [
             (3 * MS, 4000),
             (5 * MS, 2000),
             (8 * MS, 1000),
             (u64::MAX, 1),
         ] {
-            floor.adjust(1000, None, now);
+            floor.adjust(
+                1000,
+                cpu,
+                &Moment {
+                    now,
+                    is_spent: false,
+                },
+            );
             assert_eq!(floor.apply(1), expected);
         }
+        Ok(())
     }
 }

@@ -154,7 +154,7 @@ impl<C: Counters, R: Registers> Bank<'_, C, R> {
             distance.wrapping_neg(),
         );
         state.running.insert(counter.into());
-        if event.counts_kernel {
+        if event.counts_handler {
             state.in_kernel.insert(counter.into());
         }
         arm();

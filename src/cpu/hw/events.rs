@@ -6,6 +6,7 @@ use super::{counters::Config, refusal::Refusal};
 use crate::assign::Constraint;
 use crate::format::Field;
 use crate::sys::perf::{Attr, Cache, Generic};
+use kernel::alloc::{AllocError, KVec};
 
 /// How far from overflow an event's counter may be loaded.
 #[derive(Clone, Copy)]
@@ -17,6 +18,16 @@ pub(in crate::cpu) struct PeriodRange {
 }
 
 impl PeriodRange {
+    /// How far from overflow to load a counter that only counts, and last had this `value`. Until it has
+    /// overflowed it goes on from there, since some programs subtract two bare reads of it.
+    #[inline(always)]
+    pub(in crate::cpu) fn carrying_on_from(&self, value: u64) -> u64 {
+        match value.wrapping_neg() {
+            left if self.min <= left && left <= self.max => left & !self.zeros,
+            _ => self.max & !self.zeros,
+        }
+    }
+
     /// For a counter of which so many bits can be written, and that has no erratum.
     pub(in crate::cpu) const fn of_width(width: u32) -> Self {
         Self {
@@ -74,8 +85,10 @@ pub(in crate::cpu) struct Encoding<C> {
     pub(in crate::cpu) config: C,
     pub(in crate::cpu) constraint: Constraint,
     pub(in crate::cpu) periods: PeriodRange,
-    /// Whether the counter runs in the kernel, and so would count the NMI handler.
+    /// Whether the counter runs in the kernel.
     pub(in crate::cpu) counts_kernel: bool,
+    /// Whether it would count during the NMI handler.
+    pub(in crate::cpu) counts_handler: bool,
 }
 
 /// The events of one kind of core. No method touches a register, and any may sleep.
@@ -94,8 +107,10 @@ pub(in crate::cpu) trait Events {
     /// Those that make no sense on this CPU, though they do on others.
     fn meaningless_cache_events(&self) -> &[Cache];
 
-    fn named_events(&self) -> impl Iterator<Item = Named> {
-        core::iter::empty()
+    /// The events that sysfs names besides the generic ones. Some are encoded differently while a core has
+    /// two threads online, which is `smt`.
+    fn named_events(&self, _smt: bool) -> Result<KVec<Named>, AllocError> {
+        Ok(KVec::new())
     }
 
     /// The type and `config` with which another PMU is to sample an event, if it is.

@@ -15,7 +15,7 @@ use kernel::{cpu::CpuId, error::Result};
 /// What a status register stands for.
 pub(in crate::cpu) struct Overflows {
     pub(in crate::cpu) counters: CounterMask,
-    /// A record was short, torn or of an unknown layout.
+    /// A record was short, torn, of an unknown layout or of no counter.
     pub(in crate::cpu) has_bad_record: bool,
 }
 
@@ -71,6 +71,9 @@ pub(in crate::cpu) trait Precise<C>: Send + Sync {
     /// That counter has been found to have overflowed. Its record is not to pass for that of the
     /// next event there.
     fn disown_record(&self, state: &Self::State, counter: Counter);
+
+    /// The same for every record that is in the buffer.
+    fn disown_all(&self, cpu: &ThisCpu, state: &Self::State);
 
     /// The counters that write records.
     fn counters(&self, state: &Self::State) -> CounterMask;
@@ -135,6 +138,10 @@ impl<C> Precise<C> for NoRecords {
     }
 
     fn disown_record(&self, (): &(), _: Counter) {
+        match *self {}
+    }
+
+    fn disown_all(&self, _: &ThisCpu, (): &()) {
         match *self {}
     }
 

@@ -58,6 +58,7 @@ refusals! {
     NotInIbs, ENOENT, "IBS samples only cycles and retired operations, 0x76 and 0xc1";
     PreciseCount, EINVAL, "a precise event must have a period or a frequency";
     NoPreciseCounter, EINVAL, "no counter of this CPU samples that event so precisely";
+    PreciseTransaction, EOPNOTSUPP, "in_tx and in_tx_cp do not work with precise samples";
     LoneMemoryLoads, ENODATA, "the data source of mem-loads needs mem-loads-aux before it in its group";
     XmmRegisters, EINVAL, "only the interrupt's registers of a precise sample can have XMM ones";
     GuestsUnseen, EOPNOTSUPP, "KVM's tracepoints could not be hooked, and its guests would pass for the host";

@@ -23,6 +23,7 @@ pub(in crate::cpu) trait Registers {
     fn wrmsr(&self, msr: Msr, value: u64);
     fn try_rdmsr(&self, msr: Msr) -> Result<u64>;
     fn try_wrmsr(&self, msr: Msr, value: u64) -> Result;
+    fn shared(&self, msr: SharedMsr) -> u64;
     fn set_shared(&self, msr: SharedMsr, bits: u64);
     fn rdpmc(&self, index: u32) -> u64;
     fn is_lvtpc_masked(&self) -> bool;
@@ -56,6 +57,10 @@ impl Registers for ThisCpu {
 
     fn try_wrmsr(&self, msr: Msr, value: u64) -> Result {
         msr.try_write(self, value)
+    }
+
+    fn shared(&self, msr: SharedMsr) -> u64 {
+        msr.get(self)
     }
 
     fn set_shared(&self, msr: SharedMsr, bits: u64) {

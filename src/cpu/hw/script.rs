@@ -126,6 +126,10 @@ impl Registers for Script {
         Ok(())
     }
 
+    fn shared(&self, _msr: SharedMsr) -> u64 {
+        0
+    }
+
     fn set_shared(&self, msr: SharedMsr, bits: u64) {
         append(&self.writes, (msr.address(), bits));
     }

@@ -60,6 +60,7 @@ mod suite {
             constraint: Constraint::default(),
             periods,
             counts_kernel: select.os(),
+            counts_handler: select.os(),
         }
     }
 

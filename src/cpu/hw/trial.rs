@@ -2,9 +2,31 @@
 
 //! Whether the registers that CPUID has promised work.
 
-use super::{counters::Counters, probe::Unsupported, registers::Registers, select::Select};
+use super::{
+    counters::Counters,
+    probe::{Environment, Unsupported},
+    registers::Registers,
+    select::Select,
+};
 use crate::sys::msr::Msr;
 use kernel::prelude::*;
+
+/// Whether a register that CPUID has promised can be read. Only a hypervisor is doubted.
+pub(super) fn is_there(cpu: &impl Registers, environment: &Environment, msr: Msr) -> bool {
+    !environment.identity.is_virtual || cpu.try_rdmsr(msr).is_ok()
+}
+
+/// Whether a register takes another value for these `bits`. It is left as it was.
+pub(super) fn keeps_a_write(cpu: &impl Registers, msr: Msr, bits: u64) -> bool {
+    let test = || -> Result<bool> {
+        let before = cpu.try_rdmsr(msr)?;
+        cpu.try_wrmsr(msr, before ^ bits)?;
+        let after = cpu.try_rdmsr(msr);
+        cpu.try_wrmsr(msr, before)?;
+        Ok(after? == before ^ bits)
+    };
+    test() == Ok(true)
+}
 
 /// Checks that the registers, which must be reserved, are really there. Returns one that has a
 /// counter running, if any does, and its value. Such a counter is firmware's, and is left alone.

@@ -23,6 +23,7 @@ pub(in crate::cpu) struct Kinds<V: Vendor> {
 }
 
 impl<V: Vendor> Kinds<V> {
+    #[inline(never)]
     pub(in crate::cpu) fn new(kinds: KVec<V>, limits: Limits) -> Result<Self> {
         let (are_several, mut all) = (kinds.len() > 1, KVec::new());
         let stacks = Stacks::new(&kinds)?;
@@ -123,6 +124,12 @@ impl<V: Vendor> Machine for Kinds<V> {
         }
     }
 
+    fn shut_down(&self, this_cpu: &ThisCpu) {
+        if let Some(cpu) = self.taken(this_cpu) {
+            cpu.shut_down();
+        }
+    }
+
     fn open(&self) {
         self.all.iter().for_each(|cpus| cpus.is_closed.set(false));
     }
@@ -171,14 +178,18 @@ impl<V: Vendor> Machine for Kinds<V> {
     }
 
     fn switch_tasks(&self, this_cpu: &ThisCpu, old: &Task, new: &Task) {
-        if let Some(cpu) = self.find(this_cpu, |cpu| cpu.recorder().uses_probe()) {
-            cpu.exclusive(|| {
-                let (recorder, stacks) = (cpu.recorder(), &cpu.all.stacks);
-                recorder.switch_task(stacks, old, false);
-                recorder.switch_task(stacks, new, true);
-                recorder.settle();
-            });
-        }
+        let Some(cpu) = self.taken(this_cpu) else {
+            return;
+        };
+        cpu.exclusive(|| {
+            let (recorder, stacks) = (cpu.recorder(), &cpu.all.stacks);
+            if !recorder.uses_probe() {
+                return recorder.look_ahead(stacks, old, new);
+            }
+            recorder.switch_task(stacks, old, false);
+            recorder.switch_task(stacks, new, true);
+            recorder.settle();
+        });
     }
 
     fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool) {

@@ -41,12 +41,16 @@ fn without_kernel(mut instruction: Instruction<'_>) -> Instruction<'_> {
 }
 
 impl<'a, V: Vendor> Recorder<'a, V> {
-    /// Runs an NMI's `handler`, and keeps its branches out of the records.
+    /// Runs an NMI's `handler`, and keeps its branches out of the records. It `is_ready` unless it has
+    /// interrupted the driver.
     #[inline(always)]
-    pub(in crate::cpu) fn in_nmi<T>(&self, handler: impl FnOnce() -> T) -> T {
-        self.lbr().iter().for_each(Unit::enter_nmi);
+    pub(in crate::cpu) fn in_nmi<T>(&self, is_ready: bool, handler: impl FnOnce() -> T) -> T {
+        let is_broken = self.lbr().is_some_and(|lbr| lbr.enter_nmi(is_ready));
         let result = handler();
-        self.lbr().iter().for_each(Unit::leave_nmi);
+        match is_broken {
+            true => self.settle(),
+            false => self.lbr().iter().for_each(Unit::leave_nmi),
+        }
         result
     }
 
@@ -151,6 +155,12 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         let instruction = match event.counts_kernel() {
             true => instruction,
             false => without_kernel(instruction),
+        };
+        // After a break, they are from before it.
+        let branches = if self.state.lbr.is_current() {
+            branches
+        } else {
+            &[]
         };
         let top = match recording.branches.zip(self.hw.lbr()) {
             Some((filter, lbr)) if filter.wants_index() => lbr.top(self.this_cpu),

@@ -8,7 +8,7 @@ use crate::cpu::hw::{
     lbr::{self, Filter, Unit},
     Counters, Precise, PreciseState, Vendor, Wanted, BRANCHES_FROZEN,
 };
-use crate::sys::{local::Local, percpu::ThisCpu, perf::Event, task::Task};
+use crate::sys::{local::Local, pebs, percpu::ThisCpu, perf::Event, task::Task};
 use kernel::{cpu::CpuId, error::Result};
 
 /// What a [`Recorder`] remembers. `P` is the vendor's part.
@@ -24,6 +24,8 @@ pub(in crate::cpu) struct State<P> {
     probe_users: Local<u8>,
     /// The precise counters that have been stopped for a guest.
     paused: LocalMask,
+    /// The task that was leaving when the next one [got its call stack early](Recorder::look_ahead).
+    leaving: Local<u64>,
     pub(super) lbr: lbr::State,
     pub(super) precise: P,
 }
@@ -189,6 +191,12 @@ impl<'a, V: Vendor> Recorder<'a, V> {
             })
             .lbr()
             {
+                // An event that comes once that task runs has missed some of its calls.
+                let leaving = state.leaving.get();
+                if leaving != 0 && leaving != Task::current_identity() {
+                    lbr.disown();
+                }
+                state.leaving.set(0);
                 lbr.settle(|| hw.counters().acknowledge(this_cpu, BRANCHES_FROZEN));
             }
             state.is_active.set(state.events.get() != 0);
@@ -207,6 +215,32 @@ impl<'a, V: Vendor> Recorder<'a, V> {
             (saved, true) => lbr.switch_in(saved),
             (Some(saved), false) => lbr.switch_out(saved),
             (None, false) => {}
+        }
+    }
+
+    /// For a task switch while no event has the whole CPU's branches. perf may be about to add a cgroup's
+    /// event, and does so while `old` is still the current task.
+    pub(in crate::cpu) fn look_ahead(&self, stacks: &Stacks, old: &Task, new: &Task) {
+        let Some(lbr) = self.lbr().filter(Unit::is_idle) else {
+            return;
+        };
+        stacks
+            .of(old, self.this_cpu)
+            .inspect(|saved| saved.outdate());
+        lbr.disown();
+        self.state.leaving.set(0);
+        if let Some(saved) = stacks.of(new, self.this_cpu) {
+            lbr.switch_in_early(saved);
+            self.state.leaving.set(old.identity());
+        }
+    }
+
+    /// perf may be about to hand the running events to another task. A record that has yet to interrupt is
+    /// not to pass for that one's.
+    #[inline(always)]
+    pub(in crate::cpu) fn disown_records(&self) {
+        if let (true, Ok(precise)) = (self.is_active(), self.hw.precise()) {
+            precise.disown_all(self.this_cpu, &self.state.precise);
         }
     }
 
@@ -230,10 +264,18 @@ impl<'a, V: Vendor> Recorder<'a, V> {
 
     /// Has nothing write a record, whatever has happened to the registers.
     pub(in crate::cpu) fn reset(&self) {
-        if let Ok(precise) = self.hw.precise() {
-            precise.reset(self.this_cpu, &self.state.precise);
+        match self.hw.precise() {
+            Ok(precise) => precise.reset(self.this_cpu, &self.state.precise),
+            // Firmware or an earlier kernel may have used the PEBS that this driver cannot.
+            Err(_) if pebs::is_available() => pebs::turn_off(self.this_cpu),
+            Err(_) => {}
         }
-        self.state.lbr.forget();
+        self.lbr().iter().for_each(Unit::reset);
+    }
+
+    /// Leaves nothing of the branch records' settings for the next owner.
+    pub(in crate::cpu) fn tidy(&self) {
+        self.lbr().iter().for_each(Unit::tidy);
     }
 
     /// See [`Precise::put_back`].

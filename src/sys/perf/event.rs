@@ -153,6 +153,18 @@ impl<D> Event<D> {
         flags & bindings::PERF_EVENT_FLAG_USER_READ_CNT as c_int != 0
     }
 
+    /// Tells the kernel's own readers, such as resctrl, which counter to read.
+    pub(crate) fn set_rdpmc_operand(&self, operand: u32) {
+        // SAFETY: The event is alive, and the union is the driver's.
+        unsafe {
+            (*self.as_raw())
+                .hw
+                .__bindgen_anon_1
+                .__bindgen_anon_1
+                .event_base_rdpmc = operand as c_int
+        };
+    }
+
     /// Refreshes the page that user space has mapped for the event, if it has.
     pub(crate) fn update_user_page(&self, _cpu: &ThisCpu) {
         // SAFETY: The event is alive, and the function may be called in any context. It would look

@@ -93,6 +93,7 @@ impl Events for Amd {
             constraint,
             periods: PeriodRange::of_width(WIDTH),
             counts_kernel: select.os(),
+            counts_handler: select.os(),
         })
     }
 }

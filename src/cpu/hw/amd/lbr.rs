@@ -7,31 +7,46 @@ use crate::cpu::hw::{
     lbr::{Freezing, Lbr, RawStack, Selection},
     refusal::Refusal,
     registers::{Registers, DEBUG_CONTROL, FREEZE_LBRS_ON_PMI},
+    trial,
 };
 use crate::sys::perf::{Branch, BranchFlags, BranchRequest};
 
 pub(in crate::cpu) struct AmdLbr {
     depth: u32,
     freezes: bool,
+    /// Those above a linear address.
+    unused_bits: u32,
 }
 
 impl AmdLbr {
-    pub(super) fn new(features: PerfMonFeatures, sizes: PerfMonSizes) -> Option<Self> {
+    pub(super) fn new(
+        cpu: &impl Registers,
+        features: PerfMonFeatures,
+        sizes: PerfMonSizes,
+    ) -> Option<Self> {
+        let address_bits = cpu.cpuid(0x8000_0008)[0] >> 8 & 0xff;
         let depth = sizes.lbr_stack_size().get().min(MAX_LBR_DEPTH);
         (features.lbr_stack() && depth != 0).then_some(Self {
             depth,
             freezes: features.lbr_and_pmc_freeze(),
+            unused_bits: u64::BITS - address_bits.clamp(48, 57),
         })
     }
-}
 
-/// An address has 58 bits.
-fn address(word: u64) -> u64 {
-    ((word << 6) as i64 >> 6) as u64
+    fn address(&self, word: u64) -> u64 {
+        (word.wrapping_shl(self.unused_bits) as i64).wrapping_shr(self.unused_bits) as u64
+    }
 }
 
 impl Lbr for AmdLbr {
     const FUSES: bool = true;
+
+    fn pass_a_trial(&self, cpu: &impl Registers) -> bool {
+        // The built-in driver may be recording.
+        cpu.try_rdmsr(LBR_SELECT).is_ok()
+            && (self.is_on(cpu)
+                || (0..self.depth).all(|age| trial::keeps_a_write(cpu, LBR_TO.at(age), 1)))
+    }
 
     fn depth(&self) -> u32 {
         self.depth
@@ -71,6 +86,10 @@ impl Lbr for AmdLbr {
         cpu.set_shared(DEBUG_EXTENSIONS, 0);
     }
 
+    fn is_on(&self, cpu: &impl Registers) -> bool {
+        cpu.shared(DEBUG_EXTENSIONS) != 0
+    }
+
     /// An entry is valid only by the bits of its target.
     fn clear(&self, cpu: &impl Registers) {
         (0..self.depth).for_each(|age| cpu.wrmsr(LBR_TO.at(age), 0));
@@ -94,8 +113,8 @@ impl Lbr for AmdLbr {
     fn decode(&self, [from, to, _]: [u64; 3]) -> Option<Branch> {
         let target = BranchTarget::from_raw(to);
         ((target.valid() || target.speculative()) && !target.is_junk()).then(|| Branch {
-            from: address(from),
-            to: address(to),
+            from: self.address(from),
+            to: self.address(to),
             flags: BranchFlags::of_prediction((from as i64) < 0)
                 .with_correct_path(target.valid())
                 .with_speculative(target.speculative()),

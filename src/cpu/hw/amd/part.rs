@@ -11,8 +11,10 @@ use super::{
 use crate::counter::CounterMask;
 use crate::cpu::hw::{
     counters::Layout,
+    lbr::Lbr,
     probe::{Environment, Unsupported},
     registers::Registers,
+    trial,
 };
 use crate::sys::x86::Identity;
 
@@ -54,7 +56,9 @@ impl Amd {
             PerfMonFeatures::from_raw(features),
             PerfMonSizes::from_raw(sizes),
         );
-        let has_global_registers = is_extended && features.perf_mon_v2();
+        let has_global_registers = is_extended
+            && features.perf_mon_v2()
+            && trial::is_there(cpu, environment, GLOBAL_STATUS);
         let count = match is_extended {
             _ if has_global_registers => sizes.num_perf_ctr_core().get(),
             true => LEGACY_COUNTERS as u32,
@@ -75,7 +79,9 @@ impl Amd {
                 },
             },
             listed: listed(identity),
-            lbr: AmdLbr::new(features, sizes).filter(|_| has_global_registers),
+            lbr: AmdLbr::new(cpu, features, sizes).filter(|lbr| {
+                has_global_registers && (!identity.is_virtual || lbr.pass_a_trial(cpu))
+            }),
             ibs_type: environment.ibs_type,
         })
     }

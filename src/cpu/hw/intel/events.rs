@@ -21,6 +21,7 @@ use crate::cpu::hw::{
 };
 use crate::format::Field;
 use crate::sys::perf::{self, Attr, Cache, Generic};
+use kernel::alloc::{flags::GFP_KERNEL, AllocError, KVec};
 
 /// The architectural events, in the order of their bits in CPUID.
 const ARCHITECTURAL: [(Generic, u64); 7] = [
@@ -251,17 +252,17 @@ impl Events for Intel {
         self.kind().meaningless_cache
     }
 
-    fn named_events(&self) -> impl Iterator<Item = Named> {
+    fn named_events(&self, smt: bool) -> Result<KVec<Named>, AllocError> {
         let kind = self.kind();
         let transactional = if self.tsx { kind.transactional } else { &[] };
-        topdown::named(
-            &kind.topdown,
-            self.features.metrics,
-            self.smt && self.any_thread,
-        )
-        .chain(self.memory_events())
-        .chain(kind.named.iter().copied())
-        .chain(transactional.iter().copied().flatten().copied())
+        let mut all = topdown::named(&kind.topdown, self.features.metrics, smt && self.any_thread)?;
+        for event in self.memory_events() {
+            all.push(event, GFP_KERNEL)?;
+        }
+        for events in [kind.named].iter().chain(transactional) {
+            all.extend_from_slice(events, GFP_KERNEL)?;
+        }
+        Ok(all)
     }
 
     fn encode(&self, attr: &Attr) -> Result<Encoding<IntelConfig>, Refusal> {
@@ -308,6 +309,8 @@ impl Events for Intel {
             constraint: Constraint::one_of(counters),
             periods: self.periods_for(select),
             counts_kernel: select.os() && metric.is_none(),
+            // The core's other thread goes on in user mode meanwhile.
+            counts_handler: (select.os() || select.any()) && metric.is_none(),
         })
     }
 

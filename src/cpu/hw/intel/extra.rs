@@ -6,7 +6,7 @@
 //! On every listed kind of core, each thread has its own.
 
 use super::{cores::kind::Kind, regs::*};
-use crate::cpu::hw::{refusal::Refusal, registers::Registers, select::Select};
+use crate::cpu::hw::{refusal::Refusal, registers::Registers, select::Select, trial};
 use crate::sys::{local::Local, msr::Msr};
 
 #[derive(Clone, Copy)]
@@ -75,16 +75,9 @@ impl Present {
         /// Every one of them has these bits.
         const PATTERN: u64 = 0x11;
 
-        let keeps_a_write = |msr| -> kernel::error::Result<bool> {
-            let before = cpu.try_rdmsr(msr)?;
-            cpu.try_wrmsr(msr, before ^ PATTERN)?;
-            let after = cpu.try_rdmsr(msr);
-            cpu.try_wrmsr(msr, before)?;
-            Ok(after? == before ^ PATTERN)
-        };
         Self(core::array::from_fn(|index| {
             uses(kind).any(|own| own.register as usize == index)
-                && (!is_virtual || keeps_a_write(MSRS[index]) == Ok(true))
+                && (!is_virtual || trial::keeps_a_write(cpu, MSRS[index], PATTERN))
         }))
     }
 

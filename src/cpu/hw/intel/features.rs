@@ -67,6 +67,7 @@ impl CoreFeatures {
         let has_metrics = |kind: &&&Kind| {
             counters.contains(SLOTS)
                 && (capabilities(cpu).perf_metrics() || (kind.hides_metrics && !is_virtual))
+                && (!is_virtual || cpu.try_rdmsr(PERF_METRICS).is_ok())
         };
         Self {
             counters,

@@ -8,6 +8,7 @@ use crate::cpu::hw::{
     lbr::{Freezing, Lbr, RawStack, Selection},
     refusal::Refusal,
     registers::{Registers, DEBUG_CONTROL, FREEZE_LBRS_ON_PMI},
+    trial,
 };
 use crate::sys::{
     local::Local,
@@ -37,6 +38,8 @@ pub(in crate::cpu) struct IntelLbr {
     info_bits: u64,
     has_tsx: bool,
     exclude_tracing: bool,
+    /// Whether an abort has a second record, without the flag.
+    doubles_aborts: bool,
     freezing: Freezing,
 }
 
@@ -67,6 +70,7 @@ impl IntelLbr {
             has_tsx,
             // The cores that have adaptive PEBS are the ones that can do both.
             exclude_tracing: kind.sampling.is_none(),
+            doubles_aborts: has_tsx && kind.doubles_aborts,
             freezing: if version >= 4 {
                 Freezing::ByStatus
             } else {
@@ -94,6 +98,7 @@ impl IntelLbr {
                 | has(2, BranchInfo::BRANCH_TYPE_MASK),
             has_tsx: true,
             exclude_tracing: false,
+            doubles_aborts: false,
             freezing: Freezing::ByStatus,
         })
     }
@@ -123,6 +128,25 @@ impl IntelLbr {
 
 impl Lbr for IntelLbr {
     const FUSES: bool = false;
+
+    fn pass_a_trial(&self, cpu: &impl Registers) -> bool {
+        let (addresses, is_ring) = (self.addresses, self.format != Format::Architectural);
+        let are_there = |msr| cpu.try_rdmsr(msr).is_ok();
+        let controls = if is_ring {
+            [LBR_SELECT, LBR_TOP]
+        } else {
+            [LBR_CONTROL, LBR_DEPTH]
+        };
+        let works = |place| {
+            let has_info =
+                self.format == Format::FlagsInSource || are_there(addresses.info.at(place));
+            has_info
+                && are_there(addresses.from.at(place))
+                && trial::keeps_a_write(cpu, addresses.to.at(place), 1)
+        };
+        // The built-in driver may be recording.
+        controls.into_iter().all(are_there) && (self.is_on(cpu) || (0..self.depth).all(works))
+    }
 
     fn depth(&self) -> u32 {
         self.depth
@@ -182,6 +206,13 @@ impl Lbr for IntelLbr {
         }
     }
 
+    fn is_on(&self, cpu: &impl Registers) -> bool {
+        match self.format {
+            Format::Architectural => LbrControl::from_raw(cpu.rdmsr(LBR_CONTROL)).on(),
+            _ => cpu.shared(DEBUG_CONTROL) & RING_ON != 0,
+        }
+    }
+
     /// Nothing is read of a branch whose source is 0, nor of any older one.
     fn clear(&self, cpu: &impl Registers) {
         match self.format {
@@ -210,6 +241,9 @@ impl Lbr for IntelLbr {
             };
             Some([from, cpu.rdmsr(addresses.to.at(place)), info])
         });
+        if self.doubles_aborts && !selection.call_stack() {
+            into.drop_each_after(|from| BranchInfo::from_raw(from).abort());
+        }
     }
 
     fn restore(&self, cpu: &impl Registers, selection: Selection, from: &RawStack) {

@@ -15,10 +15,12 @@ use super::{
 use crate::counter::{Counter, Number};
 use crate::cpu::hw::{
     counters::Layout,
+    lbr::Lbr,
     probe::{Environment, Mode, Unsupported},
     refusal::Refusal,
     registers::Registers,
     toggle::Toggle,
+    trial,
 };
 use crate::sys::{local::Local, perf::Setting, x86};
 use core::array::from_fn;
@@ -39,7 +41,6 @@ pub(in crate::cpu) struct Intel {
     pub(super) extra_registers: Present,
     pub(super) full_width_writes: bool,
     pub(super) any_thread: bool,
-    pub(super) smt: bool,
     pub(super) tsx: bool,
     is_virtual: bool,
     /// There if transactions must be made to abort while counter 3 is in use.
@@ -102,10 +103,14 @@ impl Intel {
             return Err(Unsupported::NoCounters);
         }
         let (version, capabilities) = (perfmon.version().get(), features::capabilities(cpu));
-        let needs_force_abort = extended.tsx_force_abort() && !extended.rtm_always_abort();
+        let needs_force_abort = extended.tsx_force_abort()
+            && !extended.rtm_always_abort()
+            && trial::is_there(cpu, environment, TSX_FORCE_ABORT);
+        let full_width_writes = capabilities.fw_write()
+            && (version >= 6 || trial::is_there(cpu, environment, FULL_WIDTH.general.at(0)));
         let addresses = match version {
             6.. => &PERFMON_6,
-            _ if capabilities.fw_write() => &FULL_WIDTH,
+            _ if full_width_writes => &FULL_WIDTH,
             _ => &NARROW,
         };
         let global_bits = GlobalStatus::from_raw(features.counters.bits())
@@ -142,7 +147,8 @@ impl Intel {
         };
         Ok(Self {
             counters,
-            lbr: IntelLbr::find(cpu, kind, capabilities, (version, tsx)),
+            lbr: IntelLbr::find(cpu, kind, capabilities, (version, tsx))
+                .filter(|lbr| !is_virtual || lbr.pass_a_trial(cpu)),
             pebs,
             product,
             place,
@@ -150,9 +156,8 @@ impl Intel {
             features,
             architectural: low_bits(perfmon.event_bits().get()) & !missing_events,
             extra_registers: Present::probe(cpu, kind, is_virtual && is_here),
-            full_width_writes: capabilities.fw_write(),
+            full_width_writes,
             any_thread: version >= 3 && !fixed.any_thread_deprecated(),
-            smt: environment.smt,
             tsx,
             is_virtual,
             allow_tsx_force_abort: needs_force_abort.then_some(Toggle {

@@ -2,8 +2,8 @@
 
 //! Precise event-based sampling: which counters can do it, and one CPU's buffer.
 //!
-//! The first record interrupts, and the counter goes on from 0 after it. So a record stands for an
-//! overflow like any other, and the event's count never depends on one.
+//! The first record interrupts, and the counter starts again from 0 after it. So a record stands for an
+//! overflow like any other, and the event's count never depends on what is in one.
 
 use super::{
     config::IntelConfig,
@@ -20,6 +20,7 @@ use crate::cpu::hw::{
     probe::Environment,
     refusal::Refusal,
     registers::Registers,
+    trial,
 };
 use crate::sys::{
     local::Local,
@@ -89,7 +90,11 @@ impl Pebs {
             has_retire_latency: capabilities.pebs_timing(),
         };
         match capabilities.pebs_format().get() {
-            4..=6 if environment.has_pebs && capabilities.pebs_baseline() => {
+            4..=6
+                if environment.has_pebs
+                    && capabilities.pebs_baseline()
+                    && trial::is_there(cpu, environment, DATA_CONFIG) =>
+            {
                 match environment.isolates_page_tables {
                     true => Err(Refusal::Isolation),
                     false => Ok(plain),
@@ -213,6 +218,8 @@ impl Precise<IntelConfig> for Pebs {
             return Err(Refusal::TooPrecise);
         } else if !attr.is_sampling() {
             return Err(Refusal::PreciseCount);
+        } else if select.in_tx() || select.in_tx_cp() {
+            return Err(Refusal::PreciseTransaction);
         } else if counters.is_empty() {
             return Err(Refusal::NoPreciseCounter);
         }
@@ -258,7 +265,7 @@ impl Precise<IntelConfig> for Pebs {
     }
 
     fn allocate(&self, state: &State, cpu: CpuId) -> Result {
-        state.buffer.allocate(cpu)
+        state.buffer.allocate(cpu, self.interface)
     }
 
     #[inline(never)]
@@ -288,18 +295,23 @@ impl Precise<IntelConfig> for Pebs {
                 state.bytes.get()
             }
         };
-        state
-            .buffer
-            .enable(cpu, self.interface, counter.bit(), layout);
+        state.buffer.enable(cpu, counter.bit(), layout);
     }
 
     #[inline(never)]
     fn stop(&self, cpu: &ThisCpu, state: &State, counter: Counter) {
-        state.buffer.disable(cpu, self.interface, counter.bit());
+        state.buffer.disable(cpu, counter.bit());
     }
 
     fn disown_record(&self, state: &State, counter: Counter) {
         state.outdated.insert(counter.into());
+    }
+
+    #[inline(never)]
+    fn disown_all(&self, cpu: &ThisCpu, state: &State) {
+        if state.buffer.has_records(cpu) {
+            state.outdated.insert(self.counters(state));
+        }
     }
 
     fn counters(&self, state: &State) -> CounterMask {
@@ -316,13 +328,15 @@ impl Precise<IntelConfig> for Pebs {
         let others = status - own - CounterMask::from_bits(enabled);
         let (mut written, mut length, mut is_sound) = (0, 0, true);
         if !(status & own).is_empty() {
-            let filled = state.buffer.take(cpu, self.interface);
+            let filled = state.buffer.take(cpu);
             let mut rest = state.buffer.records(filled.unwrap_or(0));
             is_sound = filled.is_some();
             while is_sound && !rest.is_empty() {
                 match record::parse(&mut rest, self.interface) {
-                    Some(record) => written |= record.counters & self.counters.bits(),
-                    None => is_sound = false,
+                    Some(record) if record.counters & self.counters.bits() != 0 => {
+                        written |= record.counters & self.counters.bits();
+                    }
+                    _ => is_sound = false,
                 }
             }
             length = filled.unwrap_or(0);

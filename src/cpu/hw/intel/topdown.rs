@@ -14,6 +14,7 @@ use super::{cores::kind::Topdown, regs::*};
 use crate::counter::Counter;
 use crate::cpu::hw::{events::Named, registers::Registers, select::Select};
 use crate::sys::local::Local;
+use kernel::alloc::{flags::GFP_KERNEL, AllocError, KVec};
 
 const SLOTS_NUMBER: u32 = 3;
 pub(super) const SLOTS: Counter = Counter::from_bit(32 + SLOTS_NUMBER);
@@ -52,15 +53,24 @@ pub(super) fn is_metric(counter: Counter) -> bool {
 }
 
 /// The named events of a part that has so many `metrics`, or else has only ordinary events.
-pub(super) fn named(topdown: &Topdown, metrics: usize, smt: bool) -> impl Iterator<Item = Named> {
+pub(super) fn named(
+    topdown: &Topdown,
+    metrics: usize,
+    smt: bool,
+) -> Result<KVec<Named>, AllocError> {
     // A cycle has four slots, which with SMT the two threads share.
     let per_cycle = move |name, select: Select| Named {
         name,
         code: select.with_any(smt).into_raw().into(),
         scale: Some(if smt { 2 } else { 4 }),
     };
-    let ordinary = match *topdown {
-        Topdown::Events(recovery) => Some([
+    let mut all = KVec::new();
+    let mut add = |events: &[Named]| all.extend_from_slice(events, GFP_KERNEL);
+    if metrics != 0 {
+        add(&[Named::new("slots", SLOTS_CODE.into())])?;
+    }
+    match *topdown {
+        Topdown::Events(recovery) => add(&[
             per_cycle("topdown-total-slots", Select::from_raw(0x003c)),
             per_cycle(
                 "topdown-recovery-bubbles",
@@ -69,30 +79,18 @@ pub(super) fn named(topdown: &Topdown, metrics: usize, smt: bool) -> impl Iterat
             Named::new("topdown-slots-issued", 0x010e),
             Named::new("topdown-slots-retired", 0x02c2),
             Named::new("topdown-fetch-bubbles", 0x019c),
-        ]),
-        _ => None,
-    };
-    let codes = match *topdown {
-        Topdown::Categories(codes) => Some(codes),
-        _ => None,
-    };
-    let categories = codes.into_iter().flatten().zip(METRICS);
-    // A guest seldom has the metrics. It has their names all the same, since plain `perf stat`
-    // shows a name that does not open as unsupported, but gives up on one that is missing.
-    let names = match *topdown {
-        Topdown::Metrics(count) => count,
-        _ => 0,
-    };
-    let slots = (metrics != 0).then_some(Named::new("slots", SLOTS_CODE.into()));
-    ordinary
-        .into_iter()
-        .flatten()
-        .chain(categories.map(|(config, metric)| Named {
-            code: config.into(),
-            ..metric
-        }))
-        .chain(slots)
-        .chain(METRICS.into_iter().take(names))
+        ])?,
+        Topdown::Categories(codes) => {
+            for (&config, metric) in codes.iter().zip(&METRICS) {
+                add(&[Named::new(metric.name, config)])?;
+            }
+        }
+        // A guest seldom has the metrics. It has their names all the same, since plain `perf stat`
+        // shows a name that does not open as unsupported, but gives up on one that is missing.
+        Topdown::Metrics(count) => add(METRICS.get(..count).unwrap_or(&METRICS))?,
+        Topdown::None => {}
+    }
+    Ok(all)
 }
 
 /// The two registers as a stopped `slots` event has left them.

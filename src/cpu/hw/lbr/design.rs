@@ -38,6 +38,22 @@ impl RawStack {
         self.length.set(length);
     }
 
+    /// Leaves out each entry whose next older one passes `test`.
+    pub(in crate::cpu::hw) fn drop_each_after(&self, test: impl Fn(u64) -> bool) {
+        let (words, mut kept) = (self.words(), self.entries.iter());
+        let (mut entries, mut length) = (words.chunks_exact(3).peekable(), 0u8);
+        while let Some(entry) = entries.next() {
+            if !entries.peek().is_some_and(|older| test(older[0].get())) {
+                let places = kept.next().into_iter().flatten();
+                places
+                    .zip(entry)
+                    .for_each(|(place, word)| place.set(word.get()));
+                length = length.wrapping_add(1);
+            }
+        }
+        self.length.set(length);
+    }
+
     /// Three for each branch.
     pub(in crate::cpu) fn words(&self) -> &[Local<u64>] {
         let entries = self.entries.get(..self.length.get().into());
@@ -60,6 +76,9 @@ pub(in crate::cpu) enum Freezing {
 pub(in crate::cpu) trait Lbr: Send + Sync {
     /// Whether a conditional jump can be recorded at the instruction that it is fused with.
     const FUSES: bool;
+
+    /// Whether their registers work, which a hypervisor can deny although it has announced them.
+    fn pass_a_trial(&self, cpu: &impl Registers) -> bool;
 
     /// How many branches they hold.
     fn depth(&self) -> u32;
@@ -84,6 +103,9 @@ pub(in crate::cpu) trait Lbr: Send + Sync {
     fn start(&self, cpu: &impl Registers, selection: Selection);
 
     fn stop(&self, cpu: &impl Registers);
+
+    /// Whether they are started, be they frozen or not.
+    fn is_on(&self, cpu: &impl Registers) -> bool;
 
     /// Leaves no branch to be read.
     fn clear(&self, cpu: &impl Registers);

@@ -4,12 +4,15 @@
 //!
 //! They hold only the current task's, and only what has been recorded without a break. After a
 //! break they are cleared, or given the call stack that the task had when it was switched out.
+//!
+//! A debug exception turns them off, and so does `bpf_get_branch_snapshot()`. That is looked for at each
+//! NMI and task switch, and whenever perf enables the PMU.
 
 use super::{
     design::{Freezing, Lbr, RawStack},
     filter::Selection,
 };
-use crate::cpu::hw::registers::Registers;
+use crate::cpu::hw::registers::{Registers, DEBUG_CONTROL};
 use crate::sys::local::Local;
 use kernel::prelude::*;
 
@@ -21,6 +24,13 @@ pub(in crate::cpu) struct SavedStack {
     /// Which CPU has saved it, and which of that one's saves this was.
     origin: [Local<u64>; 2],
     stack: RawStack,
+}
+
+impl SavedStack {
+    /// Its task has run on since.
+    pub(in crate::cpu) fn outdate(&self) {
+        self.selection.set(0);
+    }
 }
 
 /// What the driver remembers of one CPU's.
@@ -59,10 +69,15 @@ impl State {
     }
 
     /// The registers may hold anything now.
-    pub(in crate::cpu) fn forget(&self) {
+    fn forget(&self) {
         self.running.set(0);
         self.is_current.set(false);
         self.holds_last_save.set(false);
+    }
+
+    /// Whether they hold the current task's branches, up to now.
+    pub(in crate::cpu) fn is_current(&self) -> bool {
+        self.is_current.get()
     }
 
     fn origin(&self) -> [u64; 2] {
@@ -102,6 +117,29 @@ impl<L: Lbr, R: Registers> Unit<'_, L, R> {
         }
     }
 
+    /// Takes note if someone else has turned the hardware off.
+    #[inline(always)]
+    fn look_for_a_break(&self) {
+        if self.state.running.get() != 0 && !self.lbr.is_on(self.cpu) {
+            self.state.forget();
+        }
+    }
+
+    /// Turns the hardware off, whatever has happened to it, and has no interrupt freeze it.
+    pub(in crate::cpu) fn reset(&self) {
+        self.state.forget();
+        self.lbr.stop(self.cpu);
+        self.cpu.set_shared(DEBUG_CONTROL, 0);
+    }
+
+    /// The same, if there has been a user since the last time. There is none now.
+    pub(in crate::cpu) fn tidy(&self) {
+        if self.state.selection.get() != 0 {
+            self.state.selection.set(0);
+            self.reset();
+        }
+    }
+
     /// Has the hardware do what the users want. `thaw` acknowledges the status bit of a freeze.
     pub(in crate::cpu) fn settle(&self, thaw: impl FnOnce()) {
         let state = self.state;
@@ -109,6 +147,7 @@ impl<L: Lbr, R: Registers> Unit<'_, L, R> {
             state.is_current.set(false);
             return self.pause();
         }
+        self.look_for_a_break();
         if !state.is_current.get() {
             self.switch_in(None);
         }
@@ -132,6 +171,7 @@ impl<L: Lbr, R: Registers> Unit<'_, L, R> {
     /// The current task is about to stop running.
     pub(in crate::cpu) fn switch_out(&self, saved: &SavedStack) {
         let state = self.state;
+        self.look_for_a_break();
         if !state.is_current.get() {
             return;
         }
@@ -165,26 +205,57 @@ impl<L: Lbr, R: Registers> Unit<'_, L, R> {
         state.is_current.set(true);
     }
 
+    /// Whether no added event wants branches.
+    pub(in crate::cpu) fn is_idle(&self) -> bool {
+        self.state.users.get() == 0
+    }
+
+    /// While [idle](Self::is_idle): gives a task its call stack ahead of an event that perf may add for
+    /// it. The task keeps its copy, in case that is an event of its own.
+    pub(in crate::cpu) fn switch_in_early(&self, saved: &SavedStack) {
+        let selection = saved.selection.get();
+        if selection != 0 {
+            self.state.selection.set(selection);
+            self.switch_in(Some(saved));
+            saved.selection.set(selection);
+        }
+    }
+
+    /// What the registers hold is not the current task's.
+    pub(in crate::cpu) fn disown(&self) {
+        self.state.is_current.set(false);
+    }
+
     /// Whether the NMI handler must stop the hardware itself.
     fn is_stopped_by_hand(&self) -> bool {
         self.lbr.freezing() == Freezing::Absent && self.running().kernel()
     }
 
-    /// The first thing to do in an NMI.
+    /// Whether the interrupt itself turns it off.
+    fn is_stopped_by_nmi(&self) -> bool {
+        self.lbr.freezing() == Freezing::ByStopping
+            && self.state.running.get() != 0
+            && !self.running().call_stack()
+    }
+
+    /// The first thing to do in an NMI. Returns whether it has found a break, which the next
+    /// [`Self::settle`] mends. It looks only if it has not interrupted the driver, and so `is_ready`.
     #[inline(always)]
-    pub(in crate::cpu) fn enter_nmi(&self) {
+    pub(in crate::cpu) fn enter_nmi(&self, is_ready: bool) -> bool {
+        let was_running = self.state.running.get() != 0;
+        if is_ready && !self.is_stopped_by_nmi() {
+            self.look_for_a_break();
+        }
         if self.is_stopped_by_hand() {
             self.lbr.stop(self.cpu);
         }
+        was_running && self.state.running.get() == 0
     }
 
     /// Undoes that, or what the interrupt has done in its place.
     #[inline(always)]
     pub(in crate::cpu) fn leave_nmi(&self) {
-        let has_stopped = self.lbr.freezing() == Freezing::ByStopping
-            && self.state.running.get() != 0
-            && !self.running().call_stack();
-        if has_stopped || self.is_stopped_by_hand() {
+        if self.is_stopped_by_nmi() || self.is_stopped_by_hand() {
             self.lbr.start(self.cpu, self.running());
         }
     }

@@ -16,13 +16,14 @@ use crate::sys::{
         attr::Attr,
         branch::BranchStack,
         event::{Delivery, Event},
-        fields::UNWINDING,
+        fields::{ADDRESS, UNWINDING},
         instruction::Instruction,
         slots::Scheduled,
     },
     pt_regs::PtRegs,
 };
 use core::{mem::MaybeUninit, ptr};
+use kernel::ffi::c_ulong;
 
 type RawEvent = *mut bindings::perf_event;
 
@@ -89,6 +90,10 @@ unsafe extern "C" fn complete_sample<D>(
         }
         if let Some(details) = delivery.details.get().cast::<Details<'_>>().as_mut() {
             details.amend(raw, data);
+            // perf has taken the address for a SIGTRAP before the sample had one.
+            if (*data).sample_flags & (*raw).attr.sample_type & ADDRESS != 0 {
+                (*raw).pending_addr = (*data).addr as c_ulong;
+            }
         }
         if let Some(handler) = delivery.handler {
             handler(raw, data, regs);

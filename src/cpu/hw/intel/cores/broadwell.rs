@@ -24,5 +24,6 @@ pub(super) const KIND: Kind = Kind {
     leak_to_sibling: None,
     // Errata BDM11 and BDM55.
     period_floors: &[(Code(0x01c0), 128, 0x3f)],
+    doubles_aborts: false,
     ..haswell::KIND
 };

@@ -49,6 +49,7 @@ pub(super) const KIND: Kind = Kind {
     off_core: Some(OFF_CORE),
     load_latency: Some(0x01cd),
     lbr_depth: 16,
+    doubles_aborts: true,
     topdown: Topdown::Events(0x030d),
     // Erratum HSD29.
     leak_to_sibling: Some(Selects(0xd0, 0xd3)),

@@ -147,6 +147,8 @@ pub(in crate::cpu) struct Kind {
     pub(in crate::cpu) topdown: Topdown,
     /// How many branches its ring holds, if it has one.
     pub(in crate::cpu) lbr_depth: u32,
+    /// Whether an aborted transaction leaves a second record there, without the flag.
+    pub(in crate::cpu) doubles_aborts: bool,
     pub(in crate::cpu) sampling: Option<Sampling>,
     /// Erratum RPL018: its capabilities do not tell of PERF_METRICS.
     pub(in crate::cpu) hides_metrics: bool,
@@ -182,6 +184,7 @@ pub(in crate::cpu) const ARCHITECTURAL: Kind = Kind {
     snoop: None,
     topdown: Topdown::None,
     lbr_depth: 0,
+    doubles_aborts: false,
     sampling: None,
     hides_metrics: false,
     leak_to_sibling: None,
