@@ -13,7 +13,14 @@ pub fn move_to(cpu: u16) -> nix::Result<()> {
     sched_setaffinity(Pid::from_raw(0), &set)
 }
 
-/// The same, with an error for the user.
+/// Lets this thread run on every CPU that its cpuset has, isolated ones too.
+pub fn allow_all() -> Result<()> {
+    let mut set = CpuSet::new();
+    (0..CpuSet::count()).try_for_each(|cpu| set.set(cpu))?;
+    sched_setaffinity(Pid::from_raw(0), &set).context("cannot run on all CPUs")
+}
+
+/// As [`move_to`], with an error for the user.
 pub fn pin(cpu: u16) -> Result<()> {
     move_to(cpu).with_context(|| format!("cannot run on CPU {cpu}"))
 }

@@ -46,7 +46,8 @@ impl Sysfs {
 pub fn read<T>(path: &Path, expected: &str, parse: impl FnOnce(&str) -> Option<T>) -> Result<T> {
     let bytes = std::fs::read(path).with_context(|| format!("cannot read {}", path.display()))?;
     let text = String::from_utf8_lossy(&bytes);
-    let text = text.trim();
+    // On a hybrid the built-in driver pads the files of some events with NULs.
+    let text = text.trim_end_matches('\0').trim();
     let shown = || text.chars().take(60).collect::<String>();
     parse(text).ok_or_else(|| {
         anyhow!(

@@ -3,16 +3,17 @@
 //! The checks of counting.
 
 use super::loops::{spin, sprint, SPIN_INSTRUCTIONS, SPRINT_INSTRUCTIONS};
-use super::outcome::{is_about, judge, Checked};
+use super::outcome::{is_about, judge, leave_out, Checked};
 use crate::host::affinity::pin;
 use crate::host::cores::CorePmu;
 use crate::host::system::System;
-use anyhow::{ensure, Result};
+use anyhow::{ensure, Context, Result};
 use perf_event_open_sys::bindings::{
     PERF_COUNT_HW_BRANCH_INSTRUCTIONS as BRANCHES, PERF_COUNT_HW_CPU_CYCLES as CYCLES,
     PERF_COUNT_HW_INSTRUCTIONS as INSTRUCTIONS, PERF_COUNT_HW_REF_CPU_CYCLES as REF_CYCLES,
 };
-use rpmu_abi::event::{self, Attr, Event, Target};
+use rpmu_abi::event::{Attr, Event, Target};
+use rpmu_abi::ring::Ring;
 use std::time::Duration;
 
 /// The number of the fixed counter for cycles.
@@ -213,42 +214,33 @@ pub fn multiplexing(tested: &PmuUnderTest<'_>) -> Checked {
     }
 }
 
-/// The four top-down categories make up all slots, through reads, context switches and a pause of one.
-pub fn top_down(tested: &PmuUnderTest<'_>) -> Checked {
-    const SLOTS: u64 = 0x0400;
-    const CATEGORIES: [u64; 4] = [0x8000, 0x8100, 0x8200, 0x8300];
-    // Beside the built-in driver, only that names these events.
-    let names = ["cpu", "cpu_core"].map(|pmu| format!("{pmu}/events/slots"));
-    if !matches!(tested.pmu.suffix, "" | "_core")
-        || !names.iter().any(|name| tested.system.has_pmu(name))
-    {
-        return Ok(None);
-    }
-    let open = |config, leader| tested.open(event::user_attr(tested.pmu.pmu_type, config), leader);
-    let slots = open(SLOTS, None)?;
-    let categories = CATEGORIES.map(|config| open(config, Some(&slots)));
-    let categories = categories.into_iter().collect::<Result<Vec<_>>>()?;
-    slots.enable()?;
-    for round in 0..12 {
-        spin(1_000_000);
-        match round % 3 {
-            0 => std::thread::sleep(Duration::from_millis(1)),
-            1 => _ = categories[0].read()?,
-            _ => categories[0]
-                .disable()
-                .and_then(|()| categories[0].enable())?,
+/// A task's own reads agree with the kernel's, through a context switch too.
+pub fn rdpmc(tested: &PmuUnderTest<'_>) -> Checked {
+    const TURNS: u64 = 1_000_000;
+    let event = tested.open(tested.pmu.generic(INSTRUCTIONS), None)?;
+    let page = Ring::new(&event, 0).context("cannot map the event's page")?;
+    event.enable()?;
+    for round in 0..10 {
+        spin(TURNS);
+        std::thread::sleep(Duration::from_millis(round % 2));
+        let (before, own, after) = (event.read()?, page.rdpmc(), event.read()?);
+        ensure!(
+            after.running_ns == after.enabled_ns,
+            "other events hold the counters"
+        );
+        let Some(own) = own else {
+            return leave_out("the event's page does not offer it");
+        };
+        if !(before.count..=after.count).contains(&own) {
+            return judge(
+                false,
+                format!("read {own} between {} and {}", before.count, after.count),
+            );
         }
     }
-    slots.disable()?;
-    let sum = categories
-        .iter()
-        .map(|event| Ok(event.read()?.count as f64))
-        .sum::<Result<f64>>()?;
-    // The hardware gives each share in 255ths.
-    let percent = 100.0 * sum / slots.read()?.count as f64;
     judge(
-        (97.0..=103.0).contains(&percent),
-        format!("the four categories have {percent:.1}% of the slots"),
+        true,
+        "10 of 10 reads lie between two of the kernel's".to_owned(),
     )
 }
 

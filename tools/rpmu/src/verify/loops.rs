@@ -41,6 +41,11 @@ pub fn spin_code() -> Range<u64> {
     verify_spin as *const () as u64..verify_sprint as *const () as u64
 }
 
+/// Where its branch is, after two instructions of three bytes.
+pub fn spin_branch() -> u64 {
+    spin_code().start + 6
+}
+
 /// Copies with non-temporal stores, so that every byte goes to memory and none stays in a cache.
 /// `to` must start at a multiple of 16.
 pub fn stream(from: &[u8], to: &mut [u8]) {

@@ -11,20 +11,26 @@ mod log;
 
 mod counting;
 
+mod company;
+
+mod top_down;
+
 mod sampling;
+
+mod recording;
 
 mod upi;
 
 mod report;
 
-use crate::host::affinity::pin;
+use crate::host::affinity::{allow_all, pin};
 use crate::host::cores::{CorePmu, Driver};
-use crate::host::{pmu::Pmu, system::System, wiring::Wiring};
+use crate::host::{list, pmu::Pmu, read, system::System, wiring::Wiring};
 use crate::{output, table};
-use anyhow::{anyhow, Context, Result};
+use anyhow::{anyhow, ensure, Context, Result};
 use counting::PmuUnderTest;
 use log::Log;
-use outcome::{judge, Checked};
+use outcome::{judge, Checked, Status};
 use perf_event_open_sys::bindings::PERF_COUNT_HW_INSTRUCTIONS;
 use report::{Host, Report};
 use rpmu_abi::cpuid::HYPERVISOR;
@@ -34,15 +40,18 @@ use std::time::Duration;
 
 type Check = fn(&PmuUnderTest<'_>) -> Checked;
 
-const CORE_CHECKS: [(&str, Check); 9] = [
+const CORE_CHECKS: [(&str, Check); 12] = [
     ("instructions", counting::instructions),
     ("branches", counting::branches),
     ("long count", counting::long_count),
     ("each counter", counting::each_counter),
     ("multiplexing", counting::multiplexing),
-    ("top-down", counting::top_down),
+    ("rdpmc", counting::rdpmc),
+    ("top-down", top_down::check),
     ("other cores", counting::other_cores),
     ("samples", sampling::samples),
+    ("precise samples", recording::precise),
+    ("branch stacks", recording::branch_stacks),
     ("late NMIs", sampling::races),
 ];
 
@@ -61,16 +70,48 @@ fn quiet_log(log: &Result<Log>) -> Checked {
     }
 }
 
+/// A failure counts only if nobody else had an event before it or after.
+fn run_check(check: Check, tested: &PmuUnderTest<'_>) -> Checked {
+    let is_alone = || pin(tested.pmu.cpus[0]).and_then(|()| company::ensure_none(tested));
+    let before = is_alone();
+    pin(tested.pmu.cpus[0])?;
+    let outcome = check(tested)?;
+    if outcome
+        .as_ref()
+        .is_some_and(|own| own.status == Status::Fail)
+    {
+        before.and_then(|()| is_alone())?;
+    }
+    Ok(outcome)
+}
+
+/// Has nothing to say, unless the checks could not reach some CPU.
+fn all_cpus(system: &System, pmus: &[CorePmu]) -> Checked {
+    let online = read(
+        &system.sysfs.path("devices/system/cpu/online"),
+        "a list of CPUs",
+        list,
+    )?;
+    let is_missing = |cpu: &&u16| pmus.iter().all(|pmu| !pmu.cpus.contains(cpu));
+    let missing = Vec::from_iter(online.iter().filter(is_missing).map(u16::to_string));
+    ensure!(
+        missing.is_empty(),
+        "CPUs {} are outside this process's cpuset, or have no PMU",
+        missing.join(",")
+    );
+    Ok(None)
+}
+
 fn check_cores(system: &System, pmus: &[CorePmu], report: &mut Report) {
     let log = Log::start();
     for pmu in pmus {
         for (name, check) in CORE_CHECKS {
-            let checked =
-                pin(pmu.cpus[0]).and_then(|()| check(&PmuUnderTest { system, pmu, pmus }));
+            let checked = run_check(check, &PmuUnderTest { system, pmu, pmus });
             report.add(name, pmu.driver, Some(&pmu.name), checked);
         }
     }
     if let Some(pmu) = pmus.first() {
+        report.add("all CPUs", pmu.driver, None, all_cpus(system, pmus));
         report.add("kernel log", pmu.driver, None, quiet_log(&log));
     }
 }
@@ -109,6 +150,7 @@ fn keep_sample_rate(system: &System, before: Option<i32>) {
 }
 
 pub fn run(system: &System, json: bool, built_in_alone: bool) -> Result<ExitCode> {
+    allow_all()?;
     let built_in = CorePmu::all(system, Driver::BuiltIn)?;
     let (ours, absence) = match built_in_alone {
         true => (Vec::new(), "the built-in driver is not there"),
@@ -120,14 +162,6 @@ pub fn run(system: &System, json: bool, built_in_alone: bool) -> Result<ExitCode
     let first = if built_in_alone { &built_in } else { &ours }
         .first()
         .context(absence)?;
-    // One reason, and not a table full of it.
-    Event::open(
-        first.generic(PERF_COUNT_HW_INSTRUCTIONS),
-        Target::ThisThread,
-        None,
-    )
-    .map_err(|error| first.explain(error))?;
-
     let host = Host {
         cpu: system.cpuid.identity().to_string(),
         cpu_name: system.cpuid.name(),
@@ -137,11 +171,23 @@ pub fn run(system: &System, json: bool, built_in_alone: bool) -> Result<ExitCode
         version: env!("CARGO_PKG_VERSION"),
     };
     let mut report = Report::new(first.driver, host);
-    let sample_rate = system.sysctl(SAMPLE_RATE)?;
-    check_cores(system, &ours, &mut report);
-    check_cores(system, &built_in, &mut report);
-    keep_sample_rate(system, sample_rate);
-    check_links(system, first.driver, &mut report)?;
+    match company::keep_others_out() {
+        Err(error) => report.add("every check", first.driver, None, Err(error)),
+        Ok(_alone) => {
+            // One reason, and not a table full of it.
+            Event::open(
+                first.generic(PERF_COUNT_HW_INSTRUCTIONS),
+                Target::ThisThread,
+                None,
+            )
+            .map_err(|error| first.explain(error))?;
+            let sample_rate = system.sysctl(SAMPLE_RATE)?;
+            check_cores(system, &ours, &mut report);
+            check_cores(system, &built_in, &mut report);
+            keep_sample_rate(system, sample_rate);
+            check_links(system, first.driver, &mut report)?;
+        }
+    }
     let text = if json {
         table::json(&report)?
     } else {

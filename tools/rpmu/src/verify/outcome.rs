@@ -20,8 +20,22 @@ pub struct Outcome {
     pub detail: String,
 }
 
-/// `None` if the host has nothing for the check to look at. An error makes it unknown.
+/// Why a check has nothing to look at on this PMU.
+#[derive(Debug)]
+pub struct LeftOut(pub &'static str);
+
+impl std::fmt::Display for LeftOut {
+    fn fmt(&self, out: &mut std::fmt::Formatter<'_>) -> std::fmt::Result {
+        out.write_str(self.0)
+    }
+}
+
+/// `None` if the check is for another kind of host. Any error but [`LeftOut`] makes it unknown.
 pub type Checked = anyhow::Result<Option<Outcome>>;
+
+pub fn leave_out(reason: &'static str) -> Checked {
+    anyhow::bail!(LeftOut(reason))
+}
 
 pub fn judge(passes: bool, detail: String) -> Checked {
     let status = if passes { Status::Pass } else { Status::Fail };

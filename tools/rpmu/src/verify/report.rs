@@ -2,7 +2,7 @@
 
 //! The table and the JSON of `rpmu verify`.
 
-use super::outcome::{Checked, Outcome, Status};
+use super::outcome::{Checked, LeftOut, Outcome, Status};
 use crate::host::cores::Driver;
 use crate::table::{self, Row};
 use serde::Serialize;
@@ -27,14 +27,26 @@ struct Entry {
     outcome: Outcome,
 }
 
-impl Entry {
-    /// The same for both drivers.
-    fn title(&self) -> String {
-        match self.pmu.as_ref().and_then(|pmu| pmu.split_once('_')) {
-            Some((_, kind)) => format!("{} ({kind})", self.name),
-            None => self.name.to_owned(),
-        }
+/// The same for both drivers.
+fn title(name: &str, pmu: Option<&str>) -> String {
+    match pmu.and_then(|pmu| pmu.split_once('_')) {
+        Some((_, kind)) => format!("{name} ({kind})"),
+        None => name.to_owned(),
     }
+}
+
+impl Entry {
+    fn title(&self) -> String {
+        title(self.name, self.pmu.as_deref())
+    }
+}
+
+/// A check that the judged driver offers nothing for.
+#[derive(Serialize)]
+struct Omission {
+    name: &'static str,
+    pmu: Option<String>,
+    reason: &'static str,
 }
 
 #[derive(Serialize)]
@@ -44,6 +56,7 @@ pub struct Report {
     driver: Driver,
     host: Host,
     checks: Vec<Entry>,
+    left_out: Vec<Omission>,
 }
 
 fn name(driver: Driver) -> &'static str {
@@ -68,10 +81,21 @@ impl Report {
             driver,
             host,
             checks: Vec::new(),
+            left_out: Vec::new(),
         }
     }
 
     pub fn add(&mut self, name: &'static str, driver: Driver, pmu: Option<&str>, checked: Checked) {
+        if let Some(&LeftOut(reason)) = checked
+            .as_ref()
+            .err()
+            .and_then(|error| error.downcast_ref())
+        {
+            let pmu = pmu.map(str::to_owned);
+            return self
+                .left_out
+                .extend((driver == self.driver).then_some(Omission { name, pmu, reason }));
+        }
         let unknown = |error| {
             Some(Outcome {
                 status: Status::Unknown,
@@ -161,7 +185,15 @@ impl Report {
             Status::Unknown => format!("{who} has failed no check, but these could not be made: {titles}"),
             Status::Fail => format!("{who} has failed: {titles}\nDo not trust its counts here. Attach the output of rpmu verify --json to a bug report."),
         };
-        format!("{}\n{verdict}\n", table::text(&rows, |_| false))
+        let omission = |own: &Omission| {
+            format!(
+                "Left out: {}, since {}.\n",
+                title(own.name, own.pmu.as_deref()),
+                own.reason
+            )
+        };
+        let left_out: String = self.left_out.iter().map(omission).collect();
+        format!("{}\n{left_out}{verdict}\n", table::text(&rows, |_| false))
     }
 }
 

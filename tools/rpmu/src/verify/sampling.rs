@@ -15,9 +15,9 @@ use rpmu_abi::event::Attr;
 use rpmu_abi::ring::Ring;
 use std::time::Duration;
 
-fn every(period: u64, mut attr: Attr) -> Attr {
+pub fn every(period: u64, mut attr: Attr) -> Attr {
     attr.__bindgen_anon_1.sample_period = period;
-    attr.sample_type = u64::from(perf::PERF_SAMPLE_IP | perf::PERF_SAMPLE_PERIOD);
+    attr.sample_type |= u64::from(perf::PERF_SAMPLE_IP | perf::PERF_SAMPLE_PERIOD);
     attr
 }
 
