@@ -94,9 +94,12 @@ guest() {
 	return "$status"
 }
 
-# Starts the check that nothing on the NMI path can panic, allocate, lock or print.
-start_nmi_path() {
-	start nmi-path judged ktap nmi-path judge nmi-path build/guest/stock/lib/modules/*/rpmu.ko
+# Starts the checks of the built module: what its NMI path calls, and how much of the stack it takes.
+start_module_checks() {
+	local check
+	for check in nmi-path stack; do
+		start "$check" judged ktap "$check" judge "$check" build/guest/stock/lib/modules/*/rpmu.ko
+	done
 }
 
 # A name for all that a run's results depend on in the checkout.

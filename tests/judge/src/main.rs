@@ -4,10 +4,12 @@
 //!
 //! The first three commands print a line for each test: `pass`, `fail` or `skip`, a tab and a name.
 
+mod call_graph;
 mod guest;
 mod manual;
 mod nmi_path;
 mod results;
+mod stack;
 
 use anyhow::{bail, Context, Result};
 use results::Outcome;
@@ -21,6 +23,7 @@ const USAGE: &str = "usage:
   rpmu-judge guest OUTPUT CONSOLE N SUITE...  of a guest that was to run N KUnit tests and these suites
   rpmu-judge sum RESULTS...                   add up what those have printed
   rpmu-judge nmi-path MODULE                  print KTAP on what the NMI handler can reach
+  rpmu-judge stack MODULE                     print KTAP on the stack that its deepest calls take
   rpmu-judge commands README XML...           print the commands of the manual that use the driver";
 
 fn read(path: &str) -> Result<Vec<u8>> {
@@ -60,6 +63,7 @@ fn main() -> Result<ExitCode> {
             results::sum(&files.iter().map(job).collect::<Result<Vec<_>>>()?)
         }
         ["nmi-path", module] => nmi_path::check(&read(module)?)?,
+        ["stack", module] => stack::check(&read(module)?)?,
         ["commands", readme, ref pages @ ..] => {
             let mut blocks = manual::shell_blocks(&text(readme)?);
             for page in pages {

@@ -6,11 +6,9 @@
 //! that may panic, allocate, lock or print. Every name that is listed here must be in the module, or
 //! a function that has been renamed would go unchecked.
 
+use crate::call_graph::{self, Graph, INDIRECT};
 use anyhow::Result;
-use iced_x86::{Decoder, DecoderOptions, FlowControl, Instruction, Mnemonic, OpKind};
-use object::{Object, ObjectSection, ObjectSymbol, RelocationTarget, SectionIndex, SymbolKind};
-use std::collections::{BTreeMap, BTreeSet};
-use std::ops::Range;
+use std::collections::BTreeSet;
 
 const SAFE: &[&str] = &[
     "perf_tp_event",
@@ -22,6 +20,7 @@ const SAFE: &[&str] = &[
     "rust_helper_atomic_read",
     "copy_from_user_nmi",
     "copy_from_kernel_nofault",
+    "rust_helper_get_current",
     "rust_helper_raw_smp_processor_id",
     "memmove",
     "memcpy",
@@ -56,92 +55,6 @@ const ROOTS: [&str; 9] = [
     "::disable_callback",
     "::event_idx_callback",
 ];
-
-const TRAP: &str = "(trap)";
-const INDIRECT: &str = "(indirect)";
-
-/// What each of the module's functions calls or jumps to.
-type Graph = BTreeMap<String, BTreeSet<String>>;
-
-struct Function {
-    name: String,
-    section: SectionIndex,
-    addresses: Range<u64>,
-}
-
-fn call_graph(module: &[u8]) -> Result<Graph> {
-    let file = object::File::parse(module)?;
-    let name = |symbol: &object::Symbol| {
-        Ok::<_, object::Error>(format!("{:#}", rustc_demangle::demangle(symbol.name()?)))
-    };
-    let mut functions = Vec::new();
-    for symbol in file
-        .symbols()
-        .filter(|symbol| symbol.kind() == SymbolKind::Text)
-    {
-        if let Some(section) = symbol.section_index() {
-            functions.push(Function {
-                name: name(&symbol)?,
-                section,
-                addresses: symbol.address()..symbol.address() + symbol.size(),
-            });
-        }
-    }
-    let at = |section, address| {
-        let mut all = functions.iter();
-        let found = all
-            .find(|function| function.section == section && function.addresses.contains(&address));
-        found.map_or_else(
-            || format!("section {section:?} at {address:#x}"),
-            |function| function.name.clone(),
-        )
-    };
-
-    let mut graph = Graph::new();
-    for section in file.sections() {
-        let relocations: BTreeMap<_, _> = section.relocations().collect();
-        // A relocation replaces the target that the instruction itself shows.
-        let target = |instruction: &Instruction| -> Result<String> {
-            let Some((&place, relocation)) = relocations
-                .range(instruction.ip()..instruction.next_ip())
-                .next()
-            else {
-                return Ok(match instruction.op0_kind() {
-                    OpKind::NearBranch64 => at(section.index(), instruction.near_branch_target()),
-                    _ => INDIRECT.to_owned(),
-                });
-            };
-            let RelocationTarget::Symbol(index) = relocation.target() else {
-                return Ok(INDIRECT.to_owned());
-            };
-            let symbol = file.symbol_by_index(index)?;
-            let address = symbol.address().wrapping_add_signed(relocation.addend());
-            Ok(match symbol.section_index() {
-                Some(section) => at(section, address.wrapping_add(instruction.next_ip() - place)),
-                None if symbol.name()?.starts_with("__x86_indirect_") => INDIRECT.to_owned(),
-                None => name(&symbol)?,
-            })
-        };
-        for function in functions
-            .iter()
-            .filter(|function| function.section == section.index())
-        {
-            let Range { start, end } = function.addresses;
-            let code = &section.data()?[start as usize..end as usize];
-            let targets = graph.entry(function.name.clone()).or_default();
-            for instruction in Decoder::with_ip(64, code, start, DecoderOptions::NONE) {
-                match instruction.flow_control() {
-                    FlowControl::Exception => _ = targets.insert(TRAP.to_owned()),
-                    FlowControl::Next | FlowControl::Return => {}
-                    // Padding after a return or a jump.
-                    _ if instruction.mnemonic() == Mnemonic::Int3 => {}
-                    _ => _ = targets.insert(target(&instruction)?),
-                }
-            }
-        }
-    }
-    Ok(graph)
-}
 
 /// How many functions can be reached from `roots`, and the path to each thing that is not allowed.
 fn walk(graph: &Graph, roots: &[&str]) -> (usize, Vec<String>) {
@@ -230,12 +143,13 @@ fn judge(graph: &Graph) -> (String, bool) {
 
 /// KTAP with a test for each vendor, and whether both have passed.
 pub fn check(module: &[u8]) -> Result<(String, bool)> {
-    Ok(judge(&call_graph(module)?))
+    Ok(judge(&call_graph::read(module)?.0))
 }
 
 #[cfg(test)]
 mod tests {
     use super::*;
+    use call_graph::TRAP;
 
     #[test]
     fn only_safe_functions_and_known_indirect_calls_may_be_reached() {

@@ -4,13 +4,15 @@
 
 use crate::support::collect::{collect, collect_until};
 use crate::support::course::{self, Chain, Known};
-use crate::support::{bpf, event::group, kvm, prelude::*, ring::Sample};
+use crate::support::{bpf, cgroup::Cgroup, event::group, kvm, prelude::*, ring::Sample};
 use perf::{
     PERF_SAMPLE_BRANCH_ANY as ANY, PERF_SAMPLE_BRANCH_CALL_STACK as CALL_STACK,
     PERF_SAMPLE_BRANCH_KERNEL as KERNEL, PERF_SAMPLE_BRANCH_TYPE_SAVE as TYPES,
     PERF_SAMPLE_BRANCH_USER as USER,
 };
 use rpmu_abi::sample::Branch;
+use rpmu_control::Health;
+use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const PERIOD: u64 = 20_011;
 const WORK: u64 = 20 * PERIOD;
@@ -464,5 +466,119 @@ tests!(
             EOPNOTSUPP,
             "the leader must",
         );
+    }
+
+    /// As for a debugger's watchpoint. On Intel, that turns the records off.
+    fn branches_are_recorded_again_after_a_debug_exception() {
+        static WATCHED: AtomicU64 = AtomicU64::new(0);
+        const WRITES: u32 = 2;
+        let watch = Options::new(perf::PERF_TYPE_BREAKPOINT, 0).config1(WATCHED.as_ptr() as u64);
+        let watch = watch.with(|attr| (attr.bp_type, attr.__bindgen_anon_4.bp_len) = (WRITES, 8));
+        in_every_way(|pmu, options| {
+            let options = options
+                .branch_stack(ANY)
+                .with(|attr| attr.__bindgen_anon_2.wakeup_events = 1);
+            let (watch, tour) = (watch.open(), course::tour_code());
+            let other = pmu.branches().open();
+            watch.enable();
+            let mut samples = tour_samples(options, || {
+                WATCHED.store(1, Relaxed);
+                // From perfmon 4 on, it starts the records again only when it enables the PMU.
+                if !pmu.is_ours {
+                    other.during(|| ());
+                }
+                course::run_tour(WORK);
+            });
+            samples.retain(|sample| tour.contains(&sample.ip));
+            let is_fresh = |sample: &&Sample| {
+                sample
+                    .branches
+                    .first()
+                    .is_some_and(|own| tour.contains(&own.from))
+            };
+            assert!(watch.count() > 0);
+            assert!(4 * samples.iter().filter(is_fresh).count() >= 3 * samples.len());
+        });
+    }
+
+    fn a_cgroups_call_stack_outlasts_its_tasks_sleep() {
+        features::need_lbr();
+        require(Chip::this().intel, "an Intel CPU");
+        let cgroup = Cgroup::new();
+        let options = Pmu::ours()
+            .instructions()
+            .every(PERIOD)
+            .branch_stack(CALL_STACK | USER);
+        let samples = samples(options.cgroup_on(&cgroup.0, 0), || {
+            os::take_turns();
+            let member = os::spawn(|| {
+                cgroup.join();
+                Chain(false).run(10, 3 * PERIOD);
+            });
+            // It yields to the member for as long as that runs.
+            Chain(true).run(40, PERIOD);
+            member.join();
+        });
+        let in_loop = Vec::from_iter(
+            samples
+                .iter()
+                .filter(|own| Chain::loop_code().contains(&own.ip)),
+        );
+        assert!(!in_loop.is_empty());
+        for sample in in_loop {
+            let found = Vec::from_iter(sample.branches.iter().map(|branch| branch.from));
+            assert!(found.starts_with(&Chain(false).calls()), "{found:x?}");
+        }
+    }
+
+    /// Haswell records it twice.
+    fn an_aborted_transaction_is_one_branch() {
+        const ABORT: u64 = 1 << 3;
+        model::need();
+        require(
+            features::has_tsx() && !chip::has(cpuid::ARCH_LBR),
+            "TSX, and a ring of branches",
+        );
+        features::need_lbr();
+        both(|pmu| {
+            let options = pmu
+                .instructions()
+                .every(1 << 28)
+                .branch_stack(perf::PERF_SAMPLE_BRANCH_ANY_CALL);
+            let options = options.with(|attr| {
+                attr.branch_sample_type |= u64::from(perf::PERF_SAMPLE_BRANCH_ABORT_TX)
+            });
+            let is_abort = |branch: &Branch| branch.flags & ABORT != 0;
+            let has_abort = |sample: &Sample| sample.branches.iter().any(is_abort);
+            let samples = collect_until(
+                &[options],
+                |all| all.iter().any(has_abort),
+                || {
+                    rpmu_control::request(Op::Transaction, [10, 1, 0]);
+                    rpmu_control::request(Op::OverflowNow, [0; 3]);
+                    spin(100);
+                },
+            );
+            let mut branches = samples.iter().flat_map(|sample| &sample.branches);
+            assert!(branches.all(|branch| is_abort(branch) || branch.from != branch.to));
+        });
+    }
+
+    fn records_that_a_hypervisor_only_announces_are_not_offered() {
+        model::need();
+        features::need_lbr();
+        let _restore = (Pmu::ours(), driver::unloaded());
+        for health in [Health::OnlyCounters, Health::DeafBranchRecords] {
+            let _real = os::Undo::new(|| _ = model::ask(Op::RestoreCpuid, &[]));
+            model::pose_as_guest();
+            let _health = model::with(Op::SetHealth, health as u64);
+            driver::load("").unwrap();
+            let (pmu, stats) = (Pmu::ours(), Stats::now());
+            let options = pmu.instructions().every(50 * PERIOD);
+            pmu.assert_refuses(options.branch_stack(ANY), EOPNOTSUPP, "records no branches");
+            options.open().during(|| spin(60 * PERIOD));
+            assert_eq!(stats.growth(["samples"]), [1]);
+            driver::unload().unwrap();
+        }
     }
 );

@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Other programs that use the core counters. Both set `exclude_guest` unasked.
+//! Other programs that use the core counters. PAPI and rr set `exclude_guest` unasked.
 
-use super::perf_tool::figure;
+use super::perf_tool::{figure, workload, SHORT_WORK};
 use crate::support::{kvm, prelude::*};
 
 /// They refuse to start above this, even as root.
@@ -24,6 +24,19 @@ tests!(
             assert_near!(figure(&output, "instructions"), 20_000_000, 20_000);
             assert_near!(figure(&output, "branches"), 10_000_000, 20_000);
             assert_eq!(figure(&output, "system calls"), 0.0);
+        });
+    }
+
+    fn bpftrace_runs_a_hardware_probe_once_in_each_period() {
+        const PERIOD: u64 = 1_000_003;
+        let script = format!(
+            "hardware:instructions:{PERIOD} /pid == cpid && reg(\"cs\") & 3/ {{ @in_user_mode = count(); }}"
+        );
+        both(|pmu| {
+            let program = workload(SHORT_WORK).join(" ");
+            let output = pmu.serve(&["bpftrace", "-q", "-e", &script, "-c", &program]);
+            let runs = output.split_once("@in_user_mode: ").expect(&output).1;
+            assert_near!(figure(runs, ""), SHORT_WORK / PERIOD, 4);
         });
     }
 

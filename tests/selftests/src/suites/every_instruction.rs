@@ -182,7 +182,56 @@ fn is_callback(symbol: &str, operation: &str) -> bool {
     symbol.contains(&format!("{}{name}", name.len()))
 }
 
+/// Sweeps an interrupt across a task switch, with the event that it is for `options`.
+fn sweep_a_switch(options: Options, later: Later) -> u64 {
+    let event = options.while_on(os::this_cpu()).open();
+    let (mut ring, mut nmis) = (event.map(), 0);
+    let race = super::loading::Race::start();
+    os::take_turns();
+    let partner = super::loading::racer(|| {
+        std::thread::yield_now();
+        true
+    });
+    event.enable();
+    for n in (1..12_000).step_by(stress::size(397, 1)) {
+        model::overflow(later, n);
+        while model::trace(Trace::Waiting) != 0 {
+            std::thread::yield_now();
+        }
+        nmis += u64::from(model::trace(Trace::Address) != 0);
+        ring.take();
+        os::renew_time_limit();
+    }
+    drop(race);
+    partner.join();
+    nmis
+}
+
 tests!(
+    fn no_nmi_is_unclaimed_anywhere_in_a_task_switch_with_records() {
+        features::need_lbr();
+        require(features::max_precise(&Pmu::ours()) != 0, "PEBS");
+        let (log, steps) = (Log::start(), single_steps());
+        on_each_kind(|_| {
+            let stack = perf::PERF_SAMPLE_BRANCH_CALL_STACK | perf::PERF_SAMPLE_BRANCH_USER;
+            let plain = Pmu::ours().raw(INSTRUCTIONS).every(1 << 28);
+            let inherited = plain.with(|attr| attr.set_inherit(1));
+            let all = [
+                plain.branch_stack(stack),
+                inherited
+                    .branch_stack(perf::PERF_SAMPLE_BRANCH_ANY)
+                    .precise(2),
+            ];
+            let nmis = all.map(|options| {
+                [Later::Interrupt, Later::Echo].map(|later| sweep_a_switch(options, later))
+            });
+            note(format_args!("figure: {nmis:?} NMIs in task switches"));
+            assert!(nmis.as_flattened().iter().all(|&count| count > 0));
+        });
+        drop(steps);
+        log.expect_no_unknown_nmi();
+    }
+
     fn no_count_and_no_sample_is_lost_and_no_nmi_unclaimed() {
         let log = Log::start();
         let (mut addresses, mut nmis, steps) = (BTreeSet::new(), 0, single_steps());

@@ -205,4 +205,26 @@ tests!(
             assert_eq!(error, Some(errno), "{pmu_type} {config:#x}");
         }
     }
+
+    /// Their `any` and their scale depend on it.
+    fn the_names_for_top_down_follow_smt_as_it_is_turned_off_and_on() {
+        const SMT: &str = "/sys/devices/system/cpu/smt/control";
+        let pmu = Pmu::main();
+        require(
+            pmu.has_event("topdown-total-slots") && os::read(SMT) == "on",
+            "Haswell to Skylake, with SMT",
+        );
+        let files = || {
+            ["", ".scale"]
+                .map(|end| os::read(pmu.path(&format!("events/topdown-total-slots{end}"))))
+        };
+        let assert_files = |has_any, scale| {
+            let [terms, found] = files();
+            assert_eq!((terms.contains("any="), found.as_str()), (has_any, scale));
+        };
+        let off = os::set(SMT, "off");
+        assert_files(false, "4");
+        drop(off);
+        assert_files(true, "2");
+    }
 );

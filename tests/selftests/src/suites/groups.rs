@@ -3,7 +3,6 @@
 //! How events share the counters, and which tasks they follow.
 
 use crate::support::{event::group, prelude::*};
-use std::fs::File;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
 
@@ -157,21 +156,12 @@ tests!(
     }
 
     fn a_cgroup_event_counts_only_its_members() {
-        const CGROUP: &str = "/sys/fs/cgroup/rpmu-selftest";
-        require(
-            std::fs::exists("/sys/fs/cgroup/cgroup.procs").unwrap(),
-            "cgroup v2",
-        );
-        std::fs::create_dir(CGROUP).unwrap();
-        let _remove = os::Undo::new(|| std::fs::remove_dir(CGROUP).unwrap());
+        let cgroup = crate::support::cgroup::Cgroup::new();
         both(|pmu| {
-            let event = pmu
-                .instructions()
-                .cgroup_on(&File::open(CGROUP).unwrap(), 0)
-                .open();
+            let event = pmu.instructions().cgroup_on(&cgroup.0, 0).open();
             let count = event.measure(|| {
                 let member = os::spawn(|| {
-                    os::write(format!("{CGROUP}/cgroup.procs"), "0");
+                    cgroup.join();
                     spin(WORK);
                 });
                 spin(3 * WORK);

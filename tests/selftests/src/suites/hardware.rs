@@ -363,4 +363,60 @@ tests!(
             }
         });
     }
+
+    fn what_an_earlier_kernel_has_left_recording_is_turned_off() {
+        const DEBUG_CONTROL: u64 = 0x1d9;
+        const FREEZE: u64 = 1 << 11;
+        model::need();
+        features::need_lbr();
+        let (control, on) = match (Chip::this().intel, chip::has(cpuid::ARCH_LBR)) {
+            (false, _) => (0xc000_010f, 1 << 6),
+            (true, true) => (0x14ce, 1),
+            (true, false) => (DEBUG_CONTROL, 1),
+        };
+        let pebs = (features::pebs() == Some(features::Pebs::Adaptive)).then_some((0x3f1, 1 << 3));
+        let registers = Vec::from_iter(
+            [(DEBUG_CONTROL, FREEZE), (control, on)]
+                .into_iter()
+                .chain(pebs),
+        );
+        let assert_off = || {
+            registers
+                .iter()
+                .for_each(|&(msr, bit)| assert_eq!(model::peek(msr) & bit, 0, "{msr:#x}"))
+        };
+        for &(msr, bit) in &registers {
+            model::ask(Op::Poke, &[0, msr, model::peek(msr) | bit]);
+        }
+        let options = Pmu::ours().instructions();
+        options.open().during(assert_off);
+        // Nor does rpmu leave any of it behind.
+        options
+            .every(1 << 30)
+            .branch_stack(perf::PERF_SAMPLE_BRANCH_ANY)
+            .open()
+            .enable();
+        assert_off();
+    }
+
+    /// The core's other thread goes on in user mode.
+    fn a_user_only_event_of_both_threads_stands_still_in_the_handler() {
+        const GLOBAL_CTRL: u64 = 0x38f;
+        model::need();
+        require(features::has_any_thread(), "AnyThread");
+        both(|pmu| {
+            let event = pmu
+                .encode([("event", 0xc4), ("any", 1)])
+                .every(1 << 28)
+                .open();
+            let writes = || model::ask(Op::MsrTally, &[GLOBAL_CTRL, 1]);
+            event.enable();
+            for _ in 0..10 {
+                let before = writes();
+                model::ask(Op::Poke, &[0, Chip::this().counter_msr(0), 0xffff_ff80]);
+                spin(1000);
+                assert!(writes() >= before + 2);
+            }
+        });
+    }
 );

@@ -2,7 +2,7 @@
 
 //! `exclude_guest` and `exclude_host` on Intel.
 //!
-//! The emulator has no VMX. So `tests/fake_kvm` fires KVM's tracepoints, and what this process runs
+//! The emulator has no VMX. So `tests/modules` fires KVM's tracepoints, and what this process runs
 //! between two of them stands for the guest.
 
 use crate::support::{kvm::FakeKvm, prelude::*};

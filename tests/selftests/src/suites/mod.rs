@@ -7,6 +7,7 @@ mod box_events;
 mod boxes;
 mod branches;
 mod clients;
+mod comparison;
 mod constraints;
 mod counting;
 mod cycles;
@@ -66,6 +67,7 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("detection", detection::TESTS),
     ("hybrid", hybrid::TESTS),
     ("constraints", constraints::TESTS),
+    ("comparison", comparison::TESTS),
     ("errata", errata::TESTS),
     ("topdown", topdown::TESTS),
     ("extra_registers", extra_registers::TESTS),

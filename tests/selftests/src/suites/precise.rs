@@ -4,7 +4,7 @@
 
 use crate::support::collect::collect;
 use crate::support::course::{self, STAIRS_CYCLES};
-use crate::support::{bpf, event::group, pmu, prelude::*, ring::Sample, signal};
+use crate::support::{bpf, event::group, pmu, prelude::*, ring::Sample, signal, stress};
 use rpmu_control::Spoil;
 
 const PERIOD: u64 = 100_003;
@@ -94,14 +94,15 @@ tests!(
                 let cycles = pmu.event("cpu-cycles").every(PERIOD).precise(level);
                 let samples = collect(&[cycles], 1, || course::climb_stairs(30 * TEN, 0));
                 assert!(samples.iter().all(|sample| sample.is_exact));
-                // Each step takes a cycle, so the next sample's is known from the last one's.
+                // Each step takes a cycle, so the next sample's is known from the last one's. The
+                // sampled instruction's own is lost as the counter is loaded again.
                 let steps: Vec<_> = samples
                     .iter()
                     .map(|sample| course::step_at(sample.ip))
                     .collect();
                 let pairs = steps.windows(2).zip(&samples[1..]);
-                let mut pairs =
-                    pairs.filter_map(|(pair, sample)| Some((pair[0]? + sample.period, pair[1]?)));
+                let mut pairs = pairs
+                    .filter_map(|(pair, sample)| Some((pair[0]? + sample.period + 1, pair[1]?)));
                 assert!(pairs.clone().count() >= 3, "{steps:?}");
                 assert!(
                     pairs.all(|(expected, step)| expected % STAIRS_CYCLES == step),
@@ -160,7 +161,7 @@ tests!(
         assert_exact_samples(&Pmu::built_in(), 0);
     }
 
-    fn several_events_sample_at_once_and_all_counts_stay_exact() {
+    fn several_events_sample_at_once_and_each_counts_on() {
         const TIMES: u64 = 100_000;
         rerun_if_stalled();
         everywhere(|pmu| {
@@ -310,7 +311,7 @@ tests!(
         });
     }
 
-    fn a_bad_record_is_dropped_and_counted_and_the_count_stays_exact() {
+    fn a_bad_record_is_dropped_and_counted_and_the_event_goes_on() {
         rerun_if_stalled();
         need_pebs();
         let (event, log) = (
@@ -324,6 +325,7 @@ tests!(
             Spoil::Torn,
             Spoil::Unknown,
             Spoil::WildIndex,
+            Spoil::Nameless,
         ];
         event.enable();
         for fault in faults {
@@ -342,7 +344,7 @@ tests!(
             (ring.take().len(), event.read().lost),
             (faults.len(), faults.len() as u64)
         );
-        assert_near!(event.count(), 10 * LONG, 10_000_000);
+        assert_near!(event.count(), 2 * faults.len() as u64 * LONG, 10_000_000);
         log.expect_no_unknown_nmi();
     }
 
@@ -436,6 +438,10 @@ tests!(
                 EINVAL,
                 "XMM",
             );
+            if features::has_tsx() {
+                let in_tx = pmu.encode([("event", 0xc0), ("in_tx", 1)]);
+                pmu.assert_refuses(in_tx.every(PERIOD).precise(1), EOPNOTSUPP, "in_tx");
+            }
             if features::has_loads_companion() {
                 pmu.assert_refuses(pmu.timed_loads(PERIOD)[1], libc::ENODATA, "mem-loads-aux");
             }
@@ -469,5 +475,63 @@ tests!(
                 "IBS samples only",
             );
         });
+    }
+
+    fn a_sigtrap_has_the_address_of_the_data() {
+        everywhere(|pmu| {
+            let options = pmu
+                .raw(0x81d0)
+                .every(9973)
+                .precise(2)
+                .sampling(perf::PERF_SAMPLE_ADDR)
+                // Else the built-in driver batches the records, and sends no signal for them.
+                .with(|attr| attr.__bindgen_anon_2.wakeup_events = 1);
+            super::signals::trapping(options).during(|| course::access_table(3, 30_000));
+            assert_eq!(signal::last_address(), course::line_of_table(3));
+        });
+    }
+
+    /// perf hands the running events of one task to its sibling, and stops none. The overflow is at the
+    /// end of this task's turn, and its interrupt is swept through the switch.
+    fn a_record_whose_interrupt_trails_a_task_switch_is_not_the_next_tasks() {
+        model::need();
+        need_pebs();
+        let log = Log::start();
+        on_each_kind(|_| {
+            let options = Pmu::ours()
+                .instructions()
+                .every(LONG)
+                .precise(2)
+                .while_on(os::this_cpu());
+            let event = options.with(|attr| attr.set_inherit(1)).open();
+            let mut ring = event.map();
+            os::take_turns();
+            event.enable();
+            let delays = (1..30_000).step_by(stress::size(499, 31));
+            let overflower = os::spawn(|| {
+                for delay in delays.clone() {
+                    let late = model::with(Op::DelayInterrupt, delay);
+                    model::ask(Op::OverflowNow, &[]);
+                    drop(late);
+                    std::thread::yield_now();
+                    // The interrupt must have come before the next overflow, switch or no switch.
+                    spin(delay);
+                }
+            });
+            let other = os::spawn(|| {
+                for _ in delays.clone() {
+                    course::climb_stairs(35_000, 0);
+                    std::thread::yield_now();
+                }
+            });
+            let other_pid = other.0 as u32;
+            [overflower, other].into_iter().for_each(os::Child::join);
+            let samples = ring.take();
+            // The first interrupt comes at once, and shows where all of the overflower's records are.
+            assert_ne!(samples[0].pid, other_pid);
+            let is_stray = |own: &&Sample| own.pid == other_pid && own.ip == samples[0].ip;
+            assert_eq!(samples.iter().filter(is_stray).count(), 0);
+        });
+        log.expect_no_unknown_nmi();
     }
 );

@@ -171,4 +171,61 @@ tests!(
         drop(event);
         os::write(&path, "2");
     }
+
+    /// As rustc's profiler does, with no offset from the page.
+    fn two_bare_reads_differ_by_what_has_run_between_them() {
+        both(|pmu| {
+            let _allowed = pmu.allow_rdpmc();
+            let event = pmu.instructions().open();
+            let page = event.map();
+            event.enable();
+            spin(WORK);
+            let operand = page.rdpmc_operand().unwrap();
+            let before = rdpmc(operand);
+            for _ in 0..2 {
+                spin(WORK);
+                os::sleep_ms(5);
+            }
+            assert_near!(
+                rdpmc(operand).wrapping_sub(before) % (1 << 48),
+                2 * WORK,
+                10_000
+            );
+        });
+    }
+
+    /// It zeroes only the counters that it has used itself.
+    fn the_built_in_drivers_next_user_cannot_read_rpmus_last_counts() {
+        let (theirs, ours) = (Pmu::built_in(), Pmu::ours());
+        driver::reload();
+        group([ours.branches(); 3])[0].during(|| spin(WORK));
+        let event = theirs.instructions().open();
+        let _page = event.map();
+        assert_eq!([0, 1, 2].map(rdpmc), [0; 3]);
+    }
+
+    fn a_counter_that_is_not_there_is_a_protection_fault() {
+        need_built_in_driver();
+        let event = Pmu::main().instructions().open();
+        assert!(faults(|| {
+            let _page = event.map();
+            rdpmc(31);
+        }));
+    }
+
+    /// resctrl does, to measure a locked region of the cache.
+    fn the_kernel_can_read_its_own_event_with_the_instruction() {
+        require(os::has_module("fake_resctrl"), "tests/modules");
+        both(|pmu| {
+            let attr = pmu.branches().attr;
+            // It fails to load unless its reads have the branches of its loop between them.
+            os::run(&[
+                "modprobe",
+                "fake_resctrl",
+                &format!("type={}", attr.type_),
+                &format!("config={}", attr.config),
+            ]);
+            os::run_expedited(&["rmmod", "fake_resctrl"]);
+        });
+    }
 );

@@ -7,7 +7,7 @@ use super::sampling::{PERIOD, TEN};
 use crate::support::signal::{self, seen, POLL_HUP, POLL_IN, TRAP_PERF};
 use crate::support::{event::group, prelude::*};
 
-fn trapping(options: Options) -> Event {
+pub fn trapping(options: Options) -> Event {
     signal::catch(libc::SIGTRAP);
     let options = options.with(|attr| {
         attr.set_sigtrap(1);

@@ -151,7 +151,9 @@ tests!(
         model::need();
         let _stock = from_stock();
         take_over().unwrap();
-        let _quick = os::set("/proc/sys/kernel/watchdog_thresh", "1");
+        // The CPU will stand still for long enough to be a soft lockup too.
+        let _settings = [("watchdog_thresh", "1"), ("soft_watchdog", "0")]
+            .map(|(name, value)| os::set(format!("/proc/sys/kernel/{name}"), value));
         os::write(WATCHDOG, "1");
         assert!(os::read(Pmu::main().path("holders")).contains("the NMI watchdog"));
         assert_served(true);

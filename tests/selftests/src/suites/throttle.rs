@@ -125,4 +125,25 @@ tests!(
         let _restore = driver::reloaded("max_sample_rate=250");
         assert!(throttles() > 0);
     }
+
+    /// rr aborts if its interrupt comes late.
+    fn a_storm_stretches_no_period_of_a_modest_event_beside_it() {
+        const PERIOD: u64 = 100_003;
+        rerun_if_stalled();
+        let _restore = driver::reloaded("max_sample_rate=10000 max_cpu_percent=50");
+        let pmu = Pmu::ours();
+        let [storm, modest] =
+            [pmu.branches().every(200), pmu.instructions().every(PERIOD)].map(Options::open);
+        let mut ring = modest.map();
+        storm.during(|| {
+            modest.during(|| {
+                for _ in 0..50 {
+                    spin(3 * PERIOD);
+                    os::sleep_ms(5);
+                }
+            })
+        });
+        assert!(storm.read().lost > 0);
+        assert_eq!((ring.periods(), modest.read().lost), (vec![PERIOD; 150], 0));
+    }
 );

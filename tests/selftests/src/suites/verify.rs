@@ -2,7 +2,7 @@
 
 //! `rpmu verify`, on a driver that works. `make mutants` runs these on some that do not.
 
-use crate::support::{command, pmu, prelude::*, uncore};
+use crate::support::{cgroup::Cgroup, command, pmu, prelude::*, uncore};
 use serde_json::Value;
 use std::os::unix::process::CommandExt;
 use std::process::Command;
@@ -14,14 +14,12 @@ const SETTINGS: [&str; 4] = [
     "perf_cpu_time_max_percent",
 ];
 
-/// On every CPU, although the test is on one. Returns its status, output and messages.
+/// The test is on one CPU, as with `isolcpus` a shell is on only some. Returns its status, output and messages.
 fn verify(arguments: &[&str], user: u32) -> (i32, String, String) {
     command::need("rpmu");
     os::set_time_limit(1200);
-    let cpus = os::read("/sys/devices/system/cpu/online");
-    let mut command = Command::new("taskset");
-    let output = command
-        .args(["-c", &cpus, "rpmu", "verify"])
+    let output = Command::new("rpmu")
+        .arg("verify")
         .args(arguments)
         .uid(user)
         .output()
@@ -74,10 +72,42 @@ tests!(
                 assert_eq!(count(name), kinds, "{name}");
             }
             assert_eq!(count("other cores"), if kinds > 1 { kinds } else { 0 });
-            assert_eq!(
-                (count("top-down"), count("kernel log")),
-                ((features::metrics() != 0).into(), 1)
-            );
+            assert_eq!(count("kernel log"), 1);
+            let pmu = if *driver == "rpmu" {
+                Pmu::ours()
+            } else {
+                Pmu::built_in()
+            };
+            let has_e_cores = Chip::this().is_atom || chip::kinds().len() > 1;
+            let top_down = if has_e_cores {
+                kinds
+            } else {
+                (features::metrics() != 0).into()
+            };
+            let optional = [
+                (
+                    "rdpmc",
+                    kinds * usize::from(!pmu.is_ours || driver::had_taken_over()),
+                ),
+                ("top-down", top_down),
+                (
+                    "precise samples",
+                    kinds * usize::from(features::max_precise(&pmu) != 0 || pmu::has_ibs()),
+                ),
+                (
+                    "branch stacks",
+                    kinds * usize::from(features::lbr_depth() != 0),
+                ),
+            ];
+            for (name, expected) in optional {
+                assert_eq!(count(name), expected, "{name}");
+                let left_out = report["left_out"].as_array().unwrap().iter();
+                let left_out = left_out.filter(|own| own["name"] == name).count();
+                assert!(
+                    report["driver"] != *driver || left_out + expected == kinds,
+                    "{name}"
+                );
+            }
         }
         assert_eq!(
             json.contains("UPI traffic"),
@@ -101,7 +131,7 @@ tests!(
         let (status, table, _) = verify(&["--built-in"], 0);
         assert!(
             status == 0
-                && table.ends_with("The built-in driver has passed all 10 checks on this host.\n"),
+                && table.ends_with("The built-in driver has passed all 12 checks on this host.\n"),
             "{table}"
         );
     }
@@ -138,9 +168,48 @@ tests!(
         let _settings = [("perf_event_paranoid", "2"), ("dmesg_restrict", "1")]
             .map(|(name, value)| os::set(format!("/proc/sys/kernel/{name}"), value));
         let (status, table, _) = verify(&[], 65534);
+        // IBS cannot leave the kernel out.
+        let need_root = match pmu::has_ibs() {
+            true => "precise samples, kernel log",
+            false => "kernel log",
+        };
         assert!(
-            status == 4 && table.ends_with("could not be made: kernel log\n"),
+            status == 4 && table.ends_with(&format!("could not be made: {need_root}\n")),
             "{table}"
         );
+    }
+
+    fn a_second_run_at_once_is_unknown() {
+        use std::os::linux::net::SocketAddrExt;
+        use std::os::unix::net::{SocketAddr, UnixDatagram};
+        let name = SocketAddr::from_abstract_name("rpmu verify").unwrap();
+        let (_ours, _first) = (Pmu::ours(), UnixDatagram::bind_addr(&name).unwrap());
+        let (status, table, _) = verify(&[], 0);
+        assert!(
+            status == 4 && table.contains("another rpmu verify"),
+            "{table}"
+        );
+    }
+
+    fn others_events_and_a_narrow_cpuset_make_it_unknown() {
+        require(
+            pmu::is_drop_in() && os::cpu_count() == 2,
+            "drop-in mode on two CPUs",
+        );
+        os::write("/sys/fs/cgroup/cgroup.subtree_control", "+cpuset");
+        let cgroup = Cgroup::new();
+        os::write(cgroup.path("cpuset.cpus"), "0");
+        let other = Pmu::ours().branches().all_on(0).open();
+        other.enable();
+        os::spawn(|| {
+            cgroup.join();
+            let (status, table, _) = verify(&[], 0);
+            assert!(status == 4 && !table.contains("FAIL"), "{table}");
+            assert!(
+                table.contains("in use by") && table.contains("CPUs 1 are outside"),
+                "{table}"
+            );
+        })
+        .join();
     }
 );

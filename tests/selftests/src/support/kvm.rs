@@ -10,10 +10,10 @@ use rpmu_control::{Health, Op};
 use std::fs::{exists, File};
 use std::os::unix::fs::FileExt;
 
-/// In real mode: `1: dec ecx; jnz 1b; hlt`.
-const CODE: [u8; 5] = [0x66, 0x49, 0x75, 0xfc, 0xf4];
+/// In 16-bit user mode: `1: dec ecx; jnz 1b; out 0, al`.
+const CODE: [u8; 6] = [0x66, 0x49, 0x75, 0xfc, 0xe6, 0];
 
-/// The same, between enabling AMD's first counter for instructions and reading that. It needs `ebx` for
+/// The same in real mode, between enabling AMD's first counter for instructions and reading that. It needs `ebx` for
 /// its count: `wrmsr; 1: dec ebx; jnz 1b; mov cl, 4; rdmsr; hlt`.
 const COUNTING_CODE: [u8; 11] = [
     0x0f, 0x30, 0x66, 0x4b, 0x75, 0xfc, 0xb1, 0x04, 0x0f, 0x32, 0xf4,
@@ -56,26 +56,38 @@ impl Guest {
         let cpu = machine.create_vcpu(0).unwrap();
         cpu.set_cpuid2(&kvm.get_supported_cpuid(KVM_MAX_CPUID_ENTRIES).unwrap())
             .unwrap();
-        let mut segments = cpu.get_sregs().unwrap();
-        (segments.cs.base, segments.cs.selector) = (0, 0);
-        cpu.set_sregs(&segments).unwrap();
         Self {
             cpu,
             _memory: memory,
         }
     }
 
-    fn run(&mut self, prepare: impl FnOnce(&mut kvm_regs)) {
+    /// At a privilege `level` of 0 or 3.
+    fn run(&mut self, level: u8, prepare: impl FnOnce(&mut kvm_regs)) {
+        const PROTECTED: u64 = 1;
+        const MAY_USE_PORTS: u64 = 0x3002;
+        let mut segments = self.cpu.get_sregs().unwrap();
+        for segment in [&mut segments.cs, &mut segments.ss] {
+            (segment.base, segment.selector, segment.dpl) = (0, level.into(), level);
+        }
+        segments.cr0 = (segments.cr0 & !PROTECTED) | u64::from(level != 0);
+        self.cpu.set_sregs(&segments).unwrap();
         let mut registers = self.cpu.get_regs().unwrap();
+        registers.rflags = MAY_USE_PORTS;
         prepare(&mut registers);
         self.cpu.set_regs(&registers).unwrap();
         let exit = self.cpu.run().unwrap();
-        assert!(matches!(exit, VcpuExit::Hlt), "{exit:?}");
+        assert!(
+            matches!(exit, VcpuExit::Hlt | VcpuExit::IoOut(..)),
+            "{exit:?}"
+        );
     }
 
     /// Runs this many instructions and one more.
     pub fn spin(&mut self, instructions: u64) {
-        self.run(|registers| (registers.rip, registers.rcx) = (0, instructions / 2));
+        self.run(3, |registers| {
+            (registers.rip, registers.rcx) = (0, instructions / 2)
+        });
     }
 
     /// Asserts that a new guest's own counter has this many instructions, after it has run them.
@@ -83,7 +95,7 @@ impl Guest {
     pub fn assert_counts(&mut self, instructions: u64) {
         const FIRST_SELECT: u64 = 0xc001_0000;
         const INSTRUCTIONS_IN_BOTH_MODES: u64 = 0x43_00c0;
-        self.run(|registers| {
+        self.run(0, |registers| {
             (registers.rip, registers.rbx) = (CODE.len() as u64, instructions / 2);
             (registers.rcx, registers.rdx, registers.rax) =
                 (FIRST_SELECT, 0, INSTRUCTIONS_IN_BOTH_MODES);
@@ -92,7 +104,7 @@ impl Guest {
     }
 }
 
-/// The module of `tests/fake_kvm`, until this is dropped.
+/// The module of `tests/modules`, until this is dropped.
 pub struct FakeKvm {
     parameter: File,
     _unload: os::Undo,
@@ -103,7 +115,7 @@ impl FakeKvm {
     pub fn load() -> Self {
         require(
             Chip::this().intel && os::has_module("fake_kvm"),
-            "an Intel CPU, and tests/fake_kvm",
+            "an Intel CPU, and tests/modules",
         );
         os::run_expedited(&["modprobe", "fake_kvm"]);
         os::take_turns();

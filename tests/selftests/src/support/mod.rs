@@ -3,6 +3,7 @@
 //! What the suites share.
 
 pub mod bpf;
+pub mod cgroup;
 pub mod chip;
 pub mod collect;
 pub mod command;

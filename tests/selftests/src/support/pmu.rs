@@ -237,7 +237,7 @@ impl Pmu {
     /// Runs a client of perf that names no PMU, so that this one serves it. Returns its output and
     /// then its errors.
     pub fn serve(&self, command: &[&str]) -> String {
-        require(os::has_program(command[0]), "perf, rr or PAPI");
+        require(os::has_program(command[0]), "perf, rr, PAPI or bpftrace");
         if !self.is_ours {
             return os::run(command);
         }

@@ -17,7 +17,11 @@ const F_SETSIG: i32 = 10;
 /// By `si_code`.
 static SEEN: [AtomicU64; 8] = [const { AtomicU64::new(0) }; 8];
 
+static LAST_ADDRESS: AtomicU64 = AtomicU64::new(0);
+
 extern "C" fn count(_: i32, info: &libc::siginfo_t, _: *mut libc::c_void) {
+    // SAFETY: Any bits will do for an address that is not followed.
+    LAST_ADDRESS.store(unsafe { info.si_addr() } as u64, Relaxed);
     let seen = SEEN.get(info.si_code as usize).unwrap_or(&SEEN[0]);
     // With a short period this handler causes the next signal, and the program never gets on.
     if seen.fetch_add(1, Relaxed) >= LIMIT {
@@ -51,6 +55,11 @@ pub fn catch_sigio(event: &Event) {
         // SAFETY: These commands take a plain number.
         os::check(unsafe { libc::fcntl(event.fd(), command, argument) }).unwrap();
     }
+}
+
+/// The `si_addr` of the last one.
+pub fn last_address() -> u64 {
+    LAST_ADDRESS.load(Relaxed)
 }
 
 pub fn seen(code: usize) -> u64 {
