@@ -12,6 +12,9 @@ const EBX: usize = 1;
 const ECX: usize = 2;
 pub(crate) const EDX: usize = 3;
 
+const AMD_TOPOLOGY: u32 = 0x8000_0026;
+const WITH_SUBLEAVES: [u32; 7] = [4, 7, 0xb, 0xd, 0x1f, 0x23, AMD_TOPOLOGY];
+
 /// Replaces the bits `mask` of one register of a leaf.
 #[derive(Clone, Copy)]
 pub(crate) struct Patch {
@@ -50,7 +53,7 @@ impl Patch {
     fn applies(&self, mode: Mode, leaf: u32, subleaf: u32) -> bool {
         // Callers leave junk in ecx for the leaves that have no subleaves.
         self.leaf == leaf
-            && (subleaf == self.subleaf || !matches!(leaf, 4 | 7 | 0xb | 0xd | 0x1f | 0x23))
+            && (subleaf == self.subleaf || !WITH_SUBLEAVES.contains(&leaf))
             && self.only_in.is_none_or(|only| only == mode)
     }
 }
@@ -75,6 +78,9 @@ pub(crate) fn patches(machine: &Machine, cpu: usize) -> Vec<Patch> {
     };
     if machine.cpu.uncore == Some(Generation::Zen) {
         patches.extend(fabric(machine, cpu));
+    }
+    if machine.has_chiplets() {
+        patches.extend(chiplets(machine, cpu));
     }
     // ERMS and FSRM. The kernel would clear each page with them, which QEMU does byte by byte.
     for ((register, bit), on) in [(EBX, 9), (EDX, 4)].into_iter().zip(machine.fast_strings()) {
@@ -139,6 +145,22 @@ fn fabric(machine: &Machine, cpu: usize) -> [Patch; 7] {
         },
         Patch::whole(0x8000_0022, ECX, (1 << controllers) - 1),
     ]
+}
+
+/// Each core is a complex and a chiplet of its own. Linux calls a chiplet a die.
+fn chiplets(machine: &Machine, cpu: usize) -> impl Iterator<Item = Patch> {
+    let (core, socket) = (machine.threads() as u32, machine.cpus_per_socket() as u32);
+    let apic_id = machine.apic_id(cpu);
+    // Each level's type and CPUs. Type 0 ends the list.
+    let levels = [(1, core), (2, core), (3, core), (4, socket), (0, 0)];
+    (0..).zip(levels).flat_map(move |(level, (kind, cpus))| {
+        let shift = cpus.next_power_of_two().ilog2();
+        let values = [shift, cpus, (kind << 8) | level, apic_id].into_iter();
+        let patch = move |(register, value)| Patch::whole(AMD_TOPOLOGY, register, value);
+        values
+            .enumerate()
+            .map(move |own| patch(own).of_subleaf(level))
+    })
 }
 
 fn intel(pmu: &PmuSpec, is_hybrid: bool) -> Vec<Patch> {

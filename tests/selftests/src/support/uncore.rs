@@ -261,7 +261,13 @@ pub fn config_offset(address: &str) -> u64 {
 }
 
 pub fn die_of(cpu: usize) -> u64 {
-    os::read_number(format!("/sys/devices/system/cpu/cpu{cpu}/topology/die_id"))
+    // AMD's dies are chiplets, which share their socket's uncore.
+    let id = if Chip::this().intel {
+        "die_id"
+    } else {
+        "physical_package_id"
+    };
+    os::read_number(format!("/sys/devices/system/cpu/cpu{cpu}/topology/{id}"))
 }
 
 impl Pmu {

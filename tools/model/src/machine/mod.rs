@@ -308,7 +308,7 @@ impl Machine {
         1 + usize::from(self.cpu.smt)
     }
 
-    fn cpus_per_socket(&self) -> usize {
+    pub(crate) fn cpus_per_socket(&self) -> usize {
         self.cpu.cores * self.threads()
     }
 
@@ -352,6 +352,12 @@ impl Machine {
     pub(crate) fn apic_id(&self, cpu: usize) -> u32 {
         let per_socket = self.cpus_per_socket();
         (self.socket_of(cpu) * per_socket.next_power_of_two() + cpu % per_socket) as u32
+    }
+
+    /// Whether CPUID tells the chiplets of a socket apart, as from Zen 4 on.
+    pub(crate) fn has_chiplets(&self) -> bool {
+        self.cpu.uncore == Some(Generation::Zen)
+            && self.pmu_of(0).is_some_and(|pmu| pmu.version >= 2)
     }
 
     /// A bus of a socket, with its segment.

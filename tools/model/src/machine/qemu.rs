@@ -31,6 +31,7 @@ impl Machine {
         let cpu = &self.cpu;
         let sockets = self.sockets.len();
         let vendor = match cpu.vendor {
+            Vendor::Amd if self.has_chiplets() => "AuthenticAMD,xlevel=0x80000026,+svm,+npt",
             Vendor::Amd => "AuthenticAMD,xlevel=0x80000022,+svm,+npt",
             Vendor::Hygon => "HygonGenuine,xlevel=0x80000022,+svm,+npt",
             Vendor::Intel if self.has_late_leaves() => "GenuineIntel,-svm,level=0x23",

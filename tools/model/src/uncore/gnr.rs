@@ -42,7 +42,7 @@ fn add_stacks(socket: &mut Builder<'_>) {
         for port in 0..8 {
             let step = 0x80 * n + 0x10 * u32::from(port);
             socket.add_free_running(0x360e + step, traffic.arriving(port, 32), 48);
-            socket.add_free_running(0x2e0e + step, traffic.leaving(port, 32), 48);
+            socket.add_free_running(0x2e0e + step, traffic.leaving_requests(port), 48);
         }
     }
 }

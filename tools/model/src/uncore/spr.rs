@@ -41,7 +41,7 @@ fn add_stacks(socket: &mut Builder<'_>) {
         for port in 0..8 {
             let first = 0x3800 + step + u32::from(port);
             socket.add_free_running(first, traffic.arriving(port, 32), 48);
-            socket.add_free_running(first + 8, traffic.leaving(port, 32), 48);
+            socket.add_free_running(first + 8, traffic.leaving_requests(port), 48);
         }
     }
 }

@@ -258,4 +258,9 @@ impl StackTraffic {
         let flows = [Flow::InboundRead, Flow::OutboundWrite];
         Rate::of(self.sum(1 << port, &flows), bytes)
     }
+
+    /// The same from Sapphire Rapids on, where the unit follows the size of the device's requests.
+    pub fn leaving_requests(self, port: u8) -> Rate {
+        self.leaving(port, 64 << (port % 4))
+    }
 }

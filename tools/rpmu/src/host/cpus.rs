@@ -2,7 +2,7 @@
 
 //! Which socket a CPU is in, and which CPU counts for a socket.
 //!
-//! The PMUs number the dies of the whole machine from 0, in the order of their IDs. sysfs shows only
+//! A Xeon's PMUs number the dies of the whole machine from 0, in the order of their IDs. sysfs shows only
 //! the IDs, which can have gaps, and only those of online CPUs.
 
 use super::pmu::{Pmu, Socket};
@@ -76,11 +76,13 @@ impl Placement {
     /// `named` is how many sockets the PMUs' files speak of. The parts agree with each other, even
     /// while CPUs come and go.
     pub fn read(sysfs: &Sysfs, pmus: &[Pmu], named: usize) -> Result<Self> {
+        // AMD's dies are the chiplets of its cores, and its PMUs serve a whole package.
+        let by_die = !pmus.iter().any(|pmu| pmu.name.starts_with("amd_"));
         let mut tries = 1..HOTPLUG_TRIES;
         loop {
             let readers = Readers::read(sysfs, pmus)?;
             let cpus = online(sysfs)?;
-            let sockets = Sockets::read(sysfs, &cpus, named);
+            let sockets = Sockets::read(sysfs, &cpus, named, by_die);
             let is_steady = online(sysfs)? == cpus && Readers::read(sysfs, pmus)? == readers;
             if is_steady || tries.next().is_none() {
                 return Ok(Self {
@@ -114,12 +116,12 @@ pub struct Sockets {
 }
 
 impl Sockets {
-    fn read(sysfs: &Sysfs, online: &[u16], named: usize) -> Result<Self> {
+    fn read(sysfs: &Sysfs, online: &[u16], named: usize, by_die: bool) -> Result<Self> {
         let mut ids = BTreeMap::new();
         for &cpu in online {
             let id = |name| read(&topology(sysfs, cpu).join(name), "a number", decimal);
             match id("physical_package_id").and_then(|package| Ok((package, id("die_id")?))) {
-                Ok(id) => _ = ids.insert(cpu, id),
+                Ok((package, die)) => _ = ids.insert(cpu, (package, if by_die { die } else { 0 })),
                 // It has gone offline since, and may be back already.
                 Err(error) if error.is::<std::io::Error>() => {}
                 Err(error) => return Err(error),

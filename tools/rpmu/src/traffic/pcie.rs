@@ -2,8 +2,8 @@
 
 //! The rows of the PCIe root ports: what flows each way, and how full that makes the link.
 //!
-//! A stack's four programmable counters cannot serve all of its ports at once. So these are read from
-//! the free-running counters, of which each port has its own.
+//! A stack's four programmable counters cannot serve all of its ports at once. So as far as can be,
+//! these are read from the free-running counters, of which each port has its own.
 
 use super::iio::{self, Flow};
 use super::meters::Meters;
@@ -75,8 +75,8 @@ fn free_running(
     const FIRST_IN: u64 = 0x20;
     let (first_out, factor) = match generation {
         Uncore::Skx => (Some(0x24), 4.0),
-        Uncore::Icx => (None, 32.0),
-        Uncore::Spr | Uncore::Gnr => (Some(0x30), 32.0),
+        // Ice Lake has no outbound counters, and the step of later ones follows the request's size.
+        Uncore::Icx | Uncore::Spr | Uncore::Gnr => (None, 32.0),
     };
     let channels: Vec<u64> = (0..8)
         .filter(|channel| (part.channels >> channel) & 1 != 0)
