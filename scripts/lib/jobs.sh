@@ -65,11 +65,11 @@ mode_option() {
 	pti) echo --append=pti=on ;;
 	maxcpus) echo --append=maxcpus=7 ;;
 	kmemleak) echo --append=kmemleak=on ;;
-	unloaded) echo --driver=none ;;
+	unloaded | unloaded-take-over) echo --driver=none ;;
 	take-over) echo --driver=c ;;
 	noisy) echo "--noise=${RPMU_SEED:-1}" ;;
 	noisy-* | host-* | kmemleak-*) mode_option "${1%%-*}" && mode_option "${1#*-}" ;;
-	*) die "unknown mode '$1'" "The modes are: beside take-over drop-in no-pt no-uncore poll pti maxcpus kmemleak kmemleak-MODE unloaded runner host host-MODE noisy noisy-MODE" ;;
+	*) die "unknown mode '$1'" "The modes are: beside take-over drop-in no-pt no-uncore poll pti maxcpus kmemleak kmemleak-MODE unloaded unloaded-take-over runner host host-MODE noisy noisy-MODE" ;;
 	esac
 }
 

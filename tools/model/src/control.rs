@@ -36,7 +36,12 @@ impl System {
             Op::Stall => std::thread::sleep(Duration::from_millis(a.min(LONGEST_STALL_MS))),
             Op::Trace => return Some(self.cpu(this).trap.trace(Trace::from_number(a)?)),
             Op::Counted => {
-                let counted = |cpu| self.cpu(cpu).pmu.as_ref()?.counted.get(&(a, b)).copied();
+                let counted = |cpu| {
+                    let cpu = self.cpu(cpu);
+                    let pmu = cpu.pmu.as_ref()?;
+                    let all = if c == 0 { &pmu.counted } else { &pmu.forgotten };
+                    all.get(&(a, b)).copied()
+                };
                 return Some(
                     (0..self.cpu_count())
                         .filter_map(counted)

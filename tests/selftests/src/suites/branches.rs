@@ -4,7 +4,7 @@
 
 use crate::support::collect::{collect, collect_until};
 use crate::support::course::{self, Chain, Known};
-use crate::support::{bpf, cgroup::Cgroup, event::group, kvm, prelude::*, ring::Sample};
+use crate::support::{bpf, cgroup::Cgroup, event::group, kvm, prelude::*, ring::Sample, stress};
 use perf::{
     PERF_SAMPLE_BRANCH_ANY as ANY, PERF_SAMPLE_BRANCH_CALL_STACK as CALL_STACK,
     PERF_SAMPLE_BRANCH_KERNEL as KERNEL, PERF_SAMPLE_BRANCH_TYPE_SAVE as TYPES,
@@ -417,7 +417,8 @@ tests!(
         features::need_lbr();
         let (options, log) = (Pmu::ours().instructions().every(1 << 28), Log::start());
         let (_owned, stats) = (options.open(), Stats::now());
-        for delay in (1..5000).step_by(7) {
+        let slowness = if stress::is_kasan() { 8 } else { 1 };
+        for delay in (1..5000).step_by(7).map(|delay| slowness * delay) {
             // A new event each time, which the throttle has not met.
             let event = options.branch_stack(ANY).open();
             event.enable();

@@ -42,7 +42,7 @@ fn period(rng: &mut Rng) -> u64 {
 }
 
 /// An event that may be refused.
-fn random_event(pmu: &Pmu, rng: &mut Rng) -> Options {
+fn random_event(pmu: &Pmu, is_first: bool, rng: &mut Rng) -> Options {
     let mut options = match rng.u8(..12) {
         // It is wrong in this way alone.
         0 => return pmu.generic(perf::PERF_TYPE_HARDWARE, rng.u64(10..12)),
@@ -50,15 +50,19 @@ fn random_event(pmu: &Pmu, rng: &mut Rng) -> Options {
         4..=7 => pmu.instructions(),
         _ => pmu.branches(),
     };
-    if rng.bool() {
+    let samples = rng.bool();
+    if samples {
         options = options.every(period(rng));
     }
     // On AMD, precision leads to neither driver.
     if rng.u8(..4) == 0 && Chip::this().intel {
-        options = options.precise(rng.u64(1..=3));
+        // Only one counter may have the highest.
+        options = options.precise(rng.u64(1..=2 + u64::from(is_first)));
     }
-    if rng.u8(..5) == 0 {
-        options = options.branch_stack(perf::PERF_SAMPLE_BRANCH_ANY);
+    if rng.u8(..5) == 0 && samples {
+        // Events with different filters would be multiplexed.
+        options =
+            options.branch_stack(perf::PERF_SAMPLE_BRANCH_ANY | perf::PERF_SAMPLE_BRANCH_USER);
     }
     options.with(|attr| {
         attr.__bindgen_anon_2.wakeup_events = 1;
@@ -69,6 +73,16 @@ fn random_event(pmu: &Pmu, rng: &mut Rng) -> Options {
         attr.set_exclude_idle((rng.u8(..10) == 0).into());
         attr.set_pinned((rng.u8(..6) == 0).into());
     })
+}
+
+/// A short sleep can be over before it has begun.
+fn switch_tasks() {
+    let status = || os::read("/proc/thread-self/status");
+    let switches = || status().split_once("\nvoluntary").unwrap().1.to_owned();
+    let before = switches();
+    while switches() == before {
+        os::sleep_ms(1);
+    }
 }
 
 struct Open {
@@ -134,7 +148,7 @@ fn transcript(pmu: &Pmu, seed: u64) -> Vec<(String, Vec<Seen>)> {
     let (mut rng, mut all) = (Rng::with_seed(seed), Vec::<Open>::new());
     let step = |_| match rng.u8(..10) {
         0..=2 if all.len() < MOST_EVENTS => {
-            let options = random_event(pmu, &mut rng);
+            let options = random_event(pmu, all.is_empty(), &mut rng);
             let leader = all.first().filter(|first| rng.bool() && first.is_leader);
             let opened = leader
                 .map_or(options, |leader| options.beside(&leader.event))
@@ -159,6 +173,8 @@ fn transcript(pmu: &Pmu, seed: u64) -> Vec<(String, Vec<Seen>)> {
         3 if !all.is_empty() && rng.bool() => {
             let number = rng.usize(..all.len());
             all.remove(number);
+            // A leader's members start on their own at the next task switch, whenever that is.
+            switch_tasks();
             (format!("close {number}"), Vec::new())
         }
         4..=7 if !all.is_empty() => {

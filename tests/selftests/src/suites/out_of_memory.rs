@@ -107,6 +107,23 @@ fn some_of_the_uncores(all: &[usize]) -> Vec<usize> {
     first.iter().chain(middle).chain(last).copied().collect()
 }
 
+/// Linux 7.3's `perf_pmu_register` follows a null pointer if it gets no memory for a CPU's context,
+/// whichever driver has called it. So the allocations that it makes itself never fail here.
+fn spare_perf_pmu_register() -> [os::Undo; 3] {
+    let symbols = os::read("/proc/kallsyms");
+    let mut from_it = symbols
+        .lines()
+        .skip_while(|line| !line.ends_with(" perf_pmu_register"));
+    let mut address = || format!("0x{}", &from_it.next().unwrap()[..16]);
+    let settings = [
+        ("reject-start", address()),
+        ("reject-end", address()),
+        // The allocator's own frames, and its caller.
+        ("stacktrace-depth", "6".to_owned()),
+    ];
+    settings.map(|(name, value)| os::set(format!("/sys/kernel/debug/failslab/{name}"), &value))
+}
+
 pub fn assert_no_leak() {
     const KMEMLEAK: &str = "/sys/kernel/debug/kmemleak";
     // It passes over what is younger than five seconds, or has changed since its last scan.
@@ -124,6 +141,7 @@ tests!(
         );
         let _settings = [("ignore-gfp-wait", "N"), ("verbose", "0")]
             .map(|(name, value)| os::set(format!("/sys/kernel/debug/failslab/{name}"), value));
+        let _spared = spare_perf_pmu_register();
         os::write("/sys/kernel/debug/kmemleak", "scan=off");
         let has_uncore = uncore::must_be_ours();
         let every_pmu: BTreeSet<_> = os::list(DEVICES).into_iter().collect();

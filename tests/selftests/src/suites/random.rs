@@ -26,11 +26,23 @@ fn counted(code: u64) -> u64 {
     }
 }
 
+/// What the counters have lost of that, between an overflow and its record.
+fn forgotten(code: u64) -> u64 {
+    let ask = |code, value| model::ask(Op::Counted, &[code, value, 1]);
+    match code & OFF_CORE {
+        0 => ask(code, 0),
+        _ => (model::OFF_CORE_CODES.iter())
+            .map(|&own| ask(own, code - OFF_CORE))
+            .sum(),
+    }
+}
+
 struct Open {
     event: Event,
     code: u64,
     /// What the model had counted under the code before.
     base: u64,
+    forgotten_before: u64,
     slack: u64,
     samples: bool,
     /// For a group's leader, what its members must have too.
@@ -57,7 +69,13 @@ struct Side {
 impl Open {
     fn check(&self) {
         let truth = || counted(self.code).wrapping_sub(self.base);
-        model::assert_counted(&self.event, truth, self.slack, &format!("{:#x}", self.code));
+        let (least, count, most) = (truth(), self.event.count(), truth());
+        let slack = self.slack + forgotten(self.code) - self.forgotten_before;
+        assert!(
+            (least.saturating_sub(slack)..=most).contains(&count),
+            "{:#x}: {count}, not {least} less {slack} to {most}",
+            self.code
+        );
     }
 }
 
@@ -185,11 +203,13 @@ impl Run {
         }
         options = leader.map_or(options, |open| options.beside(&open.event));
         let (base, leads) = (counted(code), leader.is_none().then_some(place));
+        let forgotten_before = forgotten(code);
         match options.try_open() {
             Ok(event) => self.events.push(Open {
                 event,
                 code,
                 base,
+                forgotten_before,
                 slack: u64::from(counts_kernel) * KERNEL_SLACK,
                 samples,
                 leads,

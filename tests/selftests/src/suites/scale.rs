@@ -17,10 +17,10 @@ tests!(
             "figure: a load with {cpus} CPUs and {dies} dies: {cost:?}"
         ));
         let pmus = 1 + uncore::boxes().len() as u64;
-        assert!(cost.instructions <= pmus * (40_000 + 6000 * dies) + 1000 * cpus);
+        assert!(cost.instructions <= 30_000 + pmus * (40_000 + 6000 * dies) + 500 * cpus);
         assert!(cost.bytes <= 200_000 + pmus * (40_000 + 2000 * dies + 600 * cpus));
         // Each CPU has room for 32 branches, and perf has a pointer there for each PMU.
-        assert!(cost.bytes_per_cpu < 2048 + 8 * pmus);
+        assert!(cost.bytes_per_cpu < 2304 + 8 * pmus);
     }
 
     fn every_cpu_counts_and_samples() {

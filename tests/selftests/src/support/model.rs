@@ -73,11 +73,12 @@ pub fn counted(code: u64) -> u64 {
     ask(Op::Counted, &[code])
 }
 
+pub const OFF_CORE_CODES: [u64; 5] = [0x01b7, 0x01bb, 0x02b7, 0x012a, 0x012b];
+
 /// What the hardware has counted of the off-core responses `value`, through any register of any
 /// kind of core.
 pub fn counted_off_core(value: u64) -> u64 {
-    let codes = [0x01b7, 0x01bb, 0x02b7, 0x012a, 0x012b];
-    codes
+    OFF_CORE_CODES
         .map(|code| ask(Op::Counted, &[code, value]))
         .iter()
         .sum()

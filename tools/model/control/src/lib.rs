@@ -101,7 +101,7 @@ numbered! {
         Trace,
         /// All that any counter of any CPU has counted while it had the event code `a`, and
         /// `b` in that event's extra register. The metrics have perf's codes, from 0x8000.
-        /// What a PEBS record has made it forget is left out.
+        /// With `c`, only what it has lost of that as it wrote PEBS records.
         Counted,
         /// While `a` is 1, and the CPU does not halt, an xAPIC holds all interrupts but NMIs back.
         HoldInterrupts,

@@ -143,6 +143,8 @@ pub(crate) struct Pmu {
     pub stuck: u64,
     /// All that has been counted, by event code and the value of its extra register.
     pub counted: BTreeMap<(u64, u64), u64>,
+    /// How much of that the counters have lost as they wrote a PEBS record.
+    pub forgotten: BTreeMap<(u64, u64), u64>,
 }
 
 impl Pmu {
@@ -174,6 +176,7 @@ impl Pmu {
             status: spec.status_at_reset,
             stuck: 0,
             counted: BTreeMap::new(),
+            forgotten: BTreeMap::new(),
             spec,
         })
     }

@@ -169,9 +169,9 @@ impl Pmu {
         for bit in bits(sampled.counters) {
             let reset = self.pebs.as_ref()?.reset_value(core, bit)? % WRAP;
             let lost = std::mem::replace(&mut self.values[bit], reset);
-            // No driver can know of those. A period that it has loaded meanwhile is its own mistake.
+            // A period that a driver has loaded meanwhile is its own mistake.
             if lost < WRAP / 2 {
-                self.add_to_truth(self.event_of(bit), lost.wrapping_neg());
+                *self.forgotten.entry(self.event_of(bit)).or_default() += lost;
             }
         }
         self.status = (self.status & !sampled.counters) | status;
