@@ -37,7 +37,8 @@ fn samples(options: Options, work: impl FnMut()) -> Vec<Sample> {
 
 /// Asserts that in each sample of the tour, its branches are `round` over and over, and fill the
 /// stack. Only these leave it short: a task switch, which empties it, and more than one interrupt,
-/// since each can take two entries.
+/// since each can take two entries. Where NMIs can be late, an earlier one can also leave a gap, from
+/// its freeze until it is taken. That counts as short.
 #[track_caller]
 fn assert_repeats(round: &[Known], take_samples: impl FnOnce() -> Vec<Sample>) {
     let (depth, tour, before) = (
@@ -56,14 +57,13 @@ fn assert_repeats(round: &[Known], take_samples: impl FnOnce() -> Vec<Sample>) {
     };
     let is_whole = |sample: &&Sample| {
         let places: Vec<_> = sample.branches.iter().map_while(place).collect();
-        let is_in_order = places
-            .windows(2)
-            .all(|pair| pair[0] == (pair[1] + 1) % round.len());
+        let is_gap = |pair: &&[usize]| pair[0] != (pair[1] + 1) % round.len();
+        let gaps = places.windows(2).filter(is_gap).count() as u64;
         // What comes before those must be from before the tour began.
         let older = sample.branches.get(places.len());
         let is_stray = older.is_some_and(|own| tour.contains(&own.from) && tour.contains(&own.to));
-        assert!(is_in_order && !is_stray, "{sample:x?}");
-        !places.is_empty() && sample.branches.len() + 2 >= depth
+        assert!(gaps <= model::slack(0, 1) && !is_stray, "{sample:x?}");
+        gaps == 0 && !places.is_empty() && sample.branches.len() + 2 >= depth
     };
     let (whole, short): (Vec<_>, Vec<_>) = samples.iter().partition(is_whole);
     let full = whole

@@ -58,13 +58,18 @@ fn each_delivery(options: impl Fn(&Pmu) -> Options, test: impl Fn(&Pmu, Event)) 
 tests!(
     fn a_fixed_period_gives_its_samples_and_an_exact_count() {
         let options = |pmu: &Pmu| pmu.instructions().every(PERIOD);
-        each_delivery(options, |_, event| {
+        each_delivery(options, |pmu, event| {
             let mut ring = event.map();
             assert_near!(event.measure(|| spin(TEN)), TEN, 1000);
             let samples = ring.take();
             assert_eq!(samples.len(), 10);
             for sample in samples {
-                assert!(workload::spin_code().contains(&sample.ip), "{sample:x?}");
+                // The built-in driver has no address for one that has skidded into a timer's interrupt.
+                let has_skidded = !pmu.is_ours && sample.ip == 0;
+                assert!(
+                    workload::spin_code().contains(&sample.ip) || has_skidded,
+                    "{sample:x?}"
+                );
                 assert_eq!((sample.pid, sample.period), (std::process::id(), PERIOD));
             }
             assert_eq!(event.read().lost, 0);
