@@ -12,6 +12,7 @@ use perf::{
 };
 use rpmu_abi::sample::Branch;
 use rpmu_control::Health;
+use std::os::unix::net::UnixDatagram;
 use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 
 const PERIOD: u64 = 20_011;
@@ -512,10 +513,14 @@ tests!(
             .branch_stack(CALL_STACK | USER);
         let samples = samples(options.cgroup_on(&cgroup.0, 0), || {
             os::take_turns();
+            let (own, members) = UnixDatagram::pair().unwrap();
             let member = os::spawn(|| {
                 cgroup.join();
+                members.send(&[0]).unwrap();
                 Chain(false).run(10, 3 * PERIOD);
             });
+            // Joining sleeps, for longer than all of this task's turns would take.
+            own.recv(&mut [0]).unwrap();
             // It yields to the member for as long as that runs.
             Chain(true).run(40, PERIOD);
             member.join();
