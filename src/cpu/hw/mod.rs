@@ -45,7 +45,7 @@ mod tests;
 
 pub(super) use amd::Amd;
 pub(super) use counters::{Config, Counters, GeneralRegisters, Reading, BRANCHES_FROZEN};
-pub(super) use events::{Code, Encoding, Events, Named, PeriodRange};
+pub(super) use events::{Code, Encoding, Events, PeriodRange};
 pub(super) use intel::Intel;
 pub(super) use precise::{Lookup, Precise};
 pub(super) use refusal::Refusal;
