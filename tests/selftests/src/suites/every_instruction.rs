@@ -128,7 +128,7 @@ impl Rig {
     /// It is exact once the sampler is disabled.
     fn check(&self, place: &str) {
         let truth = || model::counted(INSTRUCTIONS).wrapping_sub(self.base);
-        model::assert_counted(&self.sampler, truth, self.slack, place);
+        model::assert_counted(&self.sampler, truth, || self.slack, place);
     }
 
     fn sweep(&mut self, call: Call, later: Later) {

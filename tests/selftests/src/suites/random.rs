@@ -69,13 +69,8 @@ struct Side {
 impl Open {
     fn check(&self) {
         let truth = || counted(self.code).wrapping_sub(self.base);
-        let (least, count, most) = (truth(), self.event.count(), truth());
-        let slack = self.slack + forgotten(self.code) - self.forgotten_before;
-        assert!(
-            (least.saturating_sub(slack)..=most).contains(&count),
-            "{:#x}: {count}, not {least} less {slack} to {most}",
-            self.code
-        );
+        let slack = || self.slack + forgotten(self.code) - self.forgotten_before;
+        model::assert_counted(&self.event, truth, slack, &format!("{:#x}", self.code));
     }
 }
 

@@ -84,12 +84,18 @@ pub fn counted_off_core(value: u64) -> u64 {
         .sum()
 }
 
-/// Asserts that an event has all that the hardware has counted for it, less at most `slack`.
-pub fn assert_counted(event: &Event, truth: impl Fn() -> u64, slack: u64, place: &str) {
-    let (least, count, most) = (truth(), event.count(), truth());
+/// Asserts that an event has all that the hardware has counted for it, less at most `slack`, which is
+/// asked for after the count.
+pub fn assert_counted(
+    event: &Event,
+    truth: impl Fn() -> u64,
+    slack: impl Fn() -> u64,
+    place: &str,
+) {
+    let (least, count, most, slack) = (truth(), event.count(), truth(), slack());
     assert!(
         (least.saturating_sub(slack)..=most).contains(&count),
-        "{place}: {count}, not {least} to {most}"
+        "{place}: {count}, not {least} less {slack} to {most}"
     );
 }
 
