@@ -19,7 +19,7 @@ fn topology(sysfs: &Sysfs, cpu: u16) -> PathBuf {
     sysfs.path(&format!("devices/system/cpu/cpu{cpu}/topology"))
 }
 
-fn online(sysfs: &Sysfs) -> Result<Vec<u16>> {
+pub fn online(sysfs: &Sysfs) -> Result<Vec<u16>> {
     let path = sysfs.path("devices/system/cpu/online");
     read(&path, "a list of CPUs", list)
 }

@@ -25,7 +25,7 @@ mod report;
 
 use crate::host::affinity::{allow_all, pin};
 use crate::host::cores::{CorePmu, Driver};
-use crate::host::{list, pmu::Pmu, read, system::System, wiring::Wiring};
+use crate::host::{cpus, pmu::Pmu, system::System, wiring::Wiring};
 use crate::{output, table};
 use anyhow::{anyhow, ensure, Context, Result};
 use counting::PmuUnderTest;
@@ -87,11 +87,7 @@ fn run_check(check: Check, tested: &PmuUnderTest<'_>) -> Checked {
 
 /// Has nothing to say, unless the checks could not reach some CPU.
 fn all_cpus(system: &System, pmus: &[CorePmu]) -> Checked {
-    let online = read(
-        &system.sysfs.path("devices/system/cpu/online"),
-        "a list of CPUs",
-        list,
-    )?;
+    let online = cpus::online(&system.sysfs)?;
     let is_missing = |cpu: &&u16| pmus.iter().all(|pmu| !pmu.cpus.contains(cpu));
     let missing = Vec::from_iter(online.iter().filter(is_missing).map(u16::to_string));
     ensure!(
