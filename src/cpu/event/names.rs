@@ -69,6 +69,23 @@ fn format(hw: &impl Events) -> Result<KVec<Field>> {
     Ok(all)
 }
 
+/// Adds the events that are particular to the core, such as those of top-down.
+fn add_named_events(events: &mut Group, format: &[Field], hw: &impl Events) -> Result {
+    let [alone, with_smt] = [hw.named_events(false)?, hw.named_events(true)?];
+    for (event, shared) in alone.iter().zip(&with_smt) {
+        let texts = BySmt([terms(format, event.code)?, terms(format, shared.code)?]);
+        events.add_live(fmt!("{}", event.name), texts)?;
+        if let Some(scales) = event.scale.zip(shared.scale) {
+            let text = |scale: u8| CString::try_from_fmt(fmt!("{scale}"));
+            events.add_live(
+                fmt!("{}.scale", event.name),
+                BySmt([text(scales.0)?, text(scales.1)?]),
+            )?;
+        }
+    }
+    Ok(())
+}
+
 /// The directories `format`, `events` and `caps`.
 #[inline(never)]
 pub(in crate::cpu) fn describe(hw: &impl Vendor, is_drop_in: bool) -> Result<KVec<Group>> {
@@ -82,17 +99,8 @@ pub(in crate::cpu) fn describe(hw: &impl Vendor, is_drop_in: bool) -> Result<KVe
     }
     // perf opens a bare name on every PMU that has it. With these twice, the built-in driver's
     // metrics would be wrong.
-    let [alone, with_smt] = [hw.named_events(false)?, hw.named_events(true)?];
-    for (event, shared) in alone.iter().zip(&with_smt).filter(|_| is_drop_in) {
-        let texts = BySmt([terms(&format, event.code)?, terms(&format, shared.code)?]);
-        events.add_live(fmt!("{}", event.name), texts)?;
-        if let Some(scales) = event.scale.zip(shared.scale) {
-            let text = |scale: u8| CString::try_from_fmt(fmt!("{scale}"));
-            events.add_live(
-                fmt!("{}.scale", event.name),
-                BySmt([text(scales.0)?, text(scales.1)?]),
-            )?;
-        }
+    if is_drop_in {
+        add_named_events(&mut events, &format, hw)?;
     }
 
     let mut caps = Group::new(Some(c"caps"))?;
