@@ -57,6 +57,7 @@ fn each_delivery(options: impl Fn(&Pmu) -> Options, test: impl Fn(&Pmu, Event)) 
 
 tests!(
     fn a_fixed_period_gives_its_samples_and_an_exact_count() {
+        let can_skid = !model::is_present();
         let options = |pmu: &Pmu| pmu.instructions().every(PERIOD);
         each_delivery(options, |pmu, event| {
             let mut ring = event.map();
@@ -65,7 +66,7 @@ tests!(
             assert_eq!(samples.len(), 10);
             for sample in samples {
                 // The built-in driver has no address for one that has skidded into a timer's interrupt.
-                let has_skidded = !pmu.is_ours && sample.ip == 0;
+                let has_skidded = can_skid && !pmu.is_ours && sample.ip == 0;
                 assert!(
                     workload::spin_code().contains(&sample.ip) || has_skidded,
                     "{sample:x?}"
