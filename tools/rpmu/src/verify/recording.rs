@@ -54,10 +54,6 @@ fn judge_samples(
 }
 
 pub fn precise(tested: &PmuUnderTest<'_>) -> Checked {
-    let is_old = matches!(
-        tested.pmu.file("caps/pmu_name").as_deref(),
-        Some("haswell" | "broadwell" | "skylake")
-    );
     if tested.system.has_pmu("ibs_op") {
         // IBS takes any instruction, and cannot leave a mode out. perf would not pass a generic event on
         // to it that names its PMU.
@@ -69,13 +65,15 @@ pub fn precise(tested: &PmuUnderTest<'_>) -> Checked {
             "from IBS are exact",
             |own| own.is_exact,
         );
-    } else if is_old
-        || tested
-            .pmu
-            .file("caps/max_precise")
-            .is_none_or(|level| level == "0")
+    } else if tested
+        .pmu
+        .file("caps/max_precise")
+        .is_none_or(|level| level == "0")
     {
         return leave_out("the driver offers none on this core");
+    }
+    if let Some("haswell" | "broadwell" | "skylake") = tested.pmu.file("caps/pmu_name").as_deref() {
+        return leave_out("the generic event for branches is not precise before Ice Lake");
     }
     let mut attr = tested.pmu.generic(BRANCHES);
     attr.set_precise_ip(2);
