@@ -10,6 +10,7 @@
 //! | the event has been stopped or switched out    | once the event has been started again |
 //! | the driver is in an operation, or in a sample | once that has ended                   |
 //! | perf has the PMU disabled, and would drop it  | once perf has enabled it              |
+//! | the branch records are the next task's        | once that task runs                   |
 //! | the task's user registers are not saved yet   | in the next ordinary interrupt        |
 //!
 //! The last concerns a user-only event whose NMI has skidded into the kernel's entry code.

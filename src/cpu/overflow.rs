@@ -134,6 +134,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let deferral = &self.state().deferral;
         deferral.set(Sampling);
         let moment = self.moment();
+        self.recorder().note_switch_over();
         self.recorder().take_snapshot();
         for (counter, event) in self.events(self.bank().running()) {
             let Data {
@@ -192,6 +193,9 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             // An earlier sample may have stopped it, which has brought it up to date.
             } else if !event.is_running() {
                 continue;
+            } else if RECORDING && self.is_between_tasks(&event, nmi) {
+                self.put_off(counter.into());
+                nmi.request_follow_up(self.this_cpu);
             } else if RECORDING && event.data().recording.is_precise() {
                 self.serve_precise(counter, &event, nmi, moment);
             } else if let Some(regs) = self.registers_for(&event, nmi) {
@@ -201,6 +205,12 @@ impl<'a, V: Vendor> Cpu<'a, V> {
                 self.leave_to_follow_up(counter, &event, nmi);
             }
         }
+    }
+
+    /// Whether the event's sample would have one task's number and the next one's branches.
+    #[inline(always)]
+    fn is_between_tasks(&self, event: &Event<V>, nmi: &Nmi) -> bool {
+        !nmi.is_user() && event.data().recording.uses_probe && self.recorder().is_switching()
     }
 
     #[inline(always)]

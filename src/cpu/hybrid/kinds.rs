@@ -181,15 +181,7 @@ impl<V: Vendor> Machine for Kinds<V> {
         let Some(cpu) = self.taken(this_cpu) else {
             return;
         };
-        cpu.exclusive(|| {
-            let (recorder, stacks) = (cpu.recorder(), &cpu.all.stacks);
-            if !recorder.uses_probe() {
-                return recorder.look_ahead(stacks, old, new);
-            }
-            recorder.switch_task(stacks, old, false);
-            recorder.switch_task(stacks, new, true);
-            recorder.settle();
-        });
+        cpu.exclusive(|| cpu.recorder().switch_tasks(&cpu.all.stacks, old, new));
     }
 
     fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool) {

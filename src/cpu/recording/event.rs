@@ -27,7 +27,7 @@ pub(in crate::cpu) struct Recording<V: Vendor> {
     /// Whether it has neither. Each task switch asks, and this takes one comparison.
     is_empty: bool,
     /// Whether it has a whole CPU's branches, and so keeps the probe on task switches there.
-    pub(super) uses_probe: bool,
+    pub(in crate::cpu) uses_probe: bool,
 }
 
 impl<V: Vendor> Recording<V> {

@@ -26,6 +26,8 @@ pub(in crate::cpu) struct State<P> {
     paused: LocalMask,
     /// The task that was leaving when the next one [got its call stack early](Recorder::look_ahead).
     leaving: Local<u64>,
+    /// The task that the probe has last seen go. It stays the current one a little longer.
+    left: Local<u64>,
     pub(super) lbr: lbr::State,
     pub(super) precise: P,
 }
@@ -207,6 +209,29 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         }
     }
 
+    /// For the probe, which comes before perf's own steps and before `new` is the current task.
+    pub(in crate::cpu) fn switch_tasks(&self, stacks: &Stacks, old: &Task, new: &Task) {
+        self.state.left.set(old.identity());
+        if !self.uses_probe() {
+            return self.look_ahead(stacks, old, new);
+        }
+        self.disown_records();
+        self.switch_task(stacks, old, false);
+        self.switch_task(stacks, new, true);
+        self.settle();
+    }
+
+    /// Whether the branch records may be the next task's already. That can seem so for longer once the
+    /// probe has gone, until [`Self::note_switch_over`].
+    pub(in crate::cpu) fn is_switching(&self) -> bool {
+        self.state.left.get() == Task::current_identity()
+    }
+
+    /// Interrupts are on, so no task switch is under way.
+    pub(in crate::cpu) fn note_switch_over(&self) {
+        self.state.left.set(0);
+    }
+
     /// Keeps each task's branches from the next, and its call stack for itself.
     pub(in crate::cpu) fn switch_task(&self, stacks: &Stacks, task: &Task, is_in: bool) {
         let Some(lbr) = self.lbr() else { return };
@@ -220,7 +245,7 @@ impl<'a, V: Vendor> Recorder<'a, V> {
 
     /// For a task switch while no event has the whole CPU's branches. perf may be about to add a cgroup's
     /// event, and does so while `old` is still the current task.
-    pub(in crate::cpu) fn look_ahead(&self, stacks: &Stacks, old: &Task, new: &Task) {
+    fn look_ahead(&self, stacks: &Stacks, old: &Task, new: &Task) {
         let Some(lbr) = self.lbr().filter(Unit::is_idle) else {
             return;
         };

@@ -98,12 +98,15 @@ fn is_kernel(address: u64) -> bool {
 }
 
 /// This process runs one chain of calls and a child the other, by turns on one CPU.
-fn two_chains() {
-    const ROUNDS: u64 = 10;
+fn two_chains_of(rounds: u64, instructions: u64) {
     os::take_turns();
-    let child = os::spawn(|| Chain(false).run(ROUNDS, 3 * PERIOD));
-    Chain(true).run(ROUNDS, 3 * PERIOD);
+    let child = os::spawn(|| Chain(false).run(rounds, instructions));
+    Chain(true).run(rounds, instructions);
     child.join();
+}
+
+fn two_chains() {
+    two_chains_of(10, 3 * PERIOD);
 }
 
 /// Asserts that each sample in the loop has the calls of its own task, and that both have samples if
@@ -321,6 +324,26 @@ tests!(
         });
     }
 
+    /// The rounds are so short that a late NMI lands in the next task switch, or after it.
+    fn a_late_sample_of_a_whole_cpu_has_its_own_tasks_calls() {
+        require(Chip::this().intel, "an Intel CPU");
+        model::need();
+        in_every_way(|pmu, options| {
+            // The built-in driver gives such a record to whichever task is running.
+            if !pmu.is_ours {
+                return;
+            }
+            let options = options.every(1009).branch_stack(CALL_STACK | USER);
+            for delay in (500..5000).step_by(stress::size(900, 100)) {
+                let samples = collect(&[options.all_on(os::this_cpu())], 30, || {
+                    let _late = model::with(Op::DelayInterrupt, delay);
+                    two_chains_of(100, 100);
+                });
+                assert_own_chains(&samples, true);
+            }
+        });
+    }
+
     fn a_call_stack_follows_its_task_to_another_cpu() {
         features::need_lbr();
         require(
@@ -385,7 +408,8 @@ tests!(
                 let mut samples = Vec::new();
                 // The program lets no sample with a stretched period through.
                 os::wait_until("the program lets samples through", || {
-                    event.during(|| course::run_tour(2 * PERIOD));
+                    // After whole periods, each run would begin with a sample, and an empty stack.
+                    event.during(|| course::run_tour(PERIOD * 237 / 100));
                     samples.extend(ring.take());
                     has_enough_of_the_tour(&samples)
                 });
