@@ -35,8 +35,9 @@ std::arch::global_asm!(
     "function chain_loop",
     "2: mov eax, 24; syscall; mov rax, rsi",
     "3: dec rax; jnz 3b",
-    "dec rdi; jnz 2b; ret",
-    "end chain_loop; label chain_loop_end",
+    // A precise sample of the return has one call less.
+    "dec rdi; jnz 2b; label chain_loop_end; ret",
+    "end chain_loop",
     // Each step has four bytes, and leaves its number in r8.
     "function stairs",
     "2: xor r8d, r8d; movq xmm3, rsi",
