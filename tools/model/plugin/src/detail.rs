@@ -6,13 +6,17 @@
 //! change it, QEMU must discard all that it has translated.
 
 use crate::ffi;
-use std::collections::BTreeSet;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering::Relaxed};
+use std::collections::{BTreeSet, VecDeque};
+use std::sync::atomic::{AtomicBool, AtomicI64, Ordering::Relaxed};
 use std::sync::Mutex;
 use std::time::{Duration, Instant};
 
 /// Longer than the pauses between one program's events.
 const LINGER: Duration = Duration::from_secs(3);
+
+/// QEMU moves its offset of the TSC now and then. Each read gives one that is too low by the time until the
+/// plugin looks, so the highest of so many counts.
+const TSC_LESSONS: usize = 16;
 
 #[derive(Default)]
 struct Demand {
@@ -33,8 +37,10 @@ pub struct Detail {
     after_discarding: extern "C" fn(ffi::Opaque),
     is_on: AtomicBool,
     demand: Mutex<Demand>,
-    /// From the host's TSC to the guest's, or 0 until the guest has been seen to read that.
-    tsc_offset: AtomicU64,
+    /// From the host's TSC to the guest's.
+    tsc_offset: AtomicI64,
+    /// What the guest's last reads have made of that.
+    tsc_lessons: Mutex<VecDeque<i64>>,
 }
 
 fn host_tsc() -> u64 {
@@ -50,7 +56,8 @@ impl Detail {
             after_discarding,
             is_on: AtomicBool::new(false),
             demand: Mutex::default(),
-            tsc_offset: AtomicU64::new(0),
+            tsc_offset: AtomicI64::new(0),
+            tsc_lessons: Mutex::default(),
         }
     }
 
@@ -83,21 +90,23 @@ impl Detail {
         self.id
     }
 
-    pub fn knows_tsc(&self) -> bool {
-        self.tsc_offset.load(Relaxed) != 0
-    }
-
-    /// The guest has just read `value`.
+    /// The guest has read `value` a moment ago.
     pub fn learn_tsc(&self, value: u64) {
-        self.tsc_offset
-            .store(value.wrapping_sub(host_tsc()), Relaxed);
+        let offset = value.wrapping_sub(host_tsc()) as i64;
+        let mut lessons = self.tsc_lessons.lock().unwrap();
+        if lessons.len() == TSC_LESSONS {
+            lessons.pop_front();
+        }
+        lessons.push_back(offset);
+        let best = lessons.iter().copied().fold(offset, i64::max);
+        self.tsc_offset.store(best, Relaxed);
     }
 
     pub fn forget_tsc(&self) {
-        self.tsc_offset.store(0, Relaxed);
+        self.tsc_lessons.lock().unwrap().clear();
     }
 
     pub fn tsc(&self) -> u64 {
-        host_tsc().wrapping_add(self.tsc_offset.load(Relaxed))
+        host_tsc().wrapping_add_signed(self.tsc_offset.load(Relaxed))
     }
 }

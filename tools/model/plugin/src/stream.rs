@@ -158,9 +158,7 @@ extern "C" fn on_branch(cpu: c_uint, place: ffi::Opaque) {
 }
 
 extern "C" fn on_rdtsc(cpu: c_uint, _: ffi::Opaque) {
-    if !emulator().detail.knows_tsc() {
-        remember(cpu as usize, Some(Last::Rdtsc));
-    }
+    remember(cpu as usize, Some(Last::Rdtsc));
 }
 
 extern "C" fn on_target(cpu: c_uint, place: ffi::Opaque) {
