@@ -19,6 +19,15 @@ pub fn rdpmc(operand: u32) -> u64 {
     (high << 32) | low
 }
 
+/// What a ring holds.
+#[derive(Debug)]
+pub enum Record {
+    /// A `PERF_RECORD_SAMPLE`.
+    Sample(Box<Sample>),
+    /// The `PERF_RECORD_*` type of any other.
+    Other(u32),
+}
+
 /// The mapping. It keeps its event alive.
 pub struct Ring {
     mapping: MmapRaw,
@@ -64,6 +73,15 @@ impl Ring {
 
     /// Takes the samples that have come since the last call, and drops all other records.
     pub fn take(&mut self) -> io::Result<Vec<Sample>> {
+        let sample = |record| match record {
+            Record::Sample(sample) => Some(*sample),
+            Record::Other(_) => None,
+        };
+        Ok(self.take_all()?.into_iter().filter_map(sample).collect())
+    }
+
+    /// Takes the records that have come since the last call.
+    pub fn take_all(&mut self) -> io::Result<Vec<Record>> {
         if self.attr.sample_type & !u64::from(sample::FIELDS) != 0 {
             return Err(io::Error::new(
                 ErrorKind::Unsupported,
@@ -73,7 +91,7 @@ impl Ring {
         let malformed = || io::Error::new(ErrorKind::InvalidData, "a record has a wrong size");
         let (mut tail, head) = (field!(self, data_tail), field!(self, data_head));
         fence(Ordering::Acquire);
-        let mut samples = Vec::new();
+        let mut records = Vec::new();
         while tail < head {
             let header = self.word(tail);
             let (record_type, misc, size) = (header as u32, (header >> 32) as u16, header >> 48);
@@ -84,14 +102,17 @@ impl Ring {
                 let mut words = (tail + 8..tail + size)
                     .step_by(8)
                     .map(|position| self.word(position));
-                samples.push(Sample::parse(&self.attr, misc, &mut words).ok_or_else(malformed)?);
+                let sample = Sample::parse(&self.attr, misc, &mut words).ok_or_else(malformed)?;
+                records.push(Record::Sample(sample.into()));
+            } else {
+                records.push(Record::Other(record_type));
             }
             tail += size;
         }
         fence(Ordering::SeqCst);
         // SAFETY: The mapping starts with that page, and this field is user space's to write.
         unsafe { (&raw mut (*self.page()).data_tail).write_volatile(tail) };
-        Ok(samples)
+        Ok(records)
     }
 
     /// The operand for [`rdpmc`], or `None` if the page does not offer the instruction.

@@ -9,7 +9,9 @@ use perf_event_open_sys::bindings as perf;
 /// The bits of `sample_type` that [`Sample::parse`] knows.
 pub(crate) const FIELDS: u32 = perf::PERF_SAMPLE_IP
     | perf::PERF_SAMPLE_TID
+    | perf::PERF_SAMPLE_TIME
     | perf::PERF_SAMPLE_ADDR
+    | perf::PERF_SAMPLE_CPU
     | perf::PERF_SAMPLE_PERIOD
     | perf::PERF_SAMPLE_READ
     | perf::PERF_SAMPLE_CALLCHAIN
@@ -28,8 +30,12 @@ pub struct Sample {
     pub is_exact: bool,
     /// The process.
     pub pid: u32,
+    /// In nanoseconds.
+    pub time: u64,
     /// The address of the data that was accessed.
     pub address: u64,
+    /// Where it was taken.
+    pub cpu: u32,
     /// How many events the sample stands for.
     pub period: u64,
     /// The count of the event, or of each event in its group.
@@ -90,7 +96,9 @@ impl Sample {
             is_exact: u32::from(misc) & perf::PERF_RECORD_MISC_EXACT_IP != 0,
             ip: word_if(fields, perf::PERF_SAMPLE_IP, words)?,
             pid: word_if(fields, perf::PERF_SAMPLE_TID, words)? as u32,
+            time: word_if(fields, perf::PERF_SAMPLE_TIME, words)?,
             address: word_if(fields, perf::PERF_SAMPLE_ADDR, words)?,
+            cpu: word_if(fields, perf::PERF_SAMPLE_CPU, words)? as u32,
             period: word_if(fields, perf::PERF_SAMPLE_PERIOD, words)?,
             counts: match has(perf::PERF_SAMPLE_READ) {
                 true => reading::parse(attr.read_format, words)?
@@ -140,7 +148,7 @@ mod tests {
             ..Default::default()
         };
         let words = [
-            10, 11, 12, 13, 14, 2, 15, 16, 12, 17, 1, 18, 19, 20, 21, 22, 2, 23, 24,
+            10, 11, 8, 12, 9, 13, 14, 2, 15, 16, 12, 17, 1, 18, 19, 20, 21, 22, 2, 23, 24,
         ];
         let parse = |words: &[u64]| Sample::parse(&attr, 1 << 14, &mut words.iter().copied());
         let sample = parse(&words).unwrap();
@@ -152,6 +160,7 @@ mod tests {
             (sample.weight, sample.source, sample.is_exact),
             (21, 22, true)
         );
+        assert_eq!((sample.time, sample.cpu), (8, 9));
         let Branch { from, to, flags } = sample.branches[0];
         assert_eq!((from, to, flags), (18, 19, 20));
         assert_eq!(

@@ -18,7 +18,7 @@ use std::sync::atomic::{AtomicU64, Ordering::Relaxed};
 const PERIOD: u64 = 20_011;
 const WORK: u64 = 20 * PERIOD;
 
-/// Runs a test on both drivers and each kind of core, with an ordinary event and with a precise one.
+/// Runs a test on both drivers and each kind of core, with an ordinary event and with precise ones.
 fn in_every_way(test: impl Fn(&Pmu, Options)) {
     features::need_lbr();
     on_each_kind(|_| {
@@ -27,6 +27,9 @@ fn in_every_way(test: impl Fn(&Pmu, Options)) {
             test(pmu, options);
             if features::max_precise(pmu) != 0 {
                 test(pmu, options.precise(2));
+                if pmu.is_ours {
+                    test(pmu, options.precise(2).unbatched());
+                }
             }
         })
     });
@@ -320,7 +323,10 @@ tests!(
             }
             // Without this it collects records, and cannot decode those of a child that has ended.
             let prompt = options.with(|attr| attr.__bindgen_anon_2.wakeup_events = 1);
-            assert_own_chains(&samples(prompt.all_on(os::this_cpu()), two_chains), true);
+            // And where NMIs can be late, it gives a record to the next task.
+            if pmu.is_ours || model::is_present() {
+                assert_own_chains(&samples(prompt.all_on(os::this_cpu()), two_chains), true);
+            }
         });
     }
 
@@ -334,13 +340,15 @@ tests!(
                 return;
             }
             let options = options.every(1009).branch_stack(CALL_STACK | USER);
-            for delay in (500..5000).step_by(stress::size(900, 100)) {
-                let samples = collect(&[options.all_on(os::this_cpu())], 30, || {
+            let with_delay = |delay| {
+                collect(&[options.all_on(os::this_cpu())], 30, || {
                     let _late = model::with(Op::DelayInterrupt, delay);
                     two_chains_of(100, 100);
-                });
-                assert_own_chains(&samples, true);
-            }
+                })
+            };
+            // One delay can put every sample into the same task.
+            let delays = (0..5000).step_by(stress::size(900, 100));
+            assert_own_chains(&Vec::from_iter(delays.flat_map(with_delay)), true);
         });
     }
 

@@ -96,6 +96,11 @@ impl Options {
         self.with(|attr| attr.set_precise_ip(level))
     }
 
+    /// Has either driver take an NMI for each precise sample. It asks for wake-ups, but for hardly any.
+    pub fn unbatched(self) -> Self {
+        self.with(|attr| attr.__bindgen_anon_2.wakeup_events = 1 << 20)
+    }
+
     /// Samples branches by these bits of `branch_sample_type`, in the modes that the event counts
     /// unless they name any.
     pub fn branch_stack(self, filter: u32) -> Self {
@@ -256,7 +261,12 @@ impl Event {
         self.count() - before
     }
 
+    /// With a buffer of 64 pages.
     pub fn map(&self) -> Ring {
-        Ring::new(&self.0)
+        self.map_order(6)
+    }
+
+    pub fn map_order(&self, order: u8) -> Ring {
+        Ring::new(&self.0, order)
     }
 }

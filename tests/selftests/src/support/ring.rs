@@ -4,14 +4,19 @@
 
 use rpmu_abi::{event::Event, ring};
 
-pub use rpmu_abi::{ring::rdpmc, sample::Sample};
+pub use rpmu_abi::{ring::rdpmc, ring::Record, sample::Sample};
 
 pub struct Ring(ring::Ring);
 
 impl Ring {
-    /// With a buffer of 64 pages.
-    pub fn new(event: &Event) -> Self {
-        Self(ring::Ring::new(event, 6).unwrap())
+    /// With a buffer of 2 to the power of `order` pages.
+    pub fn new(event: &Event, order: u8) -> Self {
+        Self(ring::Ring::new(event, order).unwrap())
+    }
+
+    /// The records of every type that have come since the last call.
+    pub fn take_all(&mut self) -> Vec<Record> {
+        self.0.take_all().unwrap()
     }
 
     /// The samples that have come since the last call.
