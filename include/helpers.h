@@ -38,6 +38,7 @@ bool rpmu_has_pti(void);
 void rpmu_read_code(void *to, unsigned long address, size_t size);
 bool rpmu_acts_on_overflow(struct perf_event *event);
 struct fasync_struct **rpmu_perf_event_fasync(struct perf_event *event);
+u64 rpmu_perf_ring_bytes(struct perf_event *event);
 void rpmu_perf_sample_data_init(struct perf_sample_data *data, u64 period);
 void rpmu_perf_sample_init_with_brstack(struct perf_sample_data *data, u64 period,
 					struct perf_event *event, struct perf_branch_stack *stack);
@@ -94,6 +95,7 @@ int rpmu_cpu_to_node(unsigned int cpu);
 int rpmu_pci_domain_nr(struct pci_dev *dev);
 int rpmu_pci_node(struct pci_dev *dev);
 void __iomem *rpmu_pci_map_memory(struct pci_dev *dev, unsigned int bar, size_t *size);
+void __iomem *rpmu_pci_map_config(struct pci_dev *dev);
 bool rpmu_pci_is_unbound_in_root(struct pci_dev *dev);
 bool rpmu_is_unclaimed_memory(u64 address, u64 size);
 

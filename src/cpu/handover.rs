@@ -23,6 +23,7 @@ impl<V: Vendor> Cpu<'_, V> {
         self.set_taken(true);
         self.bank().reset();
         self.recorder().reset();
+        self.state().is_exiting.set(false);
         self.state().budget.open(self.this_cpu.now());
     }
 
@@ -47,7 +48,7 @@ impl<V: Vendor> Cpu<'_, V> {
         deferral.take_waiting();
         self.events(self.bank().running())
             .for_each(|(_, event)| self.program(&event));
-        self.enable();
+        self.enable(|_| ());
         deferral.set(Ready);
         self.make_up();
     }
@@ -57,6 +58,7 @@ impl<V: Vendor> Cpu<'_, V> {
         // Until then, what the counters hold means nothing.
         self.state().deferral.set(Busy);
         self.bank().disable_all();
+        self.end_batch();
         for (counter, event) in self.events(self.bank().running()) {
             self.refresh(counter, &event);
         }
@@ -65,6 +67,7 @@ impl<V: Vendor> Cpu<'_, V> {
     /// Stops every event, and clears the hardware.
     pub(super) fn shut_down(&self) {
         self.exclusive(|| {
+            self.freeze_and_end_batch();
             self.events(self.bank().running())
                 .for_each(|(_, event)| self.stop(&event));
             self.reset();

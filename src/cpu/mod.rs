@@ -28,6 +28,8 @@ mod siblings;
 
 mod state;
 
+mod batch;
+
 mod reading;
 
 mod handover;
@@ -39,6 +41,8 @@ mod overflow;
 mod guests;
 
 mod hybrid;
+
+mod drains;
 
 mod rdpmc;
 
@@ -59,6 +63,7 @@ use crate::sys::{
     sysfs::{Group, Groups},
     x86::{self, Identity, VendorId},
 };
+use drains::Drains;
 use hw::{
     probe::{Environment, Mode, Unsupported},
     Amd, Counters, Intel, Vendor,
@@ -249,6 +254,7 @@ impl<V: Vendor> Running<V> {
                 Probes::new(&owner, kinds, perf.processor_trace())?,
                 GFP_KERNEL,
             )?,
+            drains: Drains::new(&owner)?,
             owner,
             refusals: Arc::new(Refusals::default(), GFP_KERNEL)?,
             rdpmc: Rdpmc::new(mode, options.user_rdpmc),

@@ -3,6 +3,7 @@
 //! All that an event takes when it is opened, and gives back when it is closed.
 
 use super::{
+    drains::Drains,
     event::{request, Data, Event},
     guests::GuestFilter,
     hw::{probe::Mode, Refusal, Vendor},
@@ -25,6 +26,7 @@ pub(super) struct Shared<V: Vendor> {
     pub(super) owner: Arc<Owner<Kinds<V>>>,
     pub(super) refusals: Arc<Refusals>,
     pub(super) probes: Arc<Probes<Owner<Kinds<V>>>>,
+    pub(super) drains: Option<Arc<Drains<V>>>,
     pub(super) rdpmc: Rdpmc,
     pub(super) mode: Mode,
     pub(super) built_in: Option<BuiltIn>,
@@ -43,6 +45,7 @@ impl<V: Vendor> Clone for Shared<V> {
             owner: self.owner.clone(),
             refusals: self.refusals.clone(),
             probes: self.probes.clone(),
+            drains: self.drains.clone(),
             ..*self
         }
     }
@@ -69,6 +72,7 @@ impl<V: Vendor> Opener<V> {
             owner,
             refusals,
             probes,
+            drains,
             ..
         } = &self.shared;
         if routing::is_declined(request) {
@@ -95,9 +99,14 @@ impl<V: Vendor> Opener<V> {
         probes
             .open(request, &mut data.recording, refusals, allocate)
             .inspect_err(|_| owner.release())?;
+        if let Some(drains) = drains.as_ref().filter(|_| data.recording.is_precise()) {
+            (data.hears_of_ends, data.batching) = drains.open(request);
+            data.recording.allow_batches(data.batching.is_some());
+        }
         // A profiler could not use it, and each of its samples would pay for bringing the page up to date.
         let is_profiling = || request.attr().is_sampling() && request.follows_another_process();
-        if self.shared.allows_rdpmc() && !is_profiling() {
+        // In a batch the counter is loaded again without the page knowing.
+        if self.shared.allows_rdpmc() && !is_profiling() && data.batching.is_none() {
             request.offer_rdpmc();
         }
         self.guest_filter.open(request, &mut data);
@@ -113,6 +122,14 @@ impl<V: Vendor> Opener<V> {
         }
         self.guest_filter.close(data);
         self.shared.probes.close(&data.recording);
+        if let Some(drains) = self
+            .shared
+            .drains
+            .as_ref()
+            .filter(|_| data.recording.is_precise())
+        {
+            drains.close(event);
+        }
         if data.has_lease {
             self.shared.owner.release();
         }

@@ -23,7 +23,11 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         fn while_recording<V: Vendor>(all: &Cpus<V>, this_cpu: &ThisCpu, nmi: &Nmi) -> u32 {
             let cpu = all.this(this_cpu);
             let is_ready = cpu.state().deferral.state() == Ready;
-            cpu.recorder().in_nmi(is_ready, || cpu.handle::<true>(nmi))
+            cpu.recorder().in_nmi(
+                is_ready,
+                #[inline(always)]
+                || cpu.handle::<true>(nmi),
+            )
         }
 
         match self.recorder().is_active() {
@@ -41,13 +45,25 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             return 0;
         }
         if state.deferral.state() != Ready {
+            if RECORDING && self.recorder().is_batching() {
+                nmi.request_follow_up(self.this_cpu);
+            }
             return Self::put_all_off(self.all, self.this_cpu);
         }
+        let may_batch = RECORDING && !bank.is_disabled();
         let found = bank.frozen(|| {
+            let mut drained = CounterMask::EMPTY;
+            if RECORDING && self.recorder().is_batching() {
+                drained = self.recorder().batch_bit();
+                state.deferral.set(Busy);
+                self.end_batch();
+                state.deferral.set(Ready);
+            }
             let moment = self.moment();
             let found = bank.collect(
                 (state.deferral.waiting(), moment.now),
                 RECORDING,
+                #[inline(always)]
                 |status| {
                     if RECORDING {
                         self.recorder().take_records(status, true, &state.stats)
@@ -55,10 +71,15 @@ impl<'a, V: Vendor> Cpu<'a, V> {
                         status
                     }
                 },
-                |overflowed| self.serve::<RECORDING>(self.running_of(overflowed), nmi, &moment),
+                |overflowed| {
+                    self.serve::<RECORDING>(self.running_of(overflowed - drained), nmi, &moment)
+                },
             );
             if found.overflows != 0 {
                 self.charge(&moment, found.overflows);
+            }
+            if may_batch {
+                self.begin_batch();
             }
             found
         });
@@ -79,10 +100,12 @@ impl<'a, V: Vendor> Cpu<'a, V> {
                 cpu.recorder()
                     .take_records(status, false, &cpu.state().stats)
             },
-            |overflowed| cpu.put_off(cpu.running_of(overflowed)),
+            |overflowed| cpu.put_off(cpu.running_of(overflowed - cpu.recorder().batch_bit())),
         );
         // The counters have run on, so a record may have gone as the buffer was emptied.
-        deferral.put_off(cpu.recorder().precise_counters());
+        if !cpu.recorder().is_batching() {
+            deferral.put_off(cpu.recorder().precise_counters());
+        }
         cpu.account_for(found)
     }
 
@@ -96,8 +119,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let causes = self.all.hw.counters().for_trace(self.this_cpu, || {
             Self::put_all_off(self.all, self.this_cpu).wrapping_add(built_in())
         });
-        if self.state().deferral.state() == Ready {
-            self.make_up();
+        if causes != 0 && self.state().deferral.state() == Ready {
+            self.exclusive(|| self.renew_batch());
         }
         causes
     }
@@ -129,9 +152,12 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         causes
     }
 
-    /// Takes the samples for which an NMI found the task's registers not saved yet.
+    /// Takes the samples for which an NMI found the task's registers not saved yet, and those of a batch
+    /// that it had to leave.
     pub(super) fn follow_up(&self, entry: &PtRegs) {
         let deferral = &self.state().deferral;
+        deferral.set(Busy);
+        self.renew_batch();
         deferral.set(Sampling);
         let moment = self.moment();
         self.recorder().note_switch_over();

@@ -33,7 +33,10 @@ impl<V: Vendor> CorePmu<V> {
     #[inline(always)]
     fn exclusive<T>(&self, this_cpu: &ThisCpu, operation: impl FnOnce(&Cpu<'_, V>) -> T) -> T {
         let cpu = self.cpus.this(this_cpu);
-        cpu.exclusive(|| operation(&cpu))
+        cpu.exclusive(
+            #[inline(always)]
+            || operation(&cpu),
+        )
     }
 }
 
@@ -105,13 +108,17 @@ impl<V: Vendor> Driver for CorePmu<V> {
     fn start(&self, this_cpu: &ThisCpu, event: &Event<V>) {
         self.exclusive(this_cpu, |cpu| {
             if event.has_slot() && !event.is_running() {
+                cpu.freeze_and_end_batch();
                 cpu.start(event);
             }
         });
     }
 
     fn stop(&self, this_cpu: &ThisCpu, event: &Event<V>) {
-        self.exclusive(this_cpu, |cpu| cpu.stop(event));
+        self.exclusive(this_cpu, |cpu| {
+            cpu.freeze_and_end_batch();
+            cpu.stop(event);
+        });
     }
 
     fn read(&self, this_cpu: &ThisCpu, event: &Event<V>) {
@@ -135,14 +142,35 @@ impl<V: Vendor> Driver for CorePmu<V> {
 
     #[inline(always)]
     fn enable(&self, this_cpu: &ThisCpu) {
-        self.exclusive(this_cpu, |cpu| cpu.enable());
+        self.exclusive(
+            this_cpu,
+            #[inline(always)]
+            |cpu| cpu.enable(|cpu| cpu.begin_batch()),
+        );
     }
 
+    #[inline(always)]
     fn disable(&self, this_cpu: &ThisCpu) {
-        self.exclusive(this_cpu, |cpu| {
-            cpu.bank().disable_all();
-            cpu.recorder().disown_records();
-        });
+        #[cold]
+        #[inline(never)]
+        fn while_recording<V: Vendor>(all: &Cpus<V>, this_cpu: &ThisCpu) {
+            let cpu = all.this(this_cpu);
+            match cpu.recorder().is_batching() {
+                true => cpu.end_batch(),
+                false => cpu.recorder().disown_records(),
+            }
+        }
+
+        self.exclusive(
+            this_cpu,
+            #[inline(always)]
+            |cpu| {
+                cpu.bank().disable_all();
+                if cpu.recorder().is_active() && !cpu.recorder().precise_counters().is_empty() {
+                    while_recording(cpu.all, this_cpu);
+                }
+            },
+        );
     }
 
     fn expose_counters(&self) {

@@ -15,8 +15,8 @@ impl<V: Vendor> Cpu<'_, V> {
     #[inline(always)]
     pub(super) fn read(&self, event: &Event<V>) {
         let data = event.data();
-        if data.encoding.config.reading() != Reading::Direct {
-            return Self::read_whole_or_share(self.all, self.this_cpu, event);
+        if data.encoding.config.reading() != Reading::Direct || data.recording.may_batch() {
+            return Self::read_otherwise(self.all, self.this_cpu, event);
         }
         self.exclusive(|| {
             if event.is_running() {
@@ -28,7 +28,7 @@ impl<V: Vendor> Cpu<'_, V> {
 
     #[cold]
     #[inline(never)]
-    fn read_whole_or_share(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V>) {
+    fn read_otherwise(all: &Cpus<V>, this_cpu: &ThisCpu, event: &Event<V>) {
         let (cpu, counter) = (all.this(this_cpu), event.data().counter.get());
         cpu.exclusive(|| match event.data().encoding.config.reading() {
             _ if !event.is_running() => {}
@@ -39,7 +39,11 @@ impl<V: Vendor> Cpu<'_, V> {
                 }
                 cpu.refresh(counter, event);
             }
-            _ => cpu.read_whole(counter),
+            Reading::Whole => cpu.read_whole(counter),
+            Reading::Direct => {
+                cpu.renew_batch();
+                cpu.refresh(counter, event);
+            }
         });
     }
 

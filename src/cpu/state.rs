@@ -51,6 +51,10 @@ pub(super) struct State<C, P> {
     pub(super) slots: SlotNumbers,
     /// Whether perf is reading a whole group.
     pub(super) is_reading_group: Local<bool>,
+    /// Whether the task that is running has begun to exit, as far as the probes have told.
+    pub(super) is_exiting: Local<bool>,
+    /// Whether the batch has an event that stays when tasks are switched.
+    pub(super) has_lasting_batch: Local<bool>,
     pub(super) deferral: Deferral,
     pub(super) budget: Budget,
     pub(super) stats: Stats,
@@ -261,12 +265,27 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     }
 
     /// Lets all counters count again. Those that are waiting are loaded first, so that they miss
-    /// nothing of what the rest of their group counts.
+    /// nothing of what the rest of their group counts. If the hardware may be recording, `last` runs after
+    /// that.
     #[inline(always)]
-    pub(super) fn enable(&self) {
-        self.recorder().settle();
+    pub(super) fn enable(&self, last: impl FnOnce(&Cpu<'_, V>)) {
+        #[cold]
+        #[inline(never)]
+        fn while_recording<V: Vendor>(
+            all: &Cpus<V>,
+            this_cpu: &ThisCpu,
+            last: impl FnOnce(&Cpu<'_, V>),
+        ) {
+            let cpu = all.this(this_cpu);
+            cpu.recorder().settle_at_once();
+            last(&cpu);
+        }
+
         if !self.state().deferral.waiting().is_empty() {
             Self::reload_waiting(self.all, self.this_cpu, 0);
+        }
+        if self.recorder().is_active() {
+            while_recording(self.all, self.this_cpu, last);
         }
         self.bank().enable_all();
     }

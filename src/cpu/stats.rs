@@ -17,10 +17,11 @@ pub(super) enum Stat {
     Deferred,
     Events,
     BadRecords,
+    Batched,
 }
 
 /// In the order of [`Stat`].
-const NAMES: [&str; Stat::BadRecords as usize + 1] = [
+const NAMES: [&str; Stat::Batched as usize + 1] = [
     "nmis",
     "overflows",
     "spurious",
@@ -31,6 +32,7 @@ const NAMES: [&str; Stat::BadRecords as usize + 1] = [
     "deferred",
     "events",
     "bad_records",
+    "batched",
 ];
 
 /// One CPU's share.
@@ -45,7 +47,12 @@ impl Stats {
 
     /// For the figures that change outside it too.
     pub(super) fn count(&self, stat: Stat) {
-        self.0[stat as usize].add(1);
+        self.add(stat, 1);
+    }
+
+    /// The same, for many.
+    pub(super) fn add(&self, stat: Stat, count: u64) {
+        self.0[stat as usize].add(count);
     }
 }
 

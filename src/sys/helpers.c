@@ -1,5 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
+#include <linux/acpi.h>
 #include <linux/cpu.h>
 #include <linux/io.h>
 #include <linux/ioport.h>
@@ -8,6 +9,8 @@
 #include <linux/module.h>
 #include <linux/notifier.h>
 #include <linux/pci.h>
+#include <linux/pci-acpi.h>
+#include <linux/pci-ecam.h>
 #include <linux/percpu.h>
 #include <linux/perf_event.h>
 #include <linux/pid_namespace.h>
@@ -99,6 +102,30 @@ struct fasync_struct **rpmu_perf_event_fasync(struct perf_event *event)
 	return perf_event_fasync(event);
 }
 
+/* The first fields of struct perf_buffer, which only perf itself can include. */
+struct buffer_head {
+	refcount_t refcount;
+	struct rcu_head rcu_head;
+#ifdef CONFIG_PERF_USE_VMALLOC
+	struct work_struct work;
+	int page_order;
+#endif
+	int nr_pages;
+};
+
+u64 rpmu_perf_ring_bytes(struct perf_event *event)
+{
+	struct buffer_head *head = (void *)rcu_dereference_sched(event->rb);
+
+	if (!head)
+		return 0;
+#ifdef CONFIG_PERF_USE_VMALLOC
+	return (u64)head->nr_pages << (head->page_order + PAGE_SHIFT);
+#else
+	return (u64)head->nr_pages << PAGE_SHIFT;
+#endif
+}
+
 void rpmu_perf_sample_data_init(struct perf_sample_data *data, u64 period)
 {
 	perf_sample_data_init(data, 0, period);
@@ -141,7 +168,7 @@ void rpmu_destroy_cache_after_rcu(struct kmem_cache *cache)
 
 void *rpmu_kzalloc_for_cpu(size_t size, unsigned int cpu)
 {
-	return kzalloc_node(size, GFP_KERNEL, cpu_to_node(cpu));
+	return kzalloc_node(size, GFP_KERNEL | __GFP_RETRY_MAYFAIL, cpu_to_node(cpu));
 }
 
 u64 rpmu_virt_to_phys(const void *address)
@@ -377,6 +404,41 @@ void __iomem *rpmu_pci_map_memory(struct pci_dev *dev, unsigned int bar, size_t 
 		return NULL;
 	*size = min_t(resource_size_t, *size, pci_resource_len(dev, bar));
 	return pci_iomap(dev, bar, *size);
+}
+
+/* Where firmware has the configuration space of the function's segment in memory, or 0. */
+static u64 ecam_base(struct pci_dev *dev)
+{
+	u64 address = 0;
+#ifdef CONFIG_ACPI
+	struct acpi_pci_root *root = acpi_pci_find_root(acpi_find_root_bridge_handle(dev));
+	struct acpi_mcfg_allocation *range;
+	struct acpi_table_header *table;
+	u8 bus = dev->bus->number;
+
+	/* A host bridge's _CBA stands in for an entry of MCFG. */
+	if (root)
+		address = root->mcfg_addr;
+	if (ACPI_FAILURE(acpi_get_table(ACPI_SIG_MCFG, 0, &table)))
+		return address;
+	for (range = (void *)table + sizeof(struct acpi_table_mcfg);
+	     (void *)(range + 1) <= (void *)table + table->length; range++)
+		if (range->pci_segment == pci_domain_nr(dev->bus) &&
+		    range->start_bus_number <= bus && bus <= range->end_bus_number)
+			address = range->address;
+	acpi_put_table(table);
+#endif
+	return address;
+}
+
+/* A function has extended registers only if the kernel has found that this way to them works. */
+void __iomem *rpmu_pci_map_config(struct pci_dev *dev)
+{
+	u64 base = dev->cfg_size == PCI_CFG_SPACE_EXP_SIZE ? ecam_base(dev) : 0;
+
+	if (!base)
+		return NULL;
+	return ioremap(base + PCIE_ECAM_OFFSET(dev->bus->number, dev->devfn, 0), dev->cfg_size);
 }
 
 bool rpmu_pci_is_unbound_in_root(struct pci_dev *dev)

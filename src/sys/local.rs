@@ -95,6 +95,12 @@ impl<T: Copy> LocalByte<T> {
     }
 }
 
+/// C's `smp_mb()`: other CPUs see this one's stores before it loads anything more.
+pub(crate) fn full_barrier() {
+    // SAFETY: The instruction only orders accesses.
+    unsafe { asm!("mfence", options(nostack, preserves_flags)) };
+}
+
 macro_rules! modify {
     ($(#[$doc:meta])* $name:ident) => {
         $(#[$doc])*

@@ -17,28 +17,34 @@ use kernel::{
     sync::atomic::{Atomic, Full},
 };
 
-/// The memory is four pages: room for a dozen of the largest records.
-const ORDER: u64 = 2;
+/// The memory is 64 KiB, as the built-in driver's is.
+const ORDER: u64 = 4;
 const BYTES: usize = 4096 << ORDER;
 const WORDS: usize = BYTES / 8;
 
-/// The debug store area takes the end of it. What the counters are loaded with after a record is
-/// there too, and stays 0.
+/// The debug store area takes the end of it.
 const AREA: usize = WORDS - 128;
 const BASE: usize = AREA + 4;
 const INDEX: usize = AREA + 5;
 const MAXIMUM: usize = AREA + 6;
 const THRESHOLD: usize = AREA + 7;
+/// What each counter is loaded with after its record.
+const RELOADS: usize = AREA + 8;
 
 /// No record with the groups that may be asked for is longer, in words.
 const LONGEST_RECORD: usize = 176;
+/// In bytes. This leaves room for the records that are written until the interrupt comes.
+const HIGHEST_THRESHOLD: u64 = 8 * AREA as u64 - 4096;
 
 /// The registers that describe an architectural buffer.
 const ARCHITECTURAL: [u32; 2] = [MSR_IA32_PEBS_BASE, MSR_IA32_PEBS_INDEX];
 /// In the architectural index register: where the next record goes.
 const OFFSET: u64 = 0x7ff_fff0;
-/// That register, for an empty buffer that interrupts at its first record.
-const EMPTY: u64 = (1 << 32) | (1 << 36);
+/// That register, for an empty buffer that interrupts once it has so many `bytes`.
+const fn empty_until(bytes: u64) -> u64 {
+    (1 << 32) | (bytes.div_ceil(16) << 36)
+}
+const EMPTY: u64 = empty_until(1);
 /// In an architectural counter's configuration: it writes records, and what they have.
 const ENABLED: u64 = 1 << 63;
 const GROUPS: u64 = (3 << 61) | (1 << 49) | (3 << 40);
@@ -54,6 +60,15 @@ pub(crate) enum Interface {
     DebugStore,
     /// By its physical address, in registers.
     Architectural,
+}
+
+/// What the CPU has written.
+#[derive(Default)]
+pub(crate) struct Filled {
+    /// In words.
+    pub(crate) length: usize,
+    /// Whether it may have had no room for a record.
+    pub(crate) is_full: bool,
 }
 
 /// One CPU's buffer.
@@ -150,6 +165,7 @@ impl Buffer {
         words[BASE].set(address(0));
         words[INDEX].set(address(0));
         words[MAXIMUM].set(address(AREA));
+        words[RELOADS..].iter().for_each(|word| word.set(0));
         match interface {
             Interface::DebugStore => self.point_to_area(words),
             // SAFETY: The CPU writes within these bounds, and only while a counter is enabled.
@@ -222,6 +238,37 @@ impl Buffer {
         unsafe { bindings::rpmu_wrmsrq(msr, value) };
     }
 
+    /// Has a counter that is enabled go on from `value` after each record, and not from 0. `layout` is
+    /// the number of its word for that in the debug store, and otherwise its groups.
+    #[inline(always)]
+    pub(crate) fn set_reload(&self, cpu: &ThisCpu, counter: u32, layout: u64, value: u64) {
+        match (self.words(), self.interface()) {
+            (Some(words), Interface::DebugStore) => {
+                words[RELOADS + layout as usize % 64].set(value)
+            }
+            _ if self.enabled.get().wrapping_shr(counter) & 1 == 0 || !self.is_of(cpu) => {}
+            _ => {
+                let value = ENABLED | (layout & GROUPS) | u64::from(value as u32);
+                // SAFETY: The counter writes records already.
+                unsafe { bindings::rpmu_wrmsrq(configuration_of(counter), value) };
+            }
+        }
+    }
+
+    /// Has an empty buffer interrupt once it has so many `bytes`, or is nearly full. With the architectural
+    /// interface, that holds only until the next [`Self::take`].
+    pub(crate) fn set_threshold(&self, cpu: &ThisCpu, bytes: u64) {
+        let bytes = bytes.min(HIGHEST_THRESHOLD);
+        match (self.words(), self.interface()) {
+            (Some(words), Interface::DebugStore) => {
+                words[THRESHOLD].set(words[BASE].get().wrapping_add(bytes))
+            }
+            _ if !self.is_installed.get() || !self.is_of(cpu) => {}
+            // SAFETY: The new index is at the start of the installed memory.
+            _ => unsafe { bindings::rpmu_wrmsrq(MSR_IA32_PEBS_INDEX, empty_until(bytes)) },
+        }
+    }
+
     /// Undoes [`Self::enable`].
     pub(crate) fn disable(&self, cpu: &ThisCpu, counter: u32) {
         let others = self.enabled.get() & !1u64.wrapping_shl(counter);
@@ -256,6 +303,7 @@ impl Buffer {
     }
 
     /// Whether the CPU has written a record since the last [`Self::take`].
+    #[inline(always)]
     pub(crate) fn has_records(&self, cpu: &ThisCpu) -> bool {
         let words = self.words().filter(|_| self.enabled.get() != 0);
         words.is_some_and(|words| match self.interface() {
@@ -267,14 +315,13 @@ impl Buffer {
         })
     }
 
-    /// Empties the buffer, and returns how many of its words had been written. `None` if the CPU
-    /// has left its index outside, or may have had no room for a record.
-    pub(crate) fn take(&self, cpu: &ThisCpu) -> Option<usize> {
+    /// Empties the buffer. `None` if the CPU has left its index outside.
+    pub(crate) fn take(&self, cpu: &ThisCpu) -> Option<Filled> {
         let Some(words) = self
             .words()
             .filter(|_| self.is_installed.get() && self.is_of(cpu))
         else {
-            return Some(0);
+            return Some(Filled::default());
         };
         let bytes = match self.interface() {
             Interface::DebugStore => {
@@ -289,14 +336,23 @@ impl Buffer {
                 bytes
             },
         };
-        Some(bytes as usize / 8).filter(|&length| length <= AREA - LONGEST_RECORD)
+        let length = bytes as usize / 8;
+        (length <= WORDS).then_some(Filled {
+            length,
+            is_full: length > AREA - LONGEST_RECORD,
+        })
     }
 
     /// The first words of the buffer, which stay as they are until the next record.
+    #[inline(always)]
     pub(crate) fn records(&self, length: usize) -> &[Local<u64>] {
+        let most = match self.interface() {
+            Interface::DebugStore => AREA,
+            Interface::Architectural => WORDS,
+        };
         self.words().map_or(&[], |words| {
-            // SAFETY: That is within the memory, and ends before the debug store area.
-            unsafe { slice::from_raw_parts(words.as_ptr(), length.min(AREA)) }
+            // SAFETY: That is within the memory, and ends before any debug store area.
+            unsafe { slice::from_raw_parts(words.as_ptr(), length.min(most)) }
         })
     }
 }

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Running code on other CPUs. Everything here may sleep.
+//! Running code on other CPUs. Whatever waits for them needs interrupts on.
 
 use super::{bindings, compat, percpu::ThisCpu};
 use core::ptr;
@@ -47,6 +47,41 @@ unsafe fn on_each_of<F: Fn(&ThisCpu) + Sync>(mask: *const core_bindings::cpumask
 pub(crate) fn on_each_cpu<F: Fn(&ThisCpu) + Sync>(action: F) {
     // SAFETY: The mask is a static.
     unsafe { on_each_of(&raw const core_bindings::__cpu_online_mask, action) }
+}
+
+/// The same, on those CPUs that are `wanted`.
+pub(crate) fn on_some_cpus<W, F>(wanted: W, action: F)
+where
+    W: Fn(CpuId) -> bool,
+    F: Fn(&ThisCpu) + Sync,
+{
+    /// # Safety
+    ///
+    /// `both` must point to those two, on the CPU that has made them.
+    unsafe extern "C" fn ask<W: Fn(CpuId) -> bool, F>(cpu: c_int, both: *mut c_void) -> bool {
+        // SAFETY: By the contract.
+        CpuId::from_i32(cpu).is_some_and(unsafe { &(*both.cast::<Both<W, F>>()).wanted })
+    }
+
+    /// Each CPU sees only its first field.
+    #[repr(C)]
+    struct Both<W, F> {
+        action: F,
+        wanted: W,
+    }
+
+    let both = Both { action, wanted };
+    // SAFETY: This CPU does the asking. A cross call has interrupts off, and `action` is `Sync` and
+    // outlives the wait. The mask is a static.
+    unsafe {
+        core_bindings::on_each_cpu_cond_mask(
+            Some(ask::<W, F>),
+            Some(call::<F>),
+            ptr::from_ref(&both).cast_mut().cast(),
+            true,
+            &raw const core_bindings::__cpu_online_mask,
+        );
+    }
 }
 
 /// Some CPUs, each of which enters and leaves by itself.

@@ -24,10 +24,23 @@ impl Task {
         self.0.get().addr() as u64
     }
 
+    /// Whether it has begun to exit, and so may lose its numbers at any time.
+    pub(crate) fn is_exiting(&self) -> bool {
+        let task = self.0.get().cast::<kernel::bindings::task_struct>();
+        // SAFETY: The task is alive, and only it writes its flags.
+        unsafe { (&raw const (*task).flags).read_volatile() & kernel::bindings::PF_EXITING != 0 }
+    }
+
     /// That of the task that is running.
     pub(crate) fn current_identity() -> u64 {
         current!().as_ptr().addr() as u64
     }
+}
+
+/// Whether a thread has a CPU at about this time.
+pub(crate) fn is_running(thread: &kernel::task::Task) -> bool {
+    // SAFETY: The task is alive, and the scheduler writes the field whole.
+    unsafe { (&raw const (*thread.as_ptr()).on_cpu).read_volatile() != 0 }
 }
 
 /// A slab cache, from which perf gives tasks their data.

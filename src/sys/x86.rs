@@ -97,9 +97,12 @@ pub(crate) fn set_freeze_in_smm(_cpu: &ThisCpu, on: bool) {
     unsafe { bindings::rpmu_set_freeze_in_smm(on) }
 }
 
+/// An address of user mode has none of these bits, even with five levels of page tables.
+pub(crate) const KERNEL_BITS: u64 = 0xff << 56;
+
 /// Whether no user can have this linear address, even with five levels of page tables.
 pub(crate) fn is_kernel_address(address: u64) -> bool {
-    address >> 56 != 0
+    address & KERNEL_BITS != 0
 }
 
 /// The code at `address`, in the current task or the kernel, with zeros for what cannot be read.

@@ -2,20 +2,39 @@
 
 //! The driver's own part of an event.
 
-use super::period::Period;
+use super::{period::Period, readers::Reader};
 use crate::counter::Counter;
 use crate::cpu::{
     hw::{Config, Encoding, Reading, Vendor},
     recording::Recording,
 };
-use crate::sys::{local::LocalByte, perf};
+use crate::sys::{
+    local::{Local, LocalByte},
+    perf,
+};
+use kernel::sync::Arc;
 
 /// An event of the vendor `V`.
 pub(in crate::cpu) type Event<V> = perf::Event<Data<V>>;
 
+/// What an event has if its samples may be taken in batches. Its children share it.
+pub(in crate::cpu) struct Batching {
+    /// `None` for an event of the thread that has opened it.
+    pub(in crate::cpu) reader: Option<Reader>,
+    /// Whether it stays on its CPU when tasks are switched.
+    pub(in crate::cpu) has_whole_cpu: bool,
+    /// After how many bytes in its ring the reader wants to be woken.
+    pub(in crate::cpu) wakeup_bytes: u32,
+}
+
 pub(in crate::cpu) struct Data<V: Vendor> {
     pub(in crate::cpu) encoding: Encoding<V::Config>,
     pub(in crate::cpu) recording: Recording<V>,
+    pub(in crate::cpu) batching: Option<Arc<Batching>>,
+    /// In a batch, the period that the hardware begins after each record.
+    pub(in crate::cpu) reloaded: Local<u32>,
+    /// Whether it keeps the probes on that tell when a task's turn ends.
+    pub(in crate::cpu) hears_of_ends: bool,
     /// Means nothing for an event that only counts.
     pub(in crate::cpu) period: Period,
     /// Means nothing unless the event is added.
@@ -39,6 +58,9 @@ impl<V: Vendor> Data<V> {
             },
             encoding,
             recording,
+            batching: None,
+            reloaded: Local::new(0),
+            hears_of_ends: false,
             // The first start takes the true period from perf.
             period: Period::new(1),
             counter: LocalByte::default(),

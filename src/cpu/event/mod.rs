@@ -7,10 +7,12 @@ pub(super) mod throttle;
 
 mod period;
 
+pub(super) mod readers;
+
 mod data;
 
 pub(super) mod request;
 
 pub(super) mod names;
 
-pub(super) use data::{Data, Event};
+pub(super) use data::{Batching, Data, Event};

@@ -53,6 +53,11 @@ impl Period {
         period
     }
 
+    /// Whether the throttle has stretched this period, or would stretch one of `wanted` events.
+    pub(in crate::cpu) fn is_throttled(&self, wanted: u64) -> bool {
+        self.stretched_from.get() != 0 || self.floor.apply(wanted) != wanted
+    }
+
     /// If the throttle has stretched this period to `length`, how many samples that has cost.
     pub(in crate::cpu) fn passed_over(&self, length: u64) -> Option<u64> {
         length

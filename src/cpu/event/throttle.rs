@@ -113,7 +113,20 @@ impl Budget {
         if age >= WINDOW && is_paid_for() {
             self.open(now);
         }
+        self.was_spent(limits)
+    }
+
+    /// The same of the window in which that was last asked.
+    pub(in crate::cpu) fn was_spent(&self, limits: &Limits) -> bool {
         self.time.get() >= limits.time || self.overflows.get() >= limits.overflows
+    }
+
+    /// Charges the `time` that a batch has taken to drain. Of one that has `lasted` for several windows,
+    /// this window pays its share.
+    pub(in crate::cpu) fn charge_batch(&self, limits: &Limits, now: u64, time: u64, lasted: u64) {
+        self.is_spent(limits, now);
+        let share = time.saturating_mul(WINDOW).checked_div(lasted.max(WINDOW));
+        self.charge(share.unwrap_or(0), 0);
     }
 
     /// Whether an event that is not stretched, and has had so many `samples` in this spent window, is

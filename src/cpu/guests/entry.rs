@@ -9,6 +9,7 @@ impl<V: Vendor> Cpu<'_, V> {
     /// guest's memory, and the guest's branches would pass for the host's. So both stop meanwhile.
     pub(in crate::cpu) fn enter_guest(&self) {
         if self.recorder().is_active() {
+            self.freeze_and_end_batch();
             self.recorder().pause_branches();
             for (counter, event) in self.events(self.bank().running()) {
                 if event.data().recording.is_precise() {

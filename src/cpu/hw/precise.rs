@@ -12,6 +12,31 @@ use crate::sys::{
 use core::convert::Infallible;
 use kernel::{cpu::CpuId, error::Result};
 
+/// One record, as the hardware has written it.
+#[derive(Default)]
+pub(in crate::cpu) struct Record<'a> {
+    pub(in crate::cpu) ip: u64,
+    /// The counters that have overflowed, by their status bits.
+    pub(in crate::cpu) counters: u64,
+    /// The time-stamp counter.
+    pub(in crate::cpu) tsc: u64,
+    pub(in crate::cpu) retire_latency: u16,
+    /// The data's address, its source, the latencies, and what is known of a transaction.
+    pub(in crate::cpu) memory: Option<[&'a Local<u64>; 4]>,
+    pub(in crate::cpu) registers: Option<&'a [Local<u64>; 18]>,
+    pub(in crate::cpu) xmm: Option<&'a [Local<u64>; 32]>,
+    pub(in crate::cpu) branches: &'a [Local<u64>],
+}
+
+/// What a batch has lacked.
+#[derive(Default)]
+pub(in crate::cpu) struct Loss {
+    /// About how many records could not be read, from a bad one on.
+    pub(in crate::cpu) unread: u64,
+    /// Whether the buffer may have had no room for some.
+    pub(in crate::cpu) was_full: bool,
+}
+
 /// What a status register stands for.
 pub(in crate::cpu) struct Overflows {
     pub(in crate::cpu) counters: CounterMask,
@@ -90,6 +115,30 @@ pub(in crate::cpu) trait Precise<C>: Send + Sync {
         wanted: &Self::Wanted,
     ) -> Lookup<'a>;
 
+    /// The bit by which the buffer interrupts.
+    fn status_bit(&self) -> CounterMask;
+
+    /// Whether a record has been written since the buffer was last emptied.
+    fn has_records(&self, cpu: &ThisCpu, state: &Self::State) -> bool;
+
+    /// Has a counter that writes records begin a `period` after each, or go on from 0 if that is 0.
+    fn set_reload(
+        &self,
+        cpu: &ThisCpu,
+        state: &Self::State,
+        counter: (Counter, &Self::Wanted),
+        period: u64,
+    );
+
+    /// Has an empty buffer interrupt only once it has so many `bytes`, or is nearly full.
+    fn collect(&self, cpu: &ThisCpu, state: &Self::State, bytes: u64);
+
+    /// Undoes [`Self::collect`], and gives each record to `each`. No counter may be counting.
+    fn drain(&self, cpu: &ThisCpu, state: &Self::State, each: impl FnMut(&Record<'_>)) -> Loss;
+
+    /// What an event is to see of a record.
+    fn instruction<'a>(&self, record: &Record<'a>, wanted: &Self::Wanted) -> Instruction<'a>;
+
     /// Has no counter write a record, whatever has happened to the registers.
     fn reset(&self, cpu: &ThisCpu, state: &Self::State);
 
@@ -154,6 +203,30 @@ impl<C> Precise<C> for NoRecords {
     }
 
     fn record_of<'a>(&self, (): &'a (), _: Counter, _: &Infallible) -> Lookup<'a> {
+        match *self {}
+    }
+
+    fn status_bit(&self) -> CounterMask {
+        match *self {}
+    }
+
+    fn has_records(&self, _: &ThisCpu, (): &()) -> bool {
+        match *self {}
+    }
+
+    fn set_reload(&self, _: &ThisCpu, (): &(), _: (Counter, &Infallible), _: u64) {
+        match *self {}
+    }
+
+    fn collect(&self, _: &ThisCpu, (): &(), _: u64) {
+        match *self {}
+    }
+
+    fn drain(&self, _: &ThisCpu, (): &(), _: impl FnMut(&Record<'_>)) -> Loss {
+        match *self {}
+    }
+
+    fn instruction<'a>(&self, _: &Record<'a>, _: &Infallible) -> Instruction<'a> {
         match *self {}
     }
 

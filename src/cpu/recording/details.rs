@@ -6,13 +6,14 @@ use super::{event::Recording, recorder::Recorder};
 use crate::counter::{Counter, CounterMask};
 use crate::cpu::{
     hw::{
-        lbr::{Lbr, Unit},
+        lbr::{Filter, Lbr, Unit},
         Lookup, Precise, Vendor, BRANCHES_FROZEN,
     },
     stats::{Stat, Stats},
 };
 use crate::sys::{
     local::Local,
+    percpu::ThisCpu,
     perf::{BranchStack, Instruction, Scheduled},
     pt_regs::PtRegs,
     x86::{self, is_kernel_address},
@@ -22,11 +23,12 @@ use crate::sys::{
 pub(in crate::cpu) type Ended<'a> = (u64, u64, &'a PtRegs);
 
 /// An event whose period that was, and its recording.
-type Sampled<'a, D, V> = (&'a Scheduled<'a, D>, &'a Recording<V>);
+pub(super) type Sampled<'a, D, V> = (&'a Scheduled<'a, D>, &'a Recording<V>);
 
 /// Leaves nothing of the kernel in the record of an event that may not see it. Its instruction can
 /// have entered the kernel, or have had the CPU reach the kernel's tables.
-fn without_kernel(mut instruction: Instruction<'_>) -> Instruction<'_> {
+#[inline(always)]
+pub(super) fn without_kernel(mut instruction: Instruction<'_>) -> Instruction<'_> {
     instruction.registers = instruction
         .registers
         .filter(|[_, next, ..]| !is_kernel_address(next.get()));
@@ -55,7 +57,7 @@ impl<'a, V: Vendor> Recorder<'a, V> {
     }
 
     /// Reads what must be read before `status` is acknowledged, and returns the counters that have
-    /// overflowed. The branches are of use only if a sample `may_follow`.
+    /// overflowed. Unless a sample `may_follow`, the branches are of no use, and a batch is left as it is.
     #[inline(always)]
     pub(in crate::cpu) fn take_records(
         &self,
@@ -64,10 +66,13 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         stats: &Stats,
     ) -> CounterMask {
         let mut counters = status - BRANCHES_FROZEN;
+        if !may_follow && self.is_batching() {
+            return counters - self.precise_counters();
+        }
         if let Ok(precise) = self.hw.precise() {
             let overflows = precise.take_records(self.this_cpu, &self.state.precise, counters);
             if overflows.has_bad_record {
-                stats.add_in_nmi(Stat::BadRecords, 1);
+                stats.count(Stat::BadRecords);
             }
             counters = overflows.counters;
         }
@@ -104,6 +109,28 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         }
     }
 
+    /// Fills `stack` with the branches in `words` that pass the `filter`.
+    #[inline(never)]
+    pub(super) fn decode_branches(
+        this_cpu: &ThisCpu,
+        (filter, lbr): (&Filter, &V::Lbr),
+        words: &[Local<u64>],
+        stack: &mut BranchStack,
+    ) {
+        let entries = words
+            .chunks_exact(3)
+            .map(|entry| [0, 1, 2].map(|n| entry[n].get()));
+        let branches = entries
+            .take_while(|&[from, ..]| from != 0)
+            .filter_map(lbr.decoder(filter.selection.info()))
+            .filter(filter.by_mode());
+        if !filter.is_picky() {
+            return stack.fill(branches);
+        }
+        let code = |address| x86::read_code(this_cpu, address);
+        stack.fill(branches.filter_map(|own| filter.look_closer(own, V::Lbr::FUSES, code)));
+    }
+
     /// As [`Scheduled::overflow`], with the branches in `words` that the event wants.
     #[inline(never)]
     fn sample_with<D>(
@@ -116,20 +143,8 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         let Some((filter, lbr)) = recording.branches.zip(self.hw.lbr()) else {
             return event.overflow_with(ended, instruction, None);
         };
-        // Where no event has asked for a branch's information, it may be another task's.
-        let info_bits = if filter.selection.info() { u64::MAX } else { 0 };
         let mut stack = BranchStack::new(top);
-        for entry in words.chunks_exact(3) {
-            let (from, to) = (entry[0].get(), entry[1].get());
-            if from == 0 {
-                break;
-            }
-            let code = |address| x86::read_code(self.this_cpu, address);
-            let branch = lbr.decode([from, to, entry[2].get() & info_bits]);
-            if let Some(branch) = branch.and_then(|own| filter.apply(own, V::Lbr::FUSES, code)) {
-                stack.push(branch);
-            }
-        }
+        Self::decode_branches(self.this_cpu, (&filter, lbr), words, &mut stack);
         event.overflow_with(ended, instruction, Some(&mut stack))
     }
 

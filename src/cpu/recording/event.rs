@@ -6,7 +6,7 @@ use crate::cpu::hw::{
     lbr::{Filter, Lbr},
     Encoding, Precise, Refusal, Vendor, Wanted,
 };
-use crate::sys::perf::Attr;
+use crate::sys::{local::Local, perf::Attr};
 
 /// The branches that `attr` asks for. An event that only counts has no sample to put them in.
 fn branches<V: Vendor>(hw: &V, attr: &Attr) -> Result<Option<Filter>, Refusal> {
@@ -28,6 +28,10 @@ pub(in crate::cpu) struct Recording<V: Vendor> {
     is_empty: bool,
     /// Whether it has a whole CPU's branches, and so keeps the probe on task switches there.
     pub(in crate::cpu) uses_probe: bool,
+    /// Whether nothing has been found against batching its samples when it was opened.
+    may_batch: bool,
+    /// Whether its samples must tell which registers the newest branch was in. No record has that.
+    pub(super) needs_index: Local<bool>,
 }
 
 impl<V: Vendor> Recording<V> {
@@ -47,9 +51,14 @@ impl<V: Vendor> Recording<V> {
         };
         Ok(Self {
             is_empty: branches.is_none() && precise.is_none(),
+            // A call stack's index is of use only once the stack has wrapped round.
+            needs_index: Local::new(
+                branches.is_some_and(|own| own.wants_index() && !own.selection.call_stack()),
+            ),
             branches,
             precise,
             uses_probe: false,
+            may_batch: false,
         })
     }
 
@@ -81,5 +90,20 @@ impl<V: Vendor> Recording<V> {
     /// Whether its samples come from records, and not from the interrupt.
     pub(in crate::cpu) fn is_precise(&self) -> bool {
         self.precise.is_some()
+    }
+
+    /// For a precise event that is being opened.
+    pub(in crate::cpu) fn allow_batches(&mut self, may_batch: bool) {
+        self.may_batch = may_batch;
+    }
+
+    /// What that has been told. On a CPU without records this costs nothing.
+    pub(in crate::cpu) fn may_batch(&self) -> bool {
+        size_of::<Option<Wanted<V>>>() != 0 && self.may_batch
+    }
+
+    /// Whether a record has all that it asks of the hardware.
+    pub(in crate::cpu) fn is_all_in_a_record(&self) -> bool {
+        !self.needs_index.get()
     }
 }

@@ -14,6 +14,8 @@ mod recorder;
 
 mod details;
 
+mod batch;
+
 mod tracing;
 
 mod probes;

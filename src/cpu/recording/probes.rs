@@ -11,14 +11,14 @@ use crate::cpu::{
 use crate::sys::{
     perf::{Request, SoftwarePmu},
     poller::Poller,
-    tracepoint::{Guests, Handler, TaskSwitches},
+    tracepoint::{Guests, Handler, OnDemand, TaskSwitches},
 };
 use kernel::{prelude::*, sync::Arc};
 
 #[pin_data]
 struct Hooked<T: Handler> {
     #[pin]
-    task_switches: TaskSwitches<T>,
+    task_switches: OnDemand<TaskSwitches<T>>,
     guests: Pin<KBox<Guests<T>>>,
 }
 
@@ -37,7 +37,7 @@ impl<T: Handler> Probes<T> {
         let hook = || {
             let guests = Guests::new(handler.clone())?;
             let hooked = pin_init!(Hooked::<T> {
-                task_switches <- TaskSwitches::new(handler.clone()),
+                task_switches <- OnDemand::new(TaskSwitches(handler.clone())),
                 guests,
             });
             KBox::pin_init(hooked, GFP_KERNEL)

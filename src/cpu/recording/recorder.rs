@@ -18,6 +18,10 @@ pub(in crate::cpu) struct State<P> {
     events: Local<u8>,
     /// Whether there are any, or have been since perf last enabled the PMU.
     is_active: Local<bool>,
+    /// Whether the buffer is collecting many records for one interrupt.
+    pub(super) is_batching: Local<bool>,
+    /// How many [may be batched](Recording::may_batch).
+    pub(super) batch_users: Local<u8>,
     /// How many take their branches from the registers, and not from a record.
     pub(super) snapshot_users: Local<u8>,
     /// How many have all of this CPU's branches.
@@ -76,6 +80,12 @@ impl<'a, V: Vendor> Recorder<'a, V> {
     /// Whether the hardware may be recording.
     pub(in crate::cpu) fn is_active(&self) -> bool {
         self.state.is_active.get()
+    }
+
+    /// Whether the buffer is collecting many records for one interrupt.
+    #[inline(always)]
+    pub(in crate::cpu) fn is_batching(&self) -> bool {
+        self.state.is_batching.get() && self.hw.precise().is_ok()
     }
 
     /// Whether it hears of task switches from the probe, and so need not from perf.
@@ -143,6 +153,9 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         add: bool,
     ) {
         count(&state.events, add);
+        if recording.may_batch() {
+            count(&state.batch_users, add);
+        }
         if recording.branches.is_none() {
             return;
         }
@@ -186,27 +199,33 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         #[cold]
         #[inline(never)]
         fn while_active<V: Vendor>(hw: &V, this_cpu: &ThisCpu, state: &State<PreciseState<V>>) {
-            if let Some(lbr) = (Recorder {
+            Recorder {
                 hw,
                 this_cpu,
                 state,
-            })
-            .lbr()
-            {
-                // An event that comes once that task runs has missed some of its calls.
-                let leaving = state.leaving.get();
-                if leaving != 0 && leaving != Task::current_identity() {
-                    lbr.disown();
-                }
-                state.leaving.set(0);
-                lbr.settle(|| hw.counters().acknowledge(this_cpu, BRANCHES_FROZEN));
             }
-            state.is_active.set(state.events.get() != 0);
+            .settle_at_once();
         }
 
         if self.is_active() {
             while_active(self.hw, self.this_cpu, self.state);
         }
+    }
+
+    /// The same, for a caller that knows that the hardware may be recording.
+    #[inline(always)]
+    pub(in crate::cpu) fn settle_at_once(&self) {
+        let (hw, state) = (self.hw, self.state);
+        if let Some(lbr) = self.lbr() {
+            // An event that comes once that task runs has missed some of its calls.
+            let leaving = state.leaving.get();
+            if leaving != 0 && leaving != Task::current_identity() {
+                lbr.disown();
+            }
+            state.leaving.set(0);
+            lbr.settle(|| hw.counters().acknowledge(self.this_cpu, BRANCHES_FROZEN));
+        }
+        state.is_active.set(state.events.get() != 0);
     }
 
     /// For the probe, which comes before perf's own steps and before `new` is the current task.
@@ -289,6 +308,7 @@ impl<'a, V: Vendor> Recorder<'a, V> {
 
     /// Has nothing write a record, whatever has happened to the registers.
     pub(in crate::cpu) fn reset(&self) {
+        self.state.is_batching.set(false);
         match self.hw.precise() {
             Ok(precise) => precise.reset(self.this_cpu, &self.state.precise),
             // Firmware or an earlier kernel may have used the PEBS that this driver cannot.

@@ -229,6 +229,44 @@ impl Attr {
             || self.samples(fields::UNWINDING)
     }
 
+    /// Whether a sample needs nothing but a record of its instruction, and the task that has run that. A
+    /// call stack of branch records takes the place of user mode's part of a call chain.
+    pub(super) fn needs_only_a_record(&self) -> bool {
+        /// The general registers, the instruction pointer and the flags.
+        const RECORDED_REGISTERS: u64 = 0xff_03ff;
+
+        let (attr, is_user_only) = (&self.0, !self.counts_kernel());
+        let has_call_stack = self.branch_request().is_some_and(|own| own.call_stack());
+        let unwinds_nothing = (attr.exclude_callchain_user() != 0 || has_call_stack)
+            && (is_user_only || attr.exclude_callchain_kernel() != 0);
+        let allowed = [
+            (true, fields::IP | fields::ORIGIN | fields::REGISTERS),
+            (true, fields::MEMORY & !fields::FROM_ADDRESS),
+            (true, bindings::PERF_SAMPLE_PERIOD.into()),
+            (true, bindings::PERF_SAMPLE_STREAM_ID.into()),
+            (true, bindings::PERF_SAMPLE_BRANCH_STACK.into()),
+            (attr.use_clockid() == 0, fields::TIME),
+            (is_user_only, bindings::PERF_SAMPLE_REGS_USER.into()),
+            (unwinds_nothing, fields::CALLCHAIN),
+        ];
+        let others = allowed
+            .into_iter()
+            .filter(|&(is_allowed, _)| is_allowed)
+            .fold(attr.sample_type, |rest, (_, own)| rest & !own);
+        others == 0 && (attr.sample_regs_intr | attr.sample_regs_user) & !RECORDED_REGISTERS == 0
+    }
+
+    /// After how many bytes in its ring the event's reader wants to be woken, if it has said. A number of
+    /// samples counts as 1.
+    pub(crate) fn wakeup_bytes(&self) -> Option<u32> {
+        // SAFETY: Both members of the union are `u32`.
+        match unsafe { self.0.__bindgen_anon_2.wakeup_watermark } {
+            0 => None,
+            _ if self.0.watermark() == 0 => Some(1),
+            bytes => Some(bytes),
+        }
+    }
+
     /// Whether XMM registers are among those of the interrupt, and among those of user mode.
     pub(crate) fn names_xmm(&self) -> [bool; 2] {
         // SAFETY: The pointer comes from a reference.

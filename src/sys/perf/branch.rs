@@ -96,14 +96,16 @@ impl BranchStack {
         }
     }
 
-    /// Adds an older branch, if there is room.
+    /// Takes as many `branches` as there is room for, newest first.
     #[inline(always)]
-    pub(crate) fn push(&mut self, branch: Branch) {
-        if let Some(entry) = self.entries.get_mut(self.length as usize) {
-            // INVARIANT: One more of each.
-            entry.write([branch.from, branch.to, branch.flags.into_raw()]);
-            self.length = self.length.wrapping_add(1);
+    pub(crate) fn fill(&mut self, branches: impl Iterator<Item = Branch>) {
+        let mut places = self.entries.iter_mut();
+        for branch in branches {
+            let Some(place) = places.next() else { break };
+            place.write([branch.from, branch.to, branch.flags.into_raw()]);
         }
+        // INVARIANT: All but those that are left have been written.
+        self.length = MAX_BRANCHES.wrapping_sub(places.len()) as u64;
     }
 }
 

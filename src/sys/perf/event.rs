@@ -23,11 +23,9 @@ pub(super) struct Delivery {
     pub(super) handler: bindings::perf_overflow_handler_t,
     /// The event itself or, if it is inherited, the one that was opened.
     pub(super) owner: *mut bindings::perf_event,
-    /// Where perf keeps whom to signal at an overflow.
-    pub(super) fasync: *mut *mut bindings::fasync_struct,
-    /// Whether its attributes have perf do more at an overflow than call that handler, or name XMM
-    /// registers.
-    pub(super) is_indirect: bool,
+    /// A word that is not null while perf must do more at an overflow than call that handler. It is where
+    /// perf keeps whom to signal, unless the event's attributes always ask for more.
+    pub(super) needs_more: *const *const (),
     /// Null, or the `Details` of the sample that perf is taking.
     pub(super) details: Local<*mut ()>,
 }
@@ -87,6 +85,11 @@ impl<D> Event<D> {
     /// Whether the event is in a CPU's [`Slots`](super::Slots).
     pub(crate) fn has_slot(&self) -> bool {
         !self.private().slot.get().is_null()
+    }
+
+    /// Whether it is a task's copy of an event that its parent has.
+    pub(crate) fn is_inherited(&self) -> bool {
+        self.private().delivery.owner != self.as_raw()
     }
 
     /// The count that users see.

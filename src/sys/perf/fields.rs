@@ -16,6 +16,13 @@ pub(super) const FROM_ADDRESS: u64 =
     (bindings::PERF_SAMPLE_PHYS_ADDR | bindings::PERF_SAMPLE_DATA_PAGE_SIZE) as u64;
 /// All that tells of an access to memory.
 pub(super) const MEMORY: u64 = ADDRESS | FROM_ADDRESS | SOURCE | WEIGHT | TRANSACTION;
+/// What is the same for all samples that one task gives an event on one CPU.
+pub(super) const ORIGIN: u64 = (bindings::PERF_SAMPLE_TID
+    | bindings::PERF_SAMPLE_ID
+    | bindings::PERF_SAMPLE_IDENTIFIER
+    | bindings::PERF_SAMPLE_CPU) as u64;
+pub(super) const CALLCHAIN: u64 = bindings::PERF_SAMPLE_CALLCHAIN as u64;
+pub(super) const TIME: u64 = bindings::PERF_SAMPLE_TIME as u64;
 /// What perf finds by way of the stack pointer.
 pub(super) const UNWINDING: u64 =
     (bindings::PERF_SAMPLE_CALLCHAIN | bindings::PERF_SAMPLE_STACK_USER) as u64;

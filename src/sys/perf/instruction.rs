@@ -46,19 +46,33 @@ pub(crate) struct Instruction<'a> {
 impl Instruction<'_> {
     /// The instruction's own registers. What was not recorded is the `interrupt`'s if that came in
     /// the same mode, and otherwise 0.
+    #[inline(always)]
     pub(super) fn own_registers(&self, interrupt: &PtRegs) -> x86_perf_regs {
-        let is_kernel = is_kernel_address(self.ip);
         let mut all = x86_perf_regs::zeroed();
-        let regs = &mut all.regs;
-        if is_kernel != interrupt.is_user() {
+        if is_kernel_address(self.ip) != interrupt.is_user() {
             // SAFETY: The registers are readable.
-            *regs = unsafe { *interrupt.as_raw() };
-        } else if is_kernel {
-            regs.__bindgen_anon_1.cs = bindings::rpmu_KERNEL_CS;
+            all.regs = unsafe { *interrupt.as_raw() };
         } else {
-            (regs.__bindgen_anon_1.cs, regs.__bindgen_anon_2.ss) =
-                (bindings::rpmu_USER_CS, bindings::rpmu_USER_DS);
+            self.set_mode(&mut all);
         }
+        self.set_recorded(&mut all);
+        all
+    }
+
+    /// Gives `all` the selectors of the instruction's mode.
+    #[inline(always)]
+    pub(super) fn set_mode(&self, all: &mut x86_perf_regs) {
+        (all.regs.__bindgen_anon_1.cs, all.regs.__bindgen_anon_2.ss) =
+            match is_kernel_address(self.ip) {
+                true => (bindings::rpmu_KERNEL_CS, 0),
+                false => (bindings::rpmu_USER_CS, bindings::rpmu_USER_DS),
+            };
+    }
+
+    /// Gives `all` the registers that were recorded.
+    #[inline(always)]
+    pub(super) fn set_recorded(&self, all: &mut x86_perf_regs) {
+        let regs = &mut all.regs;
         if let Some(words) = self.registers {
             let word = |index: usize| words[index].get() as usize;
             regs.flags = word(0);
@@ -71,7 +85,6 @@ impl Instruction<'_> {
         all.xmm_regs = self
             .xmm
             .map_or(ptr::null_mut(), |words| words.as_ptr().cast_mut().cast());
-        all
     }
 
     /// The registers to unwind from. The stack has moved on since its `own`.

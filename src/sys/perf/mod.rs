@@ -36,6 +36,7 @@ pub(crate) use driver::{Driver, Pmu};
 pub(crate) use event::Event;
 pub(crate) use instruction::{Access, Instruction};
 pub(crate) use internals::barrier::wait_for_openers;
+pub(crate) use internals::batch::{Batch, Clock};
 pub(crate) use internals::built_in::{BuiltIn, Substitute};
 pub(crate) use internals::displacement::Displacement;
 pub(crate) use internals::hooks;

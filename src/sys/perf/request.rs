@@ -45,6 +45,30 @@ impl<'a, D> Request<'a, D> {
         !unsafe { (*self.event).parent }.is_null()
     }
 
+    /// That event, if it is this PMU's.
+    pub(crate) fn parent(&self) -> Option<&'a Event<D>> {
+        // SAFETY: By the invariant the event is alive, and it keeps its parent so. Another event with our
+        // PMU has been accepted.
+        unsafe {
+            let parent = (*self.event).parent;
+            (!parent.is_null() && (*parent).pmu == (*self.event).pmu)
+                .then(|| Event::from_raw(parent))
+        }
+    }
+
+    /// Whether its samples can be taken from records some time after those were written, as long as it
+    /// [is not watched](Event::is_watched).
+    pub(crate) fn samples_can_wait(&self) -> bool {
+        // SAFETY: By the invariant the event is alive. The kernel sets the rate as it boots.
+        let (acts, rate) = unsafe {
+            (
+                bindings::rpmu_acts_on_overflow(self.event),
+                bindings::tsc_khz,
+            )
+        };
+        self.attr().needs_only_a_record() && !acts && rate != 0
+    }
+
     /// The CPU that the event is tied to, if any.
     pub(crate) fn cpu(&self) -> Option<CpuId> {
         // SAFETY: By the invariant the event is alive.
@@ -56,6 +80,12 @@ impl<'a, D> Request<'a, D> {
         // SAFETY: By the invariant the event is alive.
         let attached = unsafe { (*self.event).attach_state };
         attached & bindings::PERF_ATTACH_TASK != 0
+    }
+
+    /// Whether that task is the caller.
+    pub(crate) fn follows_caller(&self) -> bool {
+        // SAFETY: By the invariant the event is alive.
+        unsafe { (*self.event).hw.target }.cast() == current!().as_ptr()
     }
 
     /// Whether that task is of another process than the caller.

@@ -16,6 +16,7 @@ const SAFE: &[&str] = &[
     "perf_event_update_userpage",
     "irq_work_queue",
     "sched_clock",
+    "local_clock",
     "rust_helper_atomic64_add",
     "rust_helper_atomic_read",
     "copy_from_user_nmi",

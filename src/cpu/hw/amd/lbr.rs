@@ -110,14 +110,16 @@ impl Lbr for AmdLbr {
     }
 
     #[inline(always)]
-    fn decode(&self, [from, to, _]: [u64; 3]) -> Option<Branch> {
-        let target = BranchTarget::from_raw(to);
-        ((target.valid() || target.speculative()) && !target.is_junk()).then(|| Branch {
-            from: self.address(from),
-            to: self.address(to),
-            flags: BranchFlags::of_prediction((from as i64) < 0)
-                .with_correct_path(target.valid())
-                .with_speculative(target.speculative()),
-        })
+    fn decoder(&self, _has_info: bool) -> impl Fn([u64; 3]) -> Option<Branch> {
+        |[from, to, _]| {
+            let target = BranchTarget::from_raw(to);
+            ((target.valid() || target.speculative()) && !target.is_junk()).then(|| Branch {
+                from: self.address(from),
+                to: self.address(to),
+                flags: BranchFlags::of_prediction((from as i64) < 0)
+                    .with_correct_path(target.valid())
+                    .with_speculative(target.speculative()),
+            })
+        }
     }
 }

@@ -21,6 +21,42 @@ const RING_ON: u64 = 1 << 0;
 /// The information of a branch that has its flags in the top bits of its source.
 const FLAGS: u64 = 0b111 << 61;
 
+/// A branch's flags by the top byte of its information, with all ones for cycles that are there. The
+/// first table is for hardware that tells no type. A sample has up to 32 branches, and this halves their cost.
+static TEMPLATES: [[u32; 256]; 2] = [templates(false), templates(true)];
+
+const fn templates(has_type: bool) -> [u32; 256] {
+    const NEAR: [BranchType; 6] = [Conditional, IndirectJump, Jump, IndirectCall, Call, Return];
+    const fn choose(info: u64, bit: u64, flag: u64, otherwise: u64) -> u64 {
+        if info & bit != 0 {
+            flag
+        } else {
+            otherwise
+        }
+    }
+
+    let (mut all, mut byte) = ([0; 256], 0);
+    while byte < all.len() {
+        let (info, number) = ((byte as u64) << 56, byte % 16);
+        let is_typed = has_type && number < NEAR.len();
+        let branch_type = if is_typed { NEAR[number] } else { Unknown };
+        let (wrong, right) = (BranchFlags::MISPREDICTED_MASK, BranchFlags::PREDICTED_MASK);
+        all[byte] = (choose(info, BranchInfo::MISPREDICTED_MASK, wrong, right)
+            | choose(info, BranchInfo::IN_TX_MASK, BranchFlags::IN_TX_MASK, 0)
+            | choose(info, BranchInfo::ABORT_MASK, BranchFlags::ABORT_MASK, 0)
+            | choose(
+                info,
+                BranchInfo::HAS_CYCLES_MASK,
+                BranchFlags::CYCLES_MASK,
+                0,
+            )
+            | ((branch_type as u64) << BranchFlags::BRANCH_TYPE_MASK.trailing_zeros()))
+            as u32;
+        byte += 1;
+    }
+    all
+}
+
 #[derive(Clone, Copy, PartialEq, Eq)]
 enum Format {
     /// Haswell's and Broadwell's ring.
@@ -275,31 +311,25 @@ impl Lbr for IntelLbr {
     }
 
     #[inline(always)]
-    fn decode(&self, [mut from, to, mut info]: [u64; 3]) -> Option<Branch> {
-        const TYPES: [BranchType; 16] = {
-            let near = [Conditional, IndirectJump, Jump, IndirectCall, Call, Return];
-            let (mut types, mut number) = ([Unknown; 16], 0);
-            while number < near.len() {
-                types[number] = near[number];
-                number += 1;
-            }
-            types
+    fn decoder(&self, has_info: bool) -> impl Fn([u64; 3]) -> Option<Branch> {
+        let is_in_source = self.format == Format::FlagsInSource;
+        let info_bits = match has_info || is_in_source {
+            true => self.info_bits,
+            false => 0,
         };
-
-        if self.format == Format::FlagsInSource {
-            (info, from) = (from, ((from << 3) as i64 >> 3) as u64);
+        let templates = &TEMPLATES[usize::from(info_bits & BranchInfo::BRANCH_TYPE_MASK != 0)];
+        // A ring has no bit that tells whether the cycles are there.
+        let implied = u64::from(self.format != Format::Architectural) * BranchInfo::HAS_CYCLES_MASK;
+        move |[mut from, to, mut info]| {
+            if is_in_source {
+                (info, from) = (from, ((from << 3) as i64 >> 3) as u64);
+            }
+            let known = (info & info_bits) | implied;
+            let all_but_cycles = !BranchFlags::CYCLES_MASK as u32;
+            let flags = templates[(known >> 56) as usize] & ((known as u32) << 4 | all_but_cycles);
+            let flags = BranchFlags::from_raw(flags.into());
+            // An end in a mode that is not recorded reads as all ones.
+            (from != u64::MAX && to != u64::MAX).then_some(Branch { from, to, flags })
         }
-        let known = BranchInfo::from_raw(info & self.info_bits);
-        let mut flags = BranchFlags::of_prediction(known.mispredicted())
-            .with_in_tx(known.in_tx())
-            .with_abort(known.abort());
-        if self.format != Format::Architectural || known.has_cycles() {
-            flags = flags.with_cycles(known.cycles());
-        }
-        if self.info_bits & BranchInfo::BRANCH_TYPE_MASK != 0 && info != 0 {
-            flags = flags.with_type(TYPES[known.branch_type().get() as usize % TYPES.len()]);
-        }
-        // An end in a mode that is not recorded reads as all ones.
-        (from != u64::MAX && to != u64::MAX).then_some(Branch { from, to, flags })
     }
 }

@@ -16,6 +16,7 @@ use crate::counter::{Counter, Number};
 use crate::cpu::hw::{
     counters::Layout,
     lbr::Lbr,
+    precise::Precise,
     probe::{Environment, Mode, Unsupported},
     refusal::Refusal,
     registers::Registers,
@@ -120,7 +121,7 @@ impl Intel {
             cpu,
             (kind, environment),
             capabilities,
-            (features.counters, is_here),
+            (features.counters, perfmon.width().get(), is_here),
         );
         let tsx = !kind.transactional.is_empty() && (tsx.rtm() || tsx.hle());
         let counters = IntelCounters {
@@ -130,7 +131,7 @@ impl Intel {
                 leaks_to_sibling: environment.smt && kind.leak_to_sibling.is_some(),
             },
             global_bits,
-            status_bits: global_bits | pebs.as_ref().map_or(0, Pebs::status_bit),
+            status_bits: global_bits | pebs.as_ref().map_or(0, |own| own.status_bit().bits()),
             counter_msrs: from_fn(|bit| match Counter::from_bit(bit as u32).number() {
                 Number::General(number) => addresses.general.at(number),
                 Number::Fixed(number) => addresses.fixed.at(number),

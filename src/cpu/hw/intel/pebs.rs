@@ -2,21 +2,21 @@
 
 //! Precise event-based sampling: which counters can do it, and one CPU's buffer.
 //!
-//! The first record interrupts, and the counter starts again from 0 after it. So a record stands for an
-//! overflow like any other, and the event's count never depends on what is in one.
+//! Outside a batch the first record interrupts, and the counter starts again from 0 after it. So a record
+//! stands for an overflow like any other, and the event's count does not depend on what is in one.
 
 use super::{
     config::IntelConfig,
     cores::kind::{rule_for, Kind, Sampling},
     cores::sources::Accesses,
-    record::{self, Record},
+    record,
     regs::*,
 };
 use crate::assign::Constraint;
-use crate::counter::{Counter, CounterMask, LocalMask};
+use crate::counter::{Counter, CounterMask, LocalMask, Number};
 use crate::cpu::hw::{
     events::Encoding,
-    precise::{Lookup, Overflows, Precise},
+    precise::{Lookup, Loss, Overflows, Precise, Record},
     probe::Environment,
     refusal::Refusal,
     registers::Registers,
@@ -45,7 +45,8 @@ pub(in crate::cpu) struct Wanted {
 #[derive(Default)]
 pub(in crate::cpu) struct State {
     buffer: Buffer,
-    /// What [`DATA_CONFIG`] holds, and the size of a record with that. 0 if it is not known.
+    /// What [`DATA_CONFIG`] holds, and the size of a record with that, or of the last architectural one
+    /// in a batch. 0 if it is not known.
     groups: Local<u64>,
     bytes: Local<u64>,
     /// What it held before, if the driver has written it since it took the counters.
@@ -70,6 +71,9 @@ pub(in crate::cpu) struct Pebs {
     /// The counters that sample without bias, where CPUID tells.
     unbiased: Option<CounterMask>,
     has_retire_latency: bool,
+    /// In the debug store, the number of the first fixed counter's word to be loaded from.
+    first_fixed_reload: u32,
+    counter_bits: u64,
 }
 
 impl Pebs {
@@ -78,7 +82,7 @@ impl Pebs {
         cpu: &impl Registers,
         (kind, environment): (&'static Kind, &Environment),
         capabilities: PerfCapabilities,
-        (counters, is_here): (CounterMask, bool),
+        (counters, width, is_here): (CounterMask, u32, bool),
     ) -> Result<Self, Refusal> {
         let sampling = kind.sampling.as_ref().ok_or(Refusal::NoPreciseSamples)?;
         let plain = Self {
@@ -88,6 +92,12 @@ impl Pebs {
             counters,
             unbiased: None,
             has_retire_latency: capabilities.pebs_timing(),
+            first_fixed_reload: if capabilities.pebs_format().get() < 5 {
+                8
+            } else {
+                32
+            },
+            counter_bits: u64::MAX.wrapping_shr(u64::BITS.wrapping_sub(width)),
         };
         match capabilities.pebs_format().get() {
             4..=6
@@ -118,14 +128,6 @@ impl Pebs {
         }
     }
 
-    /// The status bit by which the buffer interrupts.
-    pub(super) fn status_bit(&self) -> u64 {
-        match self.interface {
-            Interface::DebugStore => GlobalStatus::PEBS_THRESHOLD_MASK,
-            Interface::Architectural => GlobalStatus::ARCH_PEBS_THRESHOLD_MASK,
-        }
-    }
-
     /// Those of an event's `counters` that can sample it as `attr` asks.
     fn narrow(&self, counters: CounterMask, code: u16, attr: &Attr) -> CounterMask {
         let sampling = self.sampling;
@@ -142,57 +144,6 @@ impl Pebs {
                 INSTRUCTIONS
             }
             None => counters & CounterMask::new(sampling.unbiased, sampling.unbiased_fixed),
-        }
-    }
-
-    #[inline(always)]
-    fn instruction<'a>(&self, record: &Record<'a>, wanted: &Wanted) -> Instruction<'a> {
-        /// Of the word for a transaction: it was one, and how it has ended.
-        const FLAGS: u64 = 0xff << 32;
-        const IS_RTM: u64 = 1 << 33;
-
-        let access = record
-            .memory
-            .filter(|_| wanted.groups.memory())
-            .map(|words| {
-                let [address, source, latencies, transaction] = words.map(Local::get);
-                let (latency, instruction_latency) = match self.sampling.times_instructions {
-                    true => (u32::from((latencies >> 32) as u16), latencies as u16),
-                    false => (latencies as u32, 0),
-                };
-                // `xabort` leaves its code in the accumulator, and bit 0 set.
-                let status = record
-                    .registers
-                    .filter(|_| transaction & IS_RTM != 0)
-                    .map_or(0, |all| all[2].get());
-                let code = if status & 1 != 0 {
-                    (status >> 24 & 0xff) << 32
-                } else {
-                    0
-                };
-                Access {
-                    address,
-                    source: self.sampling.sources.decode(wanted.accesses, source),
-                    // An abort has the cycles of its transaction instead.
-                    latency: if latency == 0 {
-                        transaction as u32
-                    } else {
-                        latency
-                    },
-                    instruction_latency,
-                    transaction: ((transaction & FLAGS) >> 32) | code,
-                }
-            });
-        Instruction {
-            ip: record.ip,
-            registers: record.registers.filter(|_| wanted.groups.registers()),
-            xmm: record.xmm,
-            access,
-            retire_latency: if self.has_retire_latency {
-                record.retire_latency
-            } else {
-                0
-            },
         }
     }
 }
@@ -314,21 +265,20 @@ impl Precise<IntelConfig> for Pebs {
         }
     }
 
+    #[inline(always)]
     fn counters(&self, state: &State) -> CounterMask {
         CounterMask::from_bits(state.buffer.enabled())
     }
 
     #[inline(always)]
     fn take_records(&self, cpu: &ThisCpu, state: &State, status: CounterMask) -> Overflows {
-        let (own, enabled) = (
-            CounterMask::from_bits(self.status_bit()),
-            state.buffer.enabled(),
-        );
+        let (own, enabled) = (self.status_bit(), state.buffer.enabled());
         // Such a counter's own bit only says that its record is yet to come.
         let others = status - own - CounterMask::from_bits(enabled);
         let (mut written, mut length, mut is_sound) = (0, 0, true);
         if !(status & own).is_empty() {
             let filled = state.buffer.take(cpu);
+            let filled = filled.filter(|own| !own.is_full).map(|own| own.length);
             let mut rest = state.buffer.records(filled.unwrap_or(0));
             is_sound = filled.is_some();
             while is_sound && !rest.is_empty() {
@@ -366,6 +316,123 @@ impl Precise<IntelConfig> for Pebs {
         match state.lost.get() & bit {
             0 => Lookup::Missing,
             _ => Lookup::Lost,
+        }
+    }
+
+    #[inline(always)]
+    fn status_bit(&self) -> CounterMask {
+        CounterMask::from_bits(match self.interface {
+            Interface::DebugStore => GlobalStatus::PEBS_THRESHOLD_MASK,
+            Interface::Architectural => GlobalStatus::ARCH_PEBS_THRESHOLD_MASK,
+        })
+    }
+
+    #[inline(always)]
+    fn has_records(&self, cpu: &ThisCpu, state: &State) -> bool {
+        state.buffer.has_records(cpu)
+    }
+
+    #[inline(always)]
+    fn set_reload(
+        &self,
+        cpu: &ThisCpu,
+        state: &State,
+        (counter, wanted): (Counter, &Wanted),
+        period: u64,
+    ) {
+        let layout = match (self.interface, counter.number()) {
+            (Interface::Architectural, _) => FragmentHeader::asking_for(wanted.groups),
+            (_, Number::General(number)) => number.into(),
+            (_, Number::Fixed(number)) => number.wrapping_add(self.first_fixed_reload).into(),
+        };
+        let value = period.wrapping_neg() & self.counter_bits;
+        state.buffer.set_reload(cpu, counter.bit(), layout, value);
+    }
+
+    fn collect(&self, cpu: &ThisCpu, state: &State, bytes: u64) {
+        state.buffer.set_threshold(cpu, bytes);
+    }
+
+    #[inline(always)]
+    fn drain(&self, cpu: &ThisCpu, state: &State, mut each: impl FnMut(&Record<'_>)) -> Loss {
+        let filled = state.buffer.take(cpu);
+        if self.interface == Interface::DebugStore {
+            state.buffer.set_threshold(cpu, state.bytes.get());
+        }
+        state.outdated.take();
+        let Some(filled) = filled else {
+            return Loss {
+                unread: 1,
+                was_full: true,
+            };
+        };
+        let mut rest = state.buffer.records(filled.length);
+        let (mut left, mut size) = (rest.len(), state.bytes.get() as usize / 8);
+        while let Some(record) = record::parse(&mut rest, self.interface) {
+            if record.counters & self.counters.bits() == 0 {
+                break;
+            }
+            (left, size) = (rest.len(), left.wrapping_sub(rest.len()));
+            each(&record);
+        }
+        if self.interface == Interface::Architectural {
+            state.bytes.set((size as u64).wrapping_mul(8));
+        }
+        let whole = left.saturating_sub(1).checked_div(size).unwrap_or(0) as u64;
+        Loss {
+            unread: whole.wrapping_add((left != 0).into()),
+            was_full: filled.is_full,
+        }
+    }
+
+    #[inline(always)]
+    fn instruction<'a>(&self, record: &Record<'a>, wanted: &Wanted) -> Instruction<'a> {
+        /// Of the word for a transaction: it was one, and how it has ended.
+        const FLAGS: u64 = 0xff << 32;
+        const IS_RTM: u64 = 1 << 33;
+
+        let access = record.memory.filter(|_| wanted.groups.memory()).map(
+            #[inline(always)]
+            |words| {
+                let [address, source, latencies, transaction] = words.map(Local::get);
+                let (latency, instruction_latency) = match self.sampling.times_instructions {
+                    true => (u32::from((latencies >> 32) as u16), latencies as u16),
+                    false => (latencies as u32, 0),
+                };
+                // `xabort` leaves its code in the accumulator, and bit 0 set.
+                let status = record
+                    .registers
+                    .filter(|_| transaction & IS_RTM != 0)
+                    .map_or(0, |all| all[2].get());
+                let code = if status & 1 != 0 {
+                    (status >> 24 & 0xff) << 32
+                } else {
+                    0
+                };
+                Access {
+                    address,
+                    source: self.sampling.sources.decode(wanted.accesses, source),
+                    // An abort has the cycles of its transaction instead.
+                    latency: if latency == 0 {
+                        transaction as u32
+                    } else {
+                        latency
+                    },
+                    instruction_latency,
+                    transaction: ((transaction & FLAGS) >> 32) | code,
+                }
+            },
+        );
+        Instruction {
+            ip: record.ip,
+            registers: record.registers.filter(|_| wanted.groups.registers()),
+            xmm: record.xmm,
+            access,
+            retire_latency: if self.has_retire_latency {
+                record.retire_latency
+            } else {
+                0
+            },
         }
     }
 

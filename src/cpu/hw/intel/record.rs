@@ -4,23 +4,10 @@
 //! its groups and the buffer.
 
 use super::regs::{DataConfig, FragmentHeader};
+use crate::cpu::hw::precise::Record;
 use crate::sys::{local::Local, pebs::Interface, perf::MAX_BRANCHES};
 
 type Words = [Local<u64>];
-
-/// One record, in either layout.
-#[derive(Default)]
-pub(super) struct Record<'a> {
-    pub(super) ip: u64,
-    /// The counters that have overflowed, by their status bits.
-    pub(super) counters: u64,
-    pub(super) retire_latency: u16,
-    /// The data's address, its source, the latencies, and what is known of a transaction.
-    pub(super) memory: Option<[&'a Local<u64>; 4]>,
-    pub(super) registers: Option<&'a [Local<u64>; 18]>,
-    pub(super) xmm: Option<&'a [Local<u64>; 32]>,
-    pub(super) branches: &'a Words,
-}
 
 /// Takes the next `N` words if the group `is_there`. Fails if they are not.
 #[inline(always)]
@@ -62,10 +49,11 @@ pub(super) fn adaptive_bytes(groups: DataConfig) -> u64 {
 fn adaptive<'a>(buffer: &mut &'a Words) -> Option<Record<'a>> {
     let header = DataConfig::from_raw(buffer.first()?.get());
     let rest = &mut take(buffer, header.size())?;
-    let [_, ip, counters, _] = group(rest, true)??;
+    let [_, ip, counters, tsc] = group(rest, true)??;
     let record = Record {
         ip: ip.get(),
         counters: counters.get(),
+        tsc: tsc.get(),
         retire_latency: header.retire_latency(),
         memory: group::<4>(rest, header.memory())?.map(|words| words.each_ref()),
         registers: group(rest, header.registers())?,
@@ -88,8 +76,8 @@ fn architectural<'a>(buffer: &mut &'a Words) -> Option<Record<'a>> {
         if header.into_raw() == header.size().into() {
             continue;
         }
-        if let Some([ip, counters, _, retire, ..]) = group::<6>(rest, header.basic())? {
-            (record.ip, record.counters) = (ip.get(), counters.get());
+        if let Some([ip, counters, tsc, retire, ..]) = group::<6>(rest, header.basic())? {
+            (record.ip, record.counters, record.tsc) = (ip.get(), counters.get(), tsc.get());
             record.retire_latency = if retire.get() >> 16 & 1 != 0 {
                 retire.get() as u16
             } else {

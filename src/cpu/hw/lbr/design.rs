@@ -123,6 +123,7 @@ pub(in crate::cpu) trait Lbr: Send + Sync {
         false
     }
 
-    /// `None` for an entry that is not a whole branch.
-    fn decode(&self, words: [u64; 3]) -> Option<Branch>;
+    /// What decodes an entry, and gives `None` for one that is not a whole branch. Unless the hardware
+    /// `has_info`, the third word may be another task's.
+    fn decoder(&self, has_info: bool) -> impl Fn([u64; 3]) -> Option<Branch>;
 }

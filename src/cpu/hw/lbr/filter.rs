@@ -7,7 +7,7 @@ use crate::cpu::hw::refusal::Refusal;
 use crate::sys::{
     compat::bitfield,
     perf::{Branch, BranchRequest, BranchType, BranchType::*},
-    x86::is_kernel_address,
+    x86::{is_kernel_address, KERNEL_BITS},
 };
 
 bitfield! {
@@ -129,28 +129,24 @@ impl Filter {
         self.request.hardware_index()
     }
 
-    /// The branch as the event is to see it, if at all. `code` gives the bytes at an address.
+    /// What tells whether the event may see a branch at all. The hardware goes by the target alone, and so
+    /// records where the kernel returns from.
     #[inline(always)]
-    pub(in crate::cpu) fn apply(
-        &self,
-        branch: Branch,
-        fuses: bool,
-        code: impl FnOnce(u64) -> [u8; 16],
-    ) -> Option<Branch> {
-        // The hardware goes by the target alone, and so records where the kernel returns from.
-        let is_allowed = match self.selection.kernel() {
-            true => self.selection.user() || is_kernel_address(branch.to),
-            false => !is_kernel_address(branch.from | branch.to),
-        };
-        match self.is_picky {
-            _ if !is_allowed => None,
-            true => self.look_closer(branch, fuses, code),
-            false => Some(branch),
-        }
+    pub(in crate::cpu) fn by_mode(&self) -> impl Fn(&Branch) -> bool {
+        let (kernel, user) = (self.selection.kernel(), self.selection.user());
+        let forbidden = if kernel { 0 } else { KERNEL_BITS };
+        let lowest_target = if user || !kernel { 0 } else { !KERNEL_BITS + 1 };
+        move |branch| (branch.from | branch.to) & forbidden == 0 && branch.to >= lowest_target
     }
 
+    /// Whether those branches must also be [looked at closer](Self::look_closer).
+    pub(in crate::cpu) fn is_picky(&self) -> bool {
+        self.is_picky
+    }
+
+    /// The branch as the event is to see it, if at all. `code` gives the bytes at an address.
     #[inline(always)]
-    fn look_closer(
+    pub(in crate::cpu) fn look_closer(
         &self,
         mut branch: Branch,
         fuses: bool,
@@ -204,9 +200,9 @@ mod tests {
     fn passes(filter: &Filter, (from, to): (u64, u64), flags: u64, code: [u8; 2]) -> bool {
         let (flags, mut bytes) = (BranchFlags::from_raw(flags), [0x90; 16]);
         bytes[..2].copy_from_slice(&code);
-        filter
-            .apply(Branch { from, to, flags }, false, |_| bytes)
-            .is_some()
+        let branch = Branch { from, to, flags };
+        filter.by_mode()(&branch)
+            && (!filter.is_picky() || filter.look_closer(branch, false, |_| bytes).is_some())
     }
 
     #[test]

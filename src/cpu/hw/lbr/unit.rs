@@ -119,7 +119,7 @@ impl<L: Lbr, R: Registers> Unit<'_, L, R> {
 
     /// Takes note if someone else has turned the hardware off.
     #[inline(always)]
-    fn look_for_a_break(&self) {
+    pub(in crate::cpu) fn look_for_a_break(&self) {
         if self.state.running.get() != 0 && !self.lbr.is_on(self.cpu) {
             self.state.forget();
         }

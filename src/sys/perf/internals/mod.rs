@@ -16,6 +16,8 @@ mod frequency;
 
 pub(super) mod overflow;
 
+pub(super) mod batch;
+
 pub(super) mod rdpmc;
 
 pub(super) mod rescheduling;

@@ -48,6 +48,8 @@ unsafe fn reports_fixed_period(event: RawEvent) -> bool {
 /// `event` must be at the end of the `event_init` of a PMU that has accepted it with a `D`, and
 /// `attr` must be its own.
 pub(in crate::sys::perf) unsafe fn set_up<D>(event: RawEvent, attr: &Attr) -> Delivery {
+    static ALWAYS: usize = 1;
+
     let has_details = attr.precision() != 0 || attr.branch_request().is_some();
     // SAFETY: By the contract nobody else can see the event. It keeps its parent alive, and a
     // parent with the same PMU has been accepted by it.
@@ -65,8 +67,12 @@ pub(in crate::sys::perf) unsafe fn set_up<D>(event: RawEvent, attr: &Attr) -> De
         Delivery {
             handler,
             owner: if parent.is_null() { event } else { parent },
-            fasync: bindings::rpmu_perf_event_fasync(event),
-            is_indirect: bindings::rpmu_acts_on_overflow(event) || attr.names_xmm().contains(&true),
+            needs_more: match bindings::rpmu_acts_on_overflow(event)
+                || attr.names_xmm().contains(&true)
+            {
+                true => (&raw const ALWAYS).cast(),
+                false => bindings::rpmu_perf_event_fasync(event).cast(),
+            },
             details: Local::new(ptr::null_mut()),
         }
     }
@@ -101,6 +107,26 @@ unsafe extern "C" fn complete_sample<D>(
     }
 }
 
+/// The one indirect call of a sample has a name, by which the test of the NMI's path knows it.
+///
+/// # Safety
+///
+/// The arguments must be right for the handler.
+#[inline(never)]
+pub(super) unsafe fn run_overflow_handler(
+    event: RawEvent,
+    data: *mut bindings::perf_sample_data,
+    regs: *mut bindings::pt_regs,
+    handler: unsafe extern "C" fn(
+        RawEvent,
+        *mut bindings::perf_sample_data,
+        *mut bindings::pt_regs,
+    ),
+) {
+    // SAFETY: By the contract.
+    unsafe { handler(event, data, regs) }
+}
+
 /// Gives a sample to the event's true overflow handler.
 ///
 /// # Safety
@@ -113,26 +139,6 @@ unsafe fn call_handler(
     regs: &PtRegs,
     details: Option<&mut Details<'_>>,
 ) {
-    /// The one indirect call of a sample has a name, by which the test of the NMI's path knows it.
-    ///
-    /// # Safety
-    ///
-    /// The arguments must be right for the handler.
-    #[inline(never)]
-    unsafe fn run_overflow_handler(
-        event: RawEvent,
-        data: *mut bindings::perf_sample_data,
-        regs: *mut bindings::pt_regs,
-        handler: unsafe extern "C" fn(
-            RawEvent,
-            *mut bindings::perf_sample_data,
-            *mut bindings::pt_regs,
-        ),
-    ) {
-        // SAFETY: By the contract.
-        unsafe { handler(event, data, regs) }
-    }
-
     let mut data = MaybeUninit::<bindings::perf_sample_data>::uninit();
     let data = data.as_mut_ptr();
     // SAFETY: By the contract. perf reads a further field only if its flag is set.
@@ -143,6 +149,22 @@ unsafe fn call_handler(
         }
         if let Some(handler) = delivery.handler {
             run_overflow_handler(event, data, regs.as_raw(), handler);
+        }
+    }
+}
+
+impl<D> Event<D> {
+    /// Whether perf must see each overflow as it happens, as for a BPF program, a signal or a limit.
+    #[inline(always)]
+    pub(crate) fn is_watched(&self) -> bool {
+        let (raw, delivery) = (self.as_raw(), &self.private().delivery);
+        // SAFETY: The event is alive and keeps its parent, whose `fasync` it may use, so.
+        // Each of these is one word.
+        unsafe {
+            (&raw const (*raw).prog).read_volatile().addr()
+                | delivery.needs_more.read_volatile().addr()
+                | (&raw const (*raw).event_limit.counter).read_volatile() as usize
+                != 0
         }
     }
 }
@@ -215,15 +237,7 @@ impl<D> Scheduled<'_, D> {
         if !regs.is_user() && !self.counts_kernel() {
             return false;
         }
-        // SAFETY: The event is alive and keeps its parent, whose `fasync` it may use, so.
-        // Each of these is one word.
-        let needs_perf = unsafe {
-            (&raw const (*raw).prog).read_volatile().addr()
-                | delivery.fasync.read_volatile().addr()
-                | (&raw const (*raw).event_limit.counter).read_volatile() as usize
-                != 0
-        };
-        if needs_perf || delivery.is_indirect {
+        if self.is_watched() {
             return through_tracing(self, period, regs, details);
         }
         if self.has_frequency() {
@@ -236,7 +250,7 @@ impl<D> Scheduled<'_, D> {
 }
 
 #[inline(never)]
-fn follow_frequency<D>(event: &Event<D>, period: u64, now: u64) {
+pub(super) fn follow_frequency<D>(event: &Event<D>, period: u64, now: u64) {
     let raw = event.as_raw();
     // SAFETY: The event is alive, and perf changes these words only on this CPU while it runs.
     let [stamp, wanted, frequency] = unsafe {

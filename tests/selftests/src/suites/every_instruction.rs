@@ -15,7 +15,7 @@ const RELOAD_SLACK: u64 = 500;
 const OPERATIONS: [&str; 7] = ["add", "del", "start", "stop", "read", "enable", "disable"];
 
 /// Has QEMU take interrupts after any instruction, until the result is dropped.
-fn single_steps() -> os::Undo {
+pub fn single_steps() -> os::Undo {
     fn ask(state: &str) {
         let wish = model::tell_host("step", state);
         while std::fs::exists(&wish).unwrap() {
@@ -220,7 +220,8 @@ tests!(
                 plain.branch_stack(stack),
                 inherited
                     .branch_stack(perf::PERF_SAMPLE_BRANCH_ANY)
-                    .precise(2),
+                    .precise(2)
+                    .unbatched(),
             ];
             let nmis = all.map(|options| {
                 [Later::Interrupt, Later::Echo].map(|later| sweep_a_switch(options, later))

@@ -114,7 +114,10 @@ tests!(
         let event = options.sampling(perf::PERF_SAMPLE_ADDR).open();
         let (mut ring, stats) = (event.map(), Stats::now());
         event.enable();
+        // The entry drains these.
+        spin(2 * PERIOD);
         kvm.as_guest(|| {
+            assert_ne!(ring.take().len(), 0);
             spin(5 * PERIOD);
             for msr in DS_AREA_AND_DATA_CONFIG {
                 model::ask(Op::Poke, &[0, msr, 0]);
@@ -122,6 +125,7 @@ tests!(
         });
         assert_eq!(ring.take().len(), 0);
         spin(3 * PERIOD);
+        event.disable();
         assert!(ring.take().iter().any(|sample| sample.is_exact));
         assert_eq!(stats.growth(["dropped"]), [0]);
     }

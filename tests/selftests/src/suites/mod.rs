@@ -3,6 +3,7 @@
 //! The suites. Where a test uses `both`, the kernel's own driver must pass it too.
 
 mod bad_input;
+mod batches;
 mod box_events;
 mod boxes;
 mod branches;
@@ -74,6 +75,7 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("transactions", transactions::TESTS),
     ("branches", branches::TESTS),
     ("precise", precise::TESTS),
+    ("batches", batches::TESTS),
     ("guests", guests::TESTS),
     ("intel_guests", intel_guests::TESTS),
     ("giving_way", giving_way::TESTS),

@@ -123,6 +123,24 @@ tests!(
         });
     }
 
+    fn perf_record_takes_its_samples_in_batches() {
+        require(features::max_precise(&Pmu::ours()) != 0, "PEBS");
+        let (file, program) = ("/tmp/rpmu-selftest-batches.data", os::sibling("selftest"));
+        let _remove = os::Undo::new(move || drop(std::fs::remove_file(file)));
+        let work = format!("for _ in 1 2 3; do {program} --course stairs & done; wait");
+        for target in ["-a", "-T"] {
+            let record = format!(
+                "perf record {target} -q -B -N --no-bpf-event -o {file} taskset -c 0-{} sh -c",
+                os::cpu_count() - 1
+            );
+            let stats = Stats::now();
+            Pmu::ours().serve(&Vec::from_iter(record.split(' ').chain([&*work])));
+            assert_ne!(stats.growth(["batched"]), [0]);
+            let text = os::run(&["perf", "script", "-F", "ip,sym", "-i", file]);
+            assert!(text.contains("stairs"), "{}", tail(&text));
+        }
+    }
+
     fn with_page_table_isolation_perf_record_falls_back() {
         require(features::is_pebs_isolated(), "PEBS and pti=on");
         Pmu::ours();

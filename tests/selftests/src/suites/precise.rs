@@ -16,7 +16,7 @@ const LONG: u64 = 1 << 28;
 const R8: u64 = 1 << 16;
 const XMM3: u64 = 0b11 << 38;
 
-fn need_pebs() {
+pub fn need_pebs() {
     require(features::max_precise(&Pmu::whichever()) != 0, "PEBS");
 }
 
@@ -315,7 +315,12 @@ tests!(
         rerun_if_stalled();
         need_pebs();
         let (event, log) = (
-            Pmu::ours().instructions().every(LONG).precise(2).open(),
+            Pmu::ours()
+                .instructions()
+                .every(LONG)
+                .precise(2)
+                .unbatched()
+                .open(),
             Log::start(),
         );
         let mut ring = event.map();
@@ -385,8 +390,13 @@ tests!(
         need_pebs();
         rerun_if_stalled();
         let (pmu, log) = (Pmu::ours(), Log::start());
-        let [first, second] =
-            [LONG, 4 * LONG].map(|period| pmu.instructions().every(period).precise(2).open());
+        let [first, second] = [LONG, 4 * LONG].map(|period| {
+            pmu.instructions()
+                .every(period)
+                .precise(2)
+                .unbatched()
+                .open()
+        });
         let [mut own, mut other] = [&first, &second].map(Event::map);
         let _held = model::with(Op::DelayInterrupt, 200_000);
         first.during(|| model::retire(LONG));
@@ -401,8 +411,14 @@ tests!(
     fn a_late_record_is_not_the_next_events_even_if_that_overflows_first() {
         need_pebs();
         rerun_if_stalled();
-        let [first, second] =
-            [LONG, PERIOD].map(|period| Pmu::ours().instructions().every(period).precise(2).open());
+        let [first, second] = [LONG, PERIOD].map(|period| {
+            Pmu::ours()
+                .instructions()
+                .every(period)
+                .precise(2)
+                .unbatched()
+                .open()
+        });
         let (_own, mut other) = (first.map(), second.map());
         let _held = model::with(Op::DelayInterrupt, 2 * PERIOD);
         first.during(|| model::retire(LONG));
@@ -491,19 +507,23 @@ tests!(
         });
     }
 
-    /// perf hands the running events of one task to its sibling, and stops none. The overflow is at the
+    /// perf hands the running events of one task to its sibling, and stops none, nor a whole CPU's. The overflow is at the
     /// end of this task's turn, and its interrupt is swept through the switch.
     fn a_record_whose_interrupt_trails_a_task_switch_is_not_the_next_tasks() {
         model::need();
         need_pebs();
         let log = Log::start();
-        on_each_kind(|_| {
+        let sweep = |has_whole_cpu| {
             let options = Pmu::ours()
                 .instructions()
                 .every(LONG)
                 .precise(2)
+                .unbatched()
                 .while_on(os::this_cpu());
-            let event = options.with(|attr| attr.set_inherit(1)).open();
+            let event = match has_whole_cpu {
+                true => options.all_on(os::this_cpu()).open(),
+                false => options.with(|attr| attr.set_inherit(1)).open(),
+            };
             let mut ring = event.map();
             os::take_turns();
             event.enable();
@@ -531,7 +551,8 @@ tests!(
             assert_ne!(samples[0].pid, other_pid);
             let is_stray = |own: &&Sample| own.pid == other_pid && own.ip == samples[0].ip;
             assert_eq!(samples.iter().filter(is_stray).count(), 0);
-        });
+        };
+        on_each_kind(|_| [false, true].into_iter().for_each(sweep));
         log.expect_no_unknown_nmi();
     }
 );

@@ -5,7 +5,7 @@
 //! Each open event has a code of its own, so the model's total for that code is its true count.
 //! Off-core events have a value of their own instead. On a hybrid, the two CPUs are of two kinds.
 
-use crate::support::{event::group, prelude::*, stress, topdown, uncore::ICX};
+use crate::support::{event::group, prelude::*, ring::Ring, stress, topdown, uncore::ICX};
 use fastrand::Rng;
 
 const MOST_EVENTS: usize = 12;
@@ -39,6 +39,8 @@ fn forgotten(code: u64) -> u64 {
 
 struct Open {
     event: Event,
+    /// Only with one are precise samples batched.
+    _ring: Option<Ring>,
     code: u64,
     /// What the model had counted under the code before.
     base: u64,
@@ -83,6 +85,8 @@ struct Run {
     away: Option<os::Undo>,
     /// Whether new events may ask for branches and precise samples.
     records: bool,
+    /// Whether precise events get a ring.
+    batches: bool,
 }
 
 impl Run {
@@ -110,6 +114,7 @@ impl Run {
             side: 0,
             away: None,
             records: false,
+            batches: false,
         };
         run.open(false);
         run
@@ -201,6 +206,9 @@ impl Run {
         let forgotten_before = forgotten(code);
         match options.try_open() {
             Ok(event) => self.events.push(Open {
+                // perf maps no event that is inherited on every CPU.
+                _ring: (self.batches && options.attr.precise_ip() != 0 && !place.inherit)
+                    .then(|| event.map()),
                 event,
                 code,
                 base,
@@ -243,6 +251,11 @@ impl Run {
         let (delay, counter) = (self.rng.u64(1..range), self.rng.usize(..chip.counters));
         match self.rng.u8(..16) {
             0 if chip.has_status() => _ = model::ask(Op::SetStatus, &[1 << counter, 1]),
+            // The others would make up an interrupt for an overflow in a batch, which has none.
+            _ if self.batches => {
+                let _late = model::with(Op::DelayInterrupt, delay);
+                overflow_now();
+            }
             ..=2 => model::overflow(Later::Echo, delay),
             3..=10 => model::overflow(Later::Interrupt, delay),
             _ => model::overflow(Later::BothOutsideReloads, delay),
@@ -258,7 +271,10 @@ impl Run {
             // As a busy host does, and perhaps with an NMI on its way.
             1 => _ = model::ask(Op::Stall, &[120]),
             2..10 => os::spawn(|| {
-                model::overflow(Later::Interrupt, period % 5000);
+                match self.batches {
+                    true => overflow_now(),
+                    false => model::overflow(Later::Interrupt, period % 5000),
+                }
                 spin(1000);
             })
             .join(),
@@ -272,6 +288,31 @@ impl Run {
             _ => open.check(),
         }
     }
+}
+
+/// The model refuses if no sampling counter is running.
+fn overflow_now() {
+    rpmu_control::request(Op::OverflowNow, [0; 3]);
+}
+
+fn run_with_records(batches: bool) {
+    model::need();
+    features::need_lbr();
+    let (log, stats) = (Log::start(), Stats::now());
+    let mut run = Run {
+        records: true,
+        batches,
+        ..Run::new()
+    };
+    let operations = stress::size(1000, if stress::is_kasan() { 3000 } else { 10_000 });
+    (0..operations).for_each(|_| run.step());
+    run.finish();
+    let [samples, batched, bad] = stats.growth(["samples", "batched", "bad_records"]);
+    note(format_args!(
+            "figure: {operations} operations with branches and precise samples; {samples} samples, {batched} in batches"
+        ));
+    assert!(samples > operations / 10 && bad == 0 && (batched != 0) == batches);
+    log.expect_no_unknown_nmi();
 }
 
 tests!(
@@ -298,22 +339,12 @@ tests!(
     }
 
     fn every_count_is_right_with_branches_and_precise_samples() {
-        model::need();
-        features::need_lbr();
-        let (log, stats) = (Log::start(), Stats::now());
-        let mut run = Run {
-            records: true,
-            ..Run::new()
-        };
-        let operations = stress::size(1000, if stress::is_kasan() { 3000 } else { 10_000 });
-        (0..operations).for_each(|_| run.step());
-        run.finish();
-        let [samples, bad] = stats.growth(["samples", "bad_records"]);
-        note(format_args!(
-            "figure: {operations} operations with branches and precise samples; {samples} samples"
-        ));
-        assert!(samples > operations / 10 && bad == 0);
-        log.expect_no_unknown_nmi();
+        run_with_records(false);
+    }
+
+    fn every_count_is_right_with_batches() {
+        super::precise::need_pebs();
+        run_with_records(true);
     }
 
     fn the_top_down_metrics_are_right_among_random_events() {
