@@ -58,8 +58,8 @@ impl Window {
     /// Reads a dword.
     pub(crate) fn read32(&self, offset: u32) -> Option<u32> {
         let register = self.at::<u32>(offset)?;
-        // SAFETY: By the invariant the register is mapped.
-        Some(unsafe { bindings::readl(register) })
+        // SAFETY: By the invariant the register is mapped. On x86 this is `readl()`, less a call.
+        Some(unsafe { register.cast::<u32>().read_volatile() })
     }
 
     /// Writes a dword.

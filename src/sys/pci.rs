@@ -4,7 +4,8 @@
 
 use super::{
     bindings::{
-        rpmu_pci_domain_nr, rpmu_pci_is_unbound_in_root, rpmu_pci_map_memory, rpmu_pci_node,
+        rpmu_pci_domain_nr, rpmu_pci_is_unbound_in_root, rpmu_pci_map_config, rpmu_pci_map_memory,
+        rpmu_pci_node,
     },
     topology::NumaNode,
 };
@@ -147,6 +148,44 @@ impl Drop for Function {
     }
 }
 
+/// A function's configuration space in memory, to be read. A read through the PCI core takes ten times the
+/// instructions, and for the first 256 bytes two port accesses under a lock of the whole machine.
+///
+/// # Invariants
+///
+/// This owns a mapping of the 4,096 bytes.
+struct MappedConfig(NonNull<c_void>);
+
+// SAFETY: Any thread may remove the mapping.
+unsafe impl Send for MappedConfig {}
+// SAFETY: Each access is one instruction, and is to a device.
+unsafe impl Sync for MappedConfig {}
+
+impl MappedConfig {
+    /// `None` unless firmware tells where it is, and its IDs are found there. May sleep.
+    fn new(function: &Function) -> Option<Self> {
+        // SAFETY: By its invariant the function is alive.
+        let base = unsafe { rpmu_pci_map_config(function.0.as_ptr().cast()) };
+        // INVARIANT: The helper maps that much.
+        let this = Self(NonNull::new(base)?);
+        (function.read(0) == Some(this.read(0))).then_some(this)
+    }
+
+    /// The dword that has the byte at `offset`, in its lowest 12 bits.
+    #[inline(always)]
+    fn read(&self, offset: u16) -> u32 {
+        // SAFETY: By the invariant the dword is mapped.
+        unsafe { bindings::readl(self.0.as_ptr().byte_add(usize::from(offset & 0xffc))) }
+    }
+}
+
+impl Drop for MappedConfig {
+    fn drop(&mut self) {
+        // SAFETY: By the invariant the mapping is ours.
+        unsafe { bindings::iounmap(self.0.as_ptr()) };
+    }
+}
+
 /// A function with monitoring registers.
 ///
 /// # Invariants
@@ -156,6 +195,7 @@ impl Drop for Function {
 pub(crate) struct Monitor {
     function: Function,
     registers: Range<u16>,
+    mapped: Option<MappedConfig>,
 }
 
 impl Monitor {
@@ -176,7 +216,23 @@ impl Monitor {
         Some(Self {
             function,
             registers,
+            mapped: None,
         })
+    }
+
+    /// Has [`Self::read`] go through memory, where that is possible. May sleep.
+    pub(crate) fn mapped(mut self) -> Self {
+        self.mapped = MappedConfig::new(&self.function);
+        self
+    }
+
+    /// As [`Function::read`].
+    #[inline(always)]
+    pub(crate) fn read(&self, offset: u16) -> Option<u32> {
+        match &self.mapped {
+            Some(mapped) => Some(mapped.read(offset)),
+            None => self.function.read(offset),
+        }
     }
 
     /// Whether [`Self::write`] reaches a dword.

@@ -50,7 +50,7 @@ const LONGEST_POLL_MS: u64 = 60_000;
 const BURST: u64 = 8;
 
 const NOBODY: u32 = u32::MAX;
-/// In [`Total::checked`].
+/// In [`Total::checked`] and [`PolledBox::checked`].
 const NEVER: u64 = 0;
 
 /// A PMON box, or a box of free-running counters.
@@ -70,6 +70,8 @@ pub(in crate::uncore) struct PolledBox {
     is_frozen: Local<bool>,
     /// The die's [`Dies::freezes`], as far as the totals have gaps for them.
     die_freezes: Local<u64>,
+    /// The jiffy in which a read has last found it in order.
+    checked: Local<u64>,
     totals: KVec<Total>,
 }
 
@@ -106,6 +108,7 @@ impl PolledBox {
             busy: Local::new(false),
             is_frozen: Local::new(false),
             die_freezes: Local::new(0),
+            checked: Local::new(NEVER),
             totals,
         };
         Arc::pin_init(Timer::new(this), GFP_KERNEL).map(Some)
@@ -171,18 +174,18 @@ impl PolledBox {
         if let Some(pmon) = self.pmon() {
             let (counter, setting) = (total.counter.get(), total.setting());
             if setting.filter_bits != 0 {
-                pmon.write_filter(
-                    cpu,
-                    self.used().fold(0, |all, one| all | one.setting().filter),
-                );
+                pmon.write_filter(cpu, self.filter());
             }
             pmon.write_select(cpu, counter, pmon.select_for(counter, setting.config));
+            let (select, register) = pmon.shape.registers(counter);
             total
                 .select
-                .set(pmon.read_select(cpu, counter).unwrap_or(UNREAD));
-            total.register.set(pmon.shape.registers(counter).1.into());
+                .set(pmon.read_select(cpu, select).unwrap_or(UNREAD));
+            total.select_register.set(select.into());
+            total.register.set(register.into());
         }
         total.checked.set(NEVER);
+        self.checked.set(NEVER);
         total.last.set(self.sample(cpu, total).unwrap_or(UNREAD));
         if total.last.get() != UNREAD {
             total.has_answered.set(true);
@@ -234,6 +237,54 @@ impl PolledBox {
         }
     }
 
+    /// Whether the selects of some `totals`, and the filter, are as they were programmed.
+    #[inline(always)]
+    fn are_set_up<'a>(
+        &self,
+        cpu: &ThisCpu,
+        pmon: Pmon<'_>,
+        totals: impl Iterator<Item = &'a Total>,
+    ) -> bool {
+        let mut filter_bits = 0;
+        let selects = totals.map(|total| {
+            filter_bits |= total.filter_bits.get();
+            (total.select_register.get() as u16, total.select.get())
+        });
+        pmon.has_selects(cpu, selects) && (filter_bits == 0 || self.has_filter(cpu, filter_bits))
+    }
+
+    /// What the filter must hold for all totals.
+    fn filter(&self) -> u64 {
+        self.used().fold(0, |all, one| all | one.setting().filter)
+    }
+
+    #[cold]
+    #[inline(never)]
+    fn has_filter(&self, cpu: &ThisCpu, bits: u64) -> bool {
+        let found = self.pmon().and_then(|pmon| pmon.read_filter(cpu));
+        found.is_some_and(|found| (found ^ self.filter()) & bits == 0)
+    }
+
+    /// Whether nobody has frozen the box, and all of its counters are set up. That then holds for this jiffy,
+    /// so a group's events pay for it once.
+    #[inline(never)]
+    fn check(&self, cpu: &ThisCpu, space: &Space) -> bool {
+        let now = jiffies();
+        if let Some(pmon) = self.pmon() {
+            // As an argument it is known not to change, and is looked at once.
+            let pmon = Pmon { space, ..pmon };
+            if pmon.is_all_frozen(cpu) == Some(true)
+                || pmon.is_frozen(cpu)
+                || self.dies.freezes(self.die).map_or(0, Local::get) != self.die_freezes.get()
+                || !self.are_set_up(cpu, pmon, self.used())
+            {
+                return false;
+            }
+        }
+        self.checked.set(now);
+        true
+    }
+
     /// Whether a counter that has gone from `last` to where it is has counted its own event.
     #[inline(never)]
     fn is_intact(&self, cpu: &ThisCpu, total: &Total, last: u64) -> bool {
@@ -241,7 +292,7 @@ impl PolledBox {
         let Some(pmon) = self.pmon() else {
             return true;
         };
-        let (now, setting) = (total.last.get(), total.setting());
+        let now = total.last.get();
         if !self.is_frozen.get() {
             if now == last && self.protocol.all_frozen.is_none() {
                 self.end_hidden_freeze(cpu, pmon, total);
@@ -250,13 +301,7 @@ impl PolledBox {
         }
         // One that has gone down by less than half of its range has been reset, and has not wrapped.
         let is_reset = now < last && now.wrapping_sub(last) & self.mask > self.mask / 2;
-        let has_filter = || {
-            pmon.read_filter(cpu)
-                .is_some_and(|filter| filter & setting.filter_bits == setting.filter)
-        };
-        !is_reset
-            && pmon.read_select(cpu, total.counter.get()) == Some(total.select.get())
-            && (setting.filter_bits == 0 || has_filter())
+        !is_reset && self.are_set_up(cpu, pmon, [total].into_iter())
     }
 
     /// What a counter has counted since it was last read, unless someone else has meddled.
@@ -292,22 +337,24 @@ impl PolledBox {
         Some(total.reading())
     }
 
-    /// The same if nothing calls for a closer look: the counter has been checked in this jiffy, and
-    /// has not gone down. Otherwise `None`, with nothing changed.
+    /// The same if nothing calls for a closer look: the box has been found in order in this jiffy, and the
+    /// counter has gone up or may stand still. Otherwise `None`, with the total as it was.
     #[inline(always)]
     pub(in crate::uncore) fn read_if_trusted(
         &self,
         cpu: &ThisCpu,
         total: usize,
     ) -> Option<Reading> {
-        let total = self
-            .totals
-            .get(total)
-            .filter(|total| total.checked.get() == jiffies())?;
+        if self.checked.get() != jiffies() && !self.check(cpu, &self.space) {
+            return None;
+        }
+        let total = self.totals.get(total)?;
         let now = self.sample(cpu, total)?;
-        total
-            .events
-            .add_alone(now.checked_sub(total.last.get())? & self.mask);
+        let events = now.checked_sub(total.last.get())?;
+        if events == 0 && self.protocol.all_frozen.is_none() && total.checked.get() != jiffies() {
+            return None;
+        }
+        total.events.add_alone(events & self.mask);
         total.last.set(now);
         Some(total.reading())
     }
@@ -381,6 +428,7 @@ impl PolledBox {
             // be read for the last time.
             self.end_freezes(cpu, pmon);
             self.used().for_each(|total| total.checked.set(NEVER));
+            self.checked.set(NEVER);
             self.is_frozen.set(true);
         }
         pmon.set_frozen(cpu, frozen);

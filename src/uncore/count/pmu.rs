@@ -306,11 +306,18 @@ impl perf::Driver for Uncore {
             gaps,
             ..
         } = event.data();
-        let without_checks = || {
-            let reading = polled.read_if_trusted(cpu, total.get() as usize)?;
-            (reading.gaps == gaps.get()).then(|| add_events(event, reading))
-        };
-        if event.is_running() && polled.exclusive(without_checks) == Some(None) {
+        if !event.is_running() {
+            return;
+        }
+        let polled: &PolledBox = polled;
+        let is_read = polled.exclusive(
+            #[inline(always)]
+            || {
+                let reading = polled.read_if_trusted(cpu, total.get() as usize)?;
+                (reading.gaps == gaps.get()).then(|| add_events(event, reading))
+            },
+        );
+        if is_read == Some(None) {
             self.update(cpu, event);
         }
     }

@@ -41,11 +41,13 @@ pub(super) struct Total {
     pub(super) users: Local<u32>,
     /// The offset of its counter.
     pub(super) register: Local<u32>,
+    /// The same of its select.
+    pub(super) select_register: Local<u32>,
     pub(super) counter: LocalByte<Counter>,
     /// A box that has never answered is absent, as a third of Ice Lake's channels are, and has no gaps.
     pub(super) has_answered: Local<bool>,
     config: Local<u64>,
-    filter_bits: Local<u64>,
+    pub(super) filter_bits: Local<u64>,
     filter: Local<u64>,
     /// What its select read just after it was written. Not every bit need read back.
     pub(super) select: Local<u64>,

@@ -132,6 +132,7 @@ impl Pmon<'_> {
         self.control(cpu, if frozen { self.protocol.freeze } else { 0 });
     }
 
+    #[inline(always)]
     pub(in crate::uncore) fn is_frozen(self, cpu: &ThisCpu) -> bool {
         let control = self
             .shape
@@ -141,8 +142,10 @@ impl Pmon<'_> {
     }
 
     /// Whether the whole die is frozen. `None` if no register shows that.
+    #[inline(always)]
     pub(in crate::uncore) fn is_all_frozen(self, cpu: &ThisCpu) -> Option<bool> {
-        Some(self.protocol.all_frozen? & self.global?.try_read(cpu).ok()? != 0)
+        let (bit, value) = (self.protocol.all_frozen?, self.global?.read_or_ones(cpu));
+        (value != u64::MAX).then_some(value & bit != 0)
     }
 
     /// The offset of a select's upper dword, if that is a register of its own.
@@ -175,12 +178,26 @@ impl Pmon<'_> {
         }
     }
 
-    pub(in crate::uncore) fn read_select(self, cpu: &ThisCpu, counter: Counter) -> Option<u64> {
-        let (select, _) = self.shape.registers(counter);
+    /// Reads the select at this offset.
+    #[inline(always)]
+    pub(in crate::uncore) fn read_select(self, cpu: &ThisCpu, select: u16) -> Option<u64> {
         let upper = self
             .upper_half(select)
             .map_or(Some(0), |upper| self.space.read(cpu, upper))?;
         Some((upper << u32::BITS) | self.space.read(cpu, select)?)
+    }
+
+    /// Whether each select, by its offset, holds its value.
+    #[inline(always)]
+    pub(in crate::uncore) fn has_selects(
+        self,
+        cpu: &ThisCpu,
+        mut selects: impl Iterator<Item = (u16, u64)>,
+    ) -> bool {
+        match self.upper_half(0) {
+            None => self.space.holds(cpu, selects),
+            Some(_) => selects.all(|(select, value)| self.read_select(cpu, select) == Some(value)),
+        }
     }
 
     /// Each of the filter's registers, and the lowest bit that it holds.

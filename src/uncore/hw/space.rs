@@ -55,21 +55,41 @@ impl Space {
         Some(match address {
             Address::Msr(base) => Self::Msrs(MsrRange::around(base)?, base),
             Address::Among(one) => Self::Msrs(MsrRange::around(one)?, 0),
-            Address::Config(at, base) => Self::Config(Monitor::new(Function::at(at)?)?, base),
+            Address::Config(at, base) => {
+                Self::Config(Monitor::new(Function::at(at)?)?.mapped(), base)
+            }
             Address::Memory(base) => Self::Memory(Window::map(base)?),
         })
     }
 
     /// Reads an MSR, or a dword.
-    #[inline(never)]
+    #[inline(always)]
     pub(in crate::uncore) fn read(&self, cpu: &ThisCpu, offset: u16) -> Option<u64> {
         match self {
-            Self::Msrs(msrs, base) => msrs
-                .get(base.wrapping_add(offset.into()))?
-                .try_read(cpu)
-                .ok(),
+            Self::Msrs(msrs, base) => {
+                let msr = msrs.get(base.wrapping_add(offset.into()))?;
+                Some(msr.read_or_ones(cpu)).filter(|&value| value != u64::MAX)
+            }
             Self::Config(function, base) => function.read(base.wrapping_add(offset)).map(u64::from),
             Self::Memory(window) => window.read32(offset.into()).map(u64::from),
+        }
+    }
+
+    /// Whether each register, by its offset, reads as its value. This asks only once which space it is.
+    #[inline(always)]
+    pub(in crate::uncore) fn holds(
+        &self,
+        cpu: &ThisCpu,
+        mut registers: impl Iterator<Item = (u16, u64)>,
+    ) -> bool {
+        match *self {
+            Self::Msrs(msrs, base) => registers.all(|(offset, value)| {
+                let msr = msrs.get(base.wrapping_add(offset.into()));
+                msr.is_some_and(|msr| msr.read_or_ones(cpu) == value)
+            }),
+            Self::Memory(ref window) => registers
+                .all(|(offset, value)| window.read32(offset.into()).map(u64::from) == Some(value)),
+            _ => registers.all(|(offset, value)| self.read(cpu, offset) == Some(value)),
         }
     }
 
@@ -94,18 +114,16 @@ impl Space {
         offset: u16,
         last: u64,
     ) -> Option<u64> {
-        let value = match self {
-            Self::Msrs(msrs, base) => Some(
-                msrs.get(base.wrapping_add(offset.into()))?
-                    .read_or_ones(cpu),
-            ),
-            Self::Config(function, base) => {
-                let lower = base.wrapping_add(offset);
-                return read_halves(last, |half| function.read(lower.wrapping_add(4 * half)));
-            }
-            Self::Memory(window) => window.read64(offset.into()),
-        };
-        value.filter(|&value| value != u64::MAX)
+        #[inline(never)]
+        fn in_config(function: &Monitor, lower: u16, last: u64) -> Option<u64> {
+            read_halves(last, |half| function.read(lower.wrapping_add(4 * half)))
+        }
+
+        match self {
+            Self::Msrs(..) => self.read(cpu, offset),
+            Self::Config(function, base) => in_config(function, base.wrapping_add(offset), last),
+            Self::Memory(window) => window.read64(offset.into()).filter(|&own| own != u64::MAX),
+        }
     }
 
     /// The PCI function, if it is in one.
