@@ -84,7 +84,8 @@ Examples:
     #[command(after_help = "\
 Examples:
   sudo rpmu verify
-  sudo rpmu verify --json >report.json")]
+  sudo rpmu verify --json >report.json
+  sudo rpmu verify --cost")]
     Verify {
         /// Print a report in JSON, to attach to a bug
         #[arg(long)]
@@ -92,6 +93,9 @@ Examples:
         /// Check the kernel's own drivers, and not rpmu
         #[arg(long)]
         built_in: bool,
+        /// Check nothing, but time a sample, a context switch and a read on each driver
+        #[arg(long)]
+        cost: bool,
     },
 
     /// Count a command's instructions repeatably, and compare them with a baseline

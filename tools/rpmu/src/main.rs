@@ -31,9 +31,11 @@ fn run(command: Command) -> Result<ExitCode> {
     match command {
         Command::Doctor { dump: true, .. } => return dump::run(&System::this(sysfs)),
         Command::Doctor { json, .. } => return doctor::run(&System::this(sysfs), json),
-        Command::Verify { json, built_in } => {
-            return verify::run(&System::this(sysfs), json, built_in)
-        }
+        Command::Verify {
+            json,
+            built_in,
+            cost,
+        } => return verify::run(&System::this(sysfs), json, built_in, cost),
         Command::TakeOver(options) => return take_over::take_over(&System::this(sysfs), &options),
         Command::HandBack => return take_over::hand_back(&System::this(sysfs)),
         Command::Count(options) => return count::run(&System::this(sysfs), &options),

@@ -42,6 +42,28 @@ fn passed(report: &Value, driver: &str) -> Vec<String> {
 }
 
 tests!(
+    /// How long each takes is the host's business.
+    fn the_cost_of_each_path_is_told_for_each_driver_and_kind_of_core() {
+        let has_pebs = features::max_precise(&Pmu::ours()) != 0;
+        let (status, json, messages) = verify(&["--cost", "--json"], 0);
+        let report: Value = serde_json::from_str(&json).expect(&messages);
+        let costs = report["costs"].as_array().unwrap();
+        let pmus = chip::kinds().len() * if pmu::is_drop_in() { 1 } else { 2 };
+        for (name, is_there) in [
+            ("sample", true),
+            ("precise sample", has_pebs),
+            ("precise sample, fixed period", has_pebs),
+            ("context switch", true),
+            ("read", true),
+        ] {
+            let times = costs.iter().filter(|own| own["name"] == name);
+            let times = Vec::from_iter(times.map(|own| own["nanoseconds"].as_u64().unwrap()));
+            assert_eq!(times.len(), usize::from(is_there) * pmus, "{json}");
+            assert!(name != "read" || !times.contains(&0), "{json}");
+        }
+        assert_eq!(status, 0);
+    }
+
     fn every_check_passes_on_each_driver_and_no_setting_changes() {
         let settings = || SETTINGS.map(|name| os::read(format!("/proc/sys/kernel/{name}")));
         let (before, _main) = (settings(), Pmu::main());

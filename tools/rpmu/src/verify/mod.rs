@@ -23,11 +23,14 @@ mod upi;
 
 mod report;
 
+mod cost;
+
 use crate::host::affinity::{allow_all, pin};
 use crate::host::cores::{CorePmu, Driver};
 use crate::host::{cpus, pmu::Pmu, system::System, wiring::Wiring};
 use crate::{output, table};
 use anyhow::{anyhow, ensure, Context, Result};
+use cost::Costs;
 use counting::PmuUnderTest;
 use log::Log;
 use outcome::{judge, Checked, Status};
@@ -145,7 +148,19 @@ fn keep_sample_rate(system: &System, before: Option<i32>) {
     }
 }
 
-pub fn run(system: &System, json: bool, built_in_alone: bool) -> Result<ExitCode> {
+fn print_costs(system: &System, host: Host, pmus: &[CorePmu], json: bool) -> Result<ExitCode> {
+    let _alone = company::keep_others_out()?;
+    let sample_rate = system.sysctl(SAMPLE_RATE)?;
+    let costs = Costs::measure(system, host, pmus);
+    keep_sample_rate(system, sample_rate);
+    let text = match json {
+        true => table::json(&costs?)?,
+        false => costs?.text(),
+    };
+    output::print_and_exit_with(text, 0)
+}
+
+pub fn run(system: &System, json: bool, built_in_alone: bool, cost: bool) -> Result<ExitCode> {
     allow_all()?;
     let built_in = CorePmu::all(system, Driver::BuiltIn)?;
     let (ours, absence) = match built_in_alone {
@@ -166,6 +181,10 @@ pub fn run(system: &System, json: bool, built_in_alone: bool) -> Result<ExitCode
         kernel: system.release()?,
         version: env!("CARGO_PKG_VERSION"),
     };
+    if cost {
+        let all = Vec::from_iter(ours.into_iter().chain(built_in));
+        return print_costs(system, host, &all, json);
+    }
     let mut report = Report::new(first.driver, host);
     match company::keep_others_out() {
         Err(error) => report.add("every check", first.driver, None, Err(error)),

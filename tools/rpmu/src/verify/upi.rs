@@ -81,12 +81,12 @@ fn sent(links: &[Group]) -> Result<Vec<[f64; 2]>> {
     links.iter().map(read).collect()
 }
 
-/// What the links send during `work`, beyond what they send in as long a time after it.
-fn excess(links: &[Group], work: impl FnOnce()) -> Result<f64> {
+/// What the links send during `work`, beyond their rate in a pause after it. That is `brevity` times shorter.
+fn excess(links: &[Group], brevity: u32, work: impl FnOnce()) -> Result<f64> {
     let (before, start) = (sent(links)?, Instant::now());
     work();
     let after = sent(links)?;
-    std::thread::sleep(start.elapsed());
+    std::thread::sleep(start.elapsed() / brevity);
     let of_link = |((before, after), last): ((&[f64; 2], &[f64; 2]), [f64; 2])| {
         let idle_rate = (last[0] - after[0]) / (last[1] - after[1]);
         after[0] - before[0] - idle_rate * (after[1] - before[1])
@@ -120,9 +120,9 @@ fn share(wiring: &Wiring, links: &[&Link], [from, to]: [u16; 2]) -> Result<f64> 
         );
     }
     let mut percent = 0.0;
-    // A longer copy stands out better from other traffic.
-    for passes in [8, 16, 32, 64, 128] {
-        let bytes = excess(&groups, || {
+    // A longer copy stands out better from other traffic, and a longer pause tells that better.
+    for (passes, brevity) in [(4, 4), (16, 1), (32, 1), (64, 1), (128, 1)] {
+        let bytes = excess(&groups, brevity, || {
             (0..passes).for_each(|_| stream(&local, &mut remote))
         })?;
         percent = 100.0 * bytes / (passes * BUFFER) as f64;
