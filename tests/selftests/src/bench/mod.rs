@@ -2,6 +2,7 @@
 
 //! `make bench`: what each driver's paths cost on the model.
 
+mod commands;
 mod iostat;
 mod load;
 mod paths;
@@ -87,6 +88,12 @@ pub fn main(words: &[&str]) {
         ["measure", machine] => measure(machine, all_paths),
         ["opening", machine] => measure(machine, paths::opening),
         ["drop-in", file] => measure_drop_in(&serde_json::from_str(&os::read(file)).unwrap()),
+        ["commands", machine, words @ ..] => println!("{}", commands::measure(machine, words)),
+        ["commands-table", file] => print!(
+            "{}",
+            commands::render(&serde_json::from_str(&os::read(file)).unwrap())
+        ),
+        ["workload"] => println!("{}", commands::workload()),
         ["iostat", machine] => println!("{}", iostat::measure(machine)),
         ["iostat-table", file] => print!(
             "{}",

@@ -68,11 +68,7 @@ fn sample_among(pmu: &Pmu, others: usize, kernel: bool) -> Figures {
 
 /// One overflow of a group's last event, in the middle of `work`.
 fn next_sample(members: &[Options], work: impl Fn()) -> Figures {
-    // Otherwise the built-in driver would let PEBS collect many samples for each interrupt.
-    let members = members
-        .iter()
-        .map(|own| own.with(|attr| attr.__bindgen_anon_2.wakeup_events = 1 << 20));
-    let events = group(members);
+    let events = group(members.iter().map(|own| own.unbatched()));
     let mut ring = events.last().unwrap().map();
     events[0].enable();
     let run = || {
@@ -103,7 +99,10 @@ fn round_trip(options: Vec<Options>) -> Figures {
     let peer = os::spawn(|| loop {
         std::thread::yield_now();
     });
-    let _events = enabled(options);
+    let events = enabled(options.iter().copied());
+    // Only an event with a ring is batched, from the next switch on.
+    let is_precise = options.iter().any(|own| own.attr.precise_ip() != 0);
+    let _ring = is_precise.then(|| events[0].map());
     let figures = median(|| Figures::of(std::thread::yield_now), |_| true);
     peer.kill();
     os::set_scheduler(libc::SCHED_OTHER, 0);
@@ -272,15 +271,22 @@ pub fn uncore() -> Vec<(String, Figures)> {
             true => pmu.traffic(0xff, 0x10),
             false => pmu.traffic(1, 0),
         };
-        let event = &enabled([options])[0];
+        let event = enabled([options]).remove(0);
         let name = match pmu.box_type() {
             "upi" => "a UPI counter".to_owned(),
             "iio" => "an IIO counter".to_owned(),
             kind => format!("uncore_{kind}"),
         };
-        rows.push((format!("read of {name}"), read(event)));
+        rows.push((format!("read of {name}"), read(&event)));
         if ["cha", "imc", "upi"].contains(&pmu.box_type()) {
-            rows.push(("  the first in a jiffy".to_owned(), read_after(event, 5)));
+            rows.push(("  the first in a jiffy".to_owned(), read_after(&event, 5)));
+            drop(event);
+            // Equal events would share a counter.
+            let member = |threshold: u64| options.with(|attr| attr.config |= threshold << 24);
+            let members = group((0..4).map(|own| member(own).read_as_group()));
+            members[0].enable();
+            let name = "  the same, of a group of 4".to_owned();
+            rows.push((name, read_after(&members[0], 5)));
         }
     }
     rows

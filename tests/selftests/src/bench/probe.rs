@@ -23,7 +23,7 @@ pub struct Figures {
     kinds: [u64; ACCESSES.len()],
     pub nmis: u64,
     /// The instructions that are a module's.
-    in_module: u64,
+    pub in_module: u64,
 }
 
 fn kernel_instructions() -> u64 {
