@@ -35,15 +35,19 @@ bool rpmu_virtualization_enabled(void);
 void rpmu_set_freeze_in_smm(bool on);
 bool rpmu_has_pebs(void);
 bool rpmu_has_pti(void);
+unsigned long rpmu_pebs_window(unsigned int cpu);
+u64 *rpmu_page_table_entry(unsigned long address);
+u64 rpmu_debug_store_protection(void);
 void rpmu_read_code(void *to, unsigned long address, size_t size);
 bool rpmu_acts_on_overflow(struct perf_event *event);
 struct fasync_struct **rpmu_perf_event_fasync(struct perf_event *event);
 u64 rpmu_perf_ring_bytes(struct perf_event *event);
 void rpmu_perf_sample_data_init(struct perf_sample_data *data, u64 period);
 void rpmu_perf_sample_init_with_brstack(struct perf_sample_data *data, u64 period,
-					struct perf_event *event, struct perf_branch_stack *stack);
+					struct perf_event *event, struct perf_branch_stack *stack,
+					u64 *counts);
 void rpmu_perf_sample_replace_brstack(struct perf_sample_data *data, struct perf_event *event,
-				      struct perf_branch_stack *stack);
+				      struct perf_branch_stack *stack, u64 *counts);
 void *rpmu_task_perf_data(struct task_struct *task, struct kmem_cache *cache);
 struct kmem_cache *rpmu_create_own_cache(const char *name, unsigned int size, unsigned int align);
 void rpmu_destroy_cache_after_rcu(struct kmem_cache *cache);
@@ -84,6 +88,7 @@ void rpmu_init_delayed_work(struct delayed_work *work, void (*fn)(struct work_st
 void rpmu_schedule_delayed_work(struct delayed_work *work, unsigned int ms);
 void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *));
 
+unsigned int rpmu_topology_logical_package_id(unsigned int cpu);
 unsigned int rpmu_topology_logical_die_id(unsigned int cpu);
 unsigned int rpmu_topology_this_core(void);
 bool rpmu_topology_is_second_thread(void);

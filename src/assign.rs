@@ -36,6 +36,10 @@ impl Constraint {
         self.counters
     }
 
+    pub(crate) fn is_pair(self) -> bool {
+        self.pair
+    }
+
     /// The same, but for some counters that no pair may need.
     pub(crate) fn without(self, counters: CounterMask) -> Self {
         Self {

@@ -148,9 +148,20 @@ impl Sub for CounterMask {
 #[derive(Default)]
 pub(crate) struct LocalMask(Local<u64>);
 
+impl From<CounterMask> for LocalMask {
+    fn from(counters: CounterMask) -> Self {
+        Self(Local::new(counters.0))
+    }
+}
+
 impl LocalMask {
     pub(crate) fn get(&self) -> CounterMask {
         CounterMask(self.0.get())
+    }
+
+    /// For a mask that no NMI handler changes.
+    pub(crate) fn set(&self, counters: CounterMask) {
+        self.0.set(counters.0);
     }
 
     pub(crate) fn insert(&self, counters: CounterMask) {

@@ -1,16 +1,17 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The fields of an event's `config` and `config1`, as a PMU's `format` directory in sysfs lists them.
+//! The fields of an event's `config`, `config1` and `config2`, as a PMU's `format` directory in sysfs lists them.
 
 use crate::sys::sysfs::{self, Group, Text};
 use kernel::{fmt::Write, prelude::*, str::Formatter};
 
-/// A field of `config` or `config1`. Its bits need not be next to each other.
+/// A field of one of those words. Its bits need not be next to each other.
 #[derive(Clone, Copy)]
 pub(crate) struct Field {
     pub(crate) name: &'static str,
     mask: u64,
-    pub(crate) is_in_config1: bool,
+    /// The number in its word's name, or 0.
+    pub(crate) word: u8,
 }
 
 impl Field {
@@ -18,15 +19,21 @@ impl Field {
         Self {
             name,
             mask,
-            is_in_config1: false,
+            word: 0,
         }
     }
 
     pub(crate) const fn of_config1(name: &'static str, mask: u64) -> Self {
         Self {
-            name,
-            mask,
-            is_in_config1: true,
+            word: 1,
+            ..Self::new(name, mask)
+        }
+    }
+
+    pub(crate) const fn of_config2(name: &'static str, mask: u64) -> Self {
+        Self {
+            word: 2,
+            ..Self::new(name, mask)
         }
     }
 
@@ -52,10 +59,14 @@ impl Field {
 
     /// Whether `config` sets no bit outside the fields of `format`.
     pub(crate) fn covers(format: impl Iterator<Item = Self>, config: u64) -> bool {
+        config & !Self::config_bits(format) == 0
+    }
+
+    /// The bits of `config` that are in some field.
+    pub(crate) fn config_bits(format: impl Iterator<Item = Self>) -> u64 {
         format
-            .filter(|field| !field.is_in_config1)
-            .fold(config, |rest, field| rest & !field.mask)
-            == 0
+            .filter(|field| field.word == 0)
+            .fold(0, |all, field| all | field.mask)
     }
 
     /// The `format` directory.
@@ -70,10 +81,10 @@ impl Field {
 
 impl Text for Field {
     fn show(&self, out: &mut Formatter<'_>) -> Result {
-        out.write_str(if self.is_in_config1 {
-            "config1:"
-        } else {
-            "config:"
+        out.write_str(match self.word {
+            0 => "config:",
+            1 => "config1:",
+            _ => "config2:",
         })?;
         sysfs::write_list(out, self.bits())
     }

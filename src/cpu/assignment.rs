@@ -5,6 +5,7 @@
 use super::{
     event::{Data, Event},
     hw::{Config, Counters, Encoding, Vendor},
+    recording::Recorder,
     siblings::{Claim, Cores},
     state::{Cpu, Cpus},
 };
@@ -37,6 +38,7 @@ impl<V: Vendor> Cpus<V> {
         let counter = match &self.cores {
             None => encoding
                 .constraint
+                .get()
                 .free_counter(used.get())
                 .or_else(|| Cpu::make_room(self, cpu.this_cpu, encoding)),
             Some(cores) => Cpu::make_room_beside_sibling(self, cpu.this_cpu, cores, encoding),
@@ -117,6 +119,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let mut restart = CounterMask::EMPTY;
         for ((slot, event), to) in self.assigned().zip(plan.counters()) {
             if event.is_running() && event.data().counter.get() != to {
+                Recorder::note_new_counter(&self.state().recording, &event.data().recording);
                 self.stop(&event);
                 restart = restart | to.into();
             }
@@ -151,7 +154,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         {
             return None;
         }
-        cpu.carry_out(&cpu.plan(new, |event| event.constraint)?, new)
+        cpu.carry_out(&cpu.plan(new, |event| event.constraint.get())?, new)
     }
 
     /// The same, on a core whose threads must keep off each other's counters. While either has
@@ -171,7 +174,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         }
         let plan = thread.negotiate(|own, sibling| {
             let plan = cpu.plan(new, |event| {
-                event.constraint.without(sibling.bars(event.config.leaks()))
+                event
+                    .constraint
+                    .get()
+                    .without(sibling.bars(event.config.leaks()))
             })?;
             let used = plan.used().general();
             let leaks = cpu

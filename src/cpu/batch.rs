@@ -49,7 +49,7 @@ impl<V: Vendor> Cpu<'_, V> {
         let data = event.data();
         let batching = data.batching.as_ref()?;
         let (wanted, range) = (event.sample_period(), &data.encoding.periods);
-        let period = wanted.max(range.min);
+        let period = wanted.max(range.min).wrapping_add(range.zeros) & !range.zeros;
         let is_fit = (period == wanted || event.has_frequency())
             && period.max(event.last_period().get()) <= range.max.min(LONGEST_PERIOD)
             && !data.period.is_throttled(wanted)
@@ -95,6 +95,7 @@ impl<V: Vendor> Cpu<'_, V> {
         }
         let may_lose_task = state.has_lasting_batch.get() && state.is_exiting.get();
         if counters.is_empty()
+            || !recorder.tells_apart(counters)
             || may_lose_task
             || state.budget.was_spent(&all.limits)
             || recorder.has_records()
@@ -155,7 +156,8 @@ impl<V: Vendor> Cpu<'_, V> {
         let cpu = all.this(this_cpu);
         let (recorder, counters) = (cpu.recorder(), cpu.recorder().precise_counters());
         let loss = match recorder.has_records() {
-            true => Self::take_samples(all, this_cpu, counters),
+            true if recorder.has_ties() => Self::take_samples::<true>(all, this_cpu, counters),
+            true => Self::take_samples::<false>(all, this_cpu, counters),
             false => recorder.drain(|_| ()),
         };
         if loss.unread != 0 || loss.was_full {
@@ -177,17 +179,26 @@ impl<V: Vendor> Cpu<'_, V> {
         }
     }
 
+    /// Only one copy of this looks for `TIES`.
     #[inline(never)]
-    fn take_samples(all: &Cpus<V>, this_cpu: &ThisCpu, counters: CounterMask) -> Loss {
+    fn take_samples<const TIES: bool>(
+        all: &Cpus<V>,
+        this_cpu: &ThisCpu,
+        counters: CounterMask,
+    ) -> Loss {
         let cpu = all.this(this_cpu);
         let (state, recorder, clock) = (cpu.state(), cpu.recorder(), Clock::read(this_cpu));
         let (mut batch, mut first, mut samples) = (Batch::new(this_cpu, &clock), None, 0u64);
         recorder.look_for_a_break();
         let loss = recorder.drain(|record| {
             first.get_or_insert(record.tsc);
-            for (_, event) in cpu.events(CounterMask::from_bits(record.counters) & counters) {
-                let ended = (pass_reload(&event), record);
-                if recorder.add_to_batch(&mut batch, (&event, &event.data().recording), ended) {
+            for (counter, event) in cpu.events(CounterMask::from_bits(record.counters) & counters) {
+                let (recording, ended) = (&event.data().recording, (pass_reload(&event), record));
+                let has_counts = TIES && recording.ties.wants_counts;
+                if has_counts {
+                    cpu.catch_up((counter, &event), record.counts);
+                }
+                if recorder.add_to_batch(&mut batch, (&event, recording), ended, has_counts) {
                     samples = samples.wrapping_add(1);
                 } else {
                     state.stats.count(Stat::Dropped);

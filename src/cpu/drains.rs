@@ -7,7 +7,7 @@ use super::{
         readers::{Reader, Readers},
         Batching, Data, Event,
     },
-    hw::Vendor,
+    hw::{Config, Reading, Vendor},
     hybrid::Kinds,
     owner::Owner,
     state::Cpu,
@@ -108,12 +108,18 @@ impl<V: Vendor> Drains<V> {
 
     /// For a new precise event that has been accepted: its [`Data::hears_of_ends`] and [`Data::batching`].
     #[inline(never)]
-    pub(super) fn open(&self, request: &Request<'_, Data<V>>) -> (bool, Option<Arc<Batching>>) {
+    pub(super) fn open(
+        &self,
+        request: &Request<'_, Data<V>>,
+        data: &Data<V>,
+    ) -> (bool, Option<Arc<Batching>>) {
         // Even without batches, a late record is not to pass for the next task's. The lock of a group nests
         // inside those that the first probe needs.
         let hears_of_ends = !request.is_per_task() && self.ends.add_or_join(request.stands_alone());
         let batching = match request.is_inherited() {
             true => request.parent().and_then(|own| own.data().batching.clone()),
+            false if !data.recording.is_all_in_a_record() => None,
+            false if data.encoding.config.reading() == Reading::Reloaded => None,
             false if request.is_per_task() || hears_of_ends => self.set_up_batching(request),
             false => None,
         };

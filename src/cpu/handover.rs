@@ -48,7 +48,7 @@ impl<V: Vendor> Cpu<'_, V> {
         deferral.take_waiting();
         self.events(self.bank().running())
             .for_each(|(_, event)| self.program(&event));
-        self.enable(|_| ());
+        self.enable(|cpu| cpu.tie_groups());
         deferral.set(Ready);
         self.make_up();
     }
@@ -84,12 +84,12 @@ impl<V: Vendor> Cpu<'_, V> {
             Self::wipe(self.all, self.this_cpu, counted);
         }
         self.recorder().tidy();
-        self.recorder().put_back();
+        self.recorder().put_back(true);
     }
 
     /// The part of that which is safe when the next owner may be at work.
     pub(super) fn abandon(&self) {
         self.set_taken(false);
-        self.recorder().put_back();
+        self.recorder().put_back(false);
     }
 }

@@ -28,6 +28,8 @@ mod siblings;
 
 mod state;
 
+mod groups;
+
 mod batch;
 
 mod reading;
@@ -117,7 +119,7 @@ impl Driver {
             allow_tsx_force_abort: options.allow_tsx_force_abort,
             built_in_tsx_toggle: settings.and_then(|own| own.allow_tsx_force_abort),
             has_pebs: pebs::is_available(),
-            isolates_page_tables: pebs::isolates_page_tables(),
+            try_architectural_pebs: pebs::configuration::is_there,
             ibs_type: perf.ibs_type(),
         };
         let running = match environment.identity.vendor {

@@ -6,7 +6,7 @@ use super::{
     drains::Drains,
     event::{request, Data, Event},
     guests::GuestFilter,
-    hw::{probe::Mode, Refusal, Vendor},
+    hw::{probe::Mode, Config, Reading, Refusal, Vendor},
     hybrid::{routing, Kinds},
     owner::Owner,
     rdpmc::Rdpmc,
@@ -100,13 +100,19 @@ impl<V: Vendor> Opener<V> {
             .open(request, &mut data.recording, refusals, allocate)
             .inspect_err(|_| owner.release())?;
         if let Some(drains) = drains.as_ref().filter(|_| data.recording.is_precise()) {
-            (data.hears_of_ends, data.batching) = drains.open(request);
+            (data.hears_of_ends, data.batching) = drains.open(request, &data);
             data.recording.allow_batches(data.batching.is_some());
         }
         // A profiler could not use it, and each of its samples would pay for bringing the page up to date.
         let is_profiling = || request.attr().is_sampling() && request.follows_another_process();
-        // In a batch the counter is loaded again without the page knowing.
-        if self.shared.allows_rdpmc() && !is_profiling() && data.batching.is_none() {
+        // Any task that may use `rdpmc` for an event of its own could read a whole CPU's.
+        let is_hidden = !request.is_per_task()
+            && !Rdpmc::is_for_all(owner.zeroing.setting())
+            && self.cpus.hw.hide_from_rdpmc(&mut data.encoding.config);
+        // The page would not know when the hardware loads the counter again.
+        let is_reloaded =
+            data.batching.is_some() || data.encoding.config.reading() == Reading::Reloaded;
+        if self.shared.allows_rdpmc() && !is_profiling() && !is_hidden && !is_reloaded {
             request.offer_rdpmc();
         }
         self.guest_filter.open(request, &mut data);

@@ -6,7 +6,7 @@
 use super::{
     defer::State::{self, Busy, Ready, Sampling},
     event::{throttle::Moment, Data, Event},
-    hw::{bank::Found, Counters, Lookup, Registers, Vendor},
+    hw::{bank::Found, Config, Counters, Lookup, Reading, Registers, Vendor},
     recording::Ended,
     state::{Cpu, Cpus},
     stats::Stat,
@@ -222,6 +222,11 @@ impl<'a, V: Vendor> Cpu<'a, V> {
             } else if RECORDING && self.is_between_tasks(&event, nmi) {
                 self.put_off(counter.into());
                 nmi.request_follow_up(self.this_cpu);
+            } else if RECORDING
+                && event.data().recording.is_tied()
+                && Self::serve_tied(self.all, self.this_cpu, (counter, &event), nmi, moment)
+            {
+                continue;
             } else if RECORDING && event.data().recording.is_precise() {
                 self.serve_precise(counter, &event, nmi, moment);
             } else if let Some(regs) = self.registers_for(&event, nmi) {
@@ -266,7 +271,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
     ) {
         let (recorder, recording) = (self.recorder(), &event.data().recording);
         let found = match recorder.record_of(counter, recording) {
-            Lookup::Found(instruction, branches) => Some((instruction, branches)),
+            Lookup::Found(instruction, branches, _) => Some((instruction, branches)),
             Lookup::Missing => return self.leave_due(counter, event),
             // To try again could be to try for ever.
             Lookup::Lost => None,
@@ -276,6 +281,47 @@ impl<'a, V: Vendor> Cpu<'a, V> {
                 recorder.sample_with_record((event, recording), (period, moment.now, nmi), found)
             })
         });
+    }
+
+    /// Does what an event needs for its [ties](super::groups), and returns whether that has served it.
+    #[cold]
+    #[inline(never)]
+    fn serve_tied(
+        all: &Cpus<V>,
+        this_cpu: &ThisCpu,
+        (counter, event): (Counter, &Scheduled<'_, Data<V>>),
+        nmi: &Nmi,
+        moment: &Moment,
+    ) -> bool {
+        let cpu = all.this(this_cpu);
+        let (recorder, data, deferral) = (cpu.recorder(), event.data(), &cpu.state().deferral);
+        let is_snapped = !data.recording.ties.snapped.get().is_empty();
+        let record = recorder.record_of(counter, &data.recording);
+        deferral.set(Busy);
+        // A record can leave the counter in its next period.
+        if matches!(record, Lookup::Found(..))
+            && (is_snapped || data.encoding.config.reading() == Reading::Reloaded)
+        {
+            cpu.reach_overflow(event);
+        }
+        cpu.tie_reload(counter, event);
+        let (Lookup::Found(mut instruction, branches, counts), true) = (record, is_snapped) else {
+            deferral.set(Ready);
+            return false;
+        };
+        // The sample comes first, since its own count is to be as of the record too.
+        cpu.catch_up((counter, event), counts);
+        let ended = cpu.end_period(event, moment);
+        deferral.set(Ready);
+        instruction.has_counts = true;
+        cpu.account_for_sample(event, ended, |period| {
+            let (event, ended) = ((event, &data.recording), (period, moment.now, &**nmi));
+            recorder.sample_with_record(event, ended, (instruction, branches))
+        });
+        if event.is_running() {
+            cpu.leave_due(counter, event);
+        }
+        true
     }
 
     /// Reloads an overflowed counter with its sample still due.
@@ -336,12 +382,22 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         let ended = self.end_period(event, moment);
         self.reload(counter, event, 0);
         state.deferral.set(afterwards);
+        self.account_for_sample(event, ended, sample);
+    }
 
+    /// Has `sample` take that of a period, if one has `ended`.
+    #[inline(always)]
+    fn account_for_sample(
+        &self,
+        event: &Event<V>,
+        ended: Option<u64>,
+        sample: impl FnOnce(u64) -> bool,
+    ) {
         let Some(period) = ended else { return };
         if sample(period) {
-            state.stats.count(Stat::Samples);
+            self.state().stats.count(Stat::Samples);
         } else {
-            state.stats.count(Stat::Dropped);
+            self.state().stats.count(Stat::Dropped);
             event.add_lost_samples(1);
         }
     }

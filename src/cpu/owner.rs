@@ -189,6 +189,10 @@ impl<M: Machine> Owner<M> {
             return Err(EBUSY);
         }
         let reserved = reserve(self.machine().registers())?;
+        // Events that have been waiting may be precise, and are added as soon as they can be.
+        if let Some(built_in) = self.rivals.built_in.filter(|_| lease.events != 0) {
+            built_in.wait_for_release();
+        }
         self.zeroing.get_over_with()?;
         self.nmi.turn_on()?;
         lease.reserved = Some(reserved);

@@ -5,7 +5,7 @@
 use super::{
     defer::State::Busy,
     event::{Data, Event},
-    hw::{Counters, Vendor},
+    hw::{Config, Counters, Precise, Reading, Refusal, Vendor},
     opening::{Opener, Shared},
     state::{Cpu, Cpus},
 };
@@ -69,7 +69,7 @@ impl<V: Vendor> Driver for CorePmu<V> {
     }
 
     fn samples_xmm(&self) -> bool {
-        self.cpus.hw.precise().is_ok()
+        self.cpus.hw.precise().is_ok_and(Precise::has_xmm)
     }
 
     fn switch_task(&self, this_cpu: &ThisCpu, task: &Task, is_in: bool) {
@@ -145,7 +145,12 @@ impl<V: Vendor> Driver for CorePmu<V> {
         self.exclusive(
             this_cpu,
             #[inline(always)]
-            |cpu| cpu.enable(|cpu| cpu.begin_batch()),
+            |cpu| {
+                cpu.enable(|cpu| {
+                    cpu.tie_groups();
+                    cpu.begin_batch();
+                })
+            },
         );
     }
 
@@ -187,9 +192,11 @@ impl<V: Vendor> Driver for CorePmu<V> {
     }
 
     fn check_period(event: &Event<V>, period: u64) -> Result {
-        match event.has_frequency() {
-            true => Ok(()),
-            false => Ok(event.data().encoding.periods.check(period)?),
+        let encoding = &event.data().encoding;
+        match encoding.config.reading() {
+            _ if event.has_frequency() => Ok(()),
+            Reading::Reloaded if period > encoding.periods.max => Err(Refusal::ReloadPeriod.into()),
+            _ => Ok(encoding.periods.check(period)?),
         }
     }
 }

@@ -24,6 +24,11 @@ impl Rdpmc {
         }
     }
 
+    /// Whether that value lets every task read every counter.
+    pub(super) fn is_for_all(setting: u8) -> bool {
+        Self::FOR_ALL.is_allowed(setting)
+    }
+
     pub(super) fn is_allowed(self, setting: u8) -> bool {
         setting >= self.0
     }

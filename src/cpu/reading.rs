@@ -15,7 +15,7 @@ impl<V: Vendor> Cpu<'_, V> {
     #[inline(always)]
     pub(super) fn read(&self, event: &Event<V>) {
         let data = event.data();
-        if data.encoding.config.reading() != Reading::Direct || data.recording.may_batch() {
+        if data.encoding.config.reading() != Reading::Direct || self.recorder().is_batching() {
             return Self::read_otherwise(self.all, self.this_cpu, event);
         }
         self.exclusive(|| {
@@ -40,8 +40,11 @@ impl<V: Vendor> Cpu<'_, V> {
                 cpu.refresh(counter, event);
             }
             Reading::Whole => cpu.read_whole(counter),
-            Reading::Direct => {
-                cpu.renew_batch();
+            Reading::Direct | Reading::Reloaded => {
+                // The batch's records may have its count too.
+                if event.data().recording.is_precise() || cpu.recorder().has_ties() {
+                    cpu.renew_batch();
+                }
                 cpu.refresh(counter, event);
             }
         });

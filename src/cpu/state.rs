@@ -16,7 +16,7 @@ use super::{
     },
     hw::{
         bank::{self, Bank},
-        Config, CounterState, Counters, PreciseState, Vendor,
+        Config, CounterState, Counters, PreciseState, Reading, Registers, Vendor,
     },
     recording::{self, Recorder, Stacks},
     siblings::Cores,
@@ -299,10 +299,40 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         data.period.advance(events);
     }
 
+    /// The same for a counter that the hardware may have loaded again, and so begun a new period. What it had
+    /// counted until then is lost.
+    pub(super) fn update_reloaded(&self, event: &Event<V>, value: u64) {
+        #[cold]
+        #[inline(never)]
+        fn update<V: Vendor>(event: &Event<V>, value: i64) {
+            let (data, before) = (event.data(), event.prev_count().get() as i64);
+            let since = match value < before {
+                true => i64::from(data.reloaded.get()).wrapping_neg().min(value),
+                false => before,
+            };
+            event.prev_count().set(value as u64);
+            event.count().add(value.abs_diff(since));
+            if !data.period.is_due() {
+                data.period.set_left(value.wrapping_neg());
+            }
+        }
+
+        update(event, value as i64);
+    }
+
+    /// Whichever of those two an event needs.
+    #[inline(always)]
+    fn follow(&self, event: &Event<V>, value: u64) {
+        match event.data().encoding.config.reading() {
+            Reading::Reloaded => self.update_reloaded(event, value),
+            _ => self.update(event, value),
+        }
+    }
+
     /// Brings a running event up to date.
     #[inline(always)]
     pub(super) fn refresh(&self, counter: Counter, event: &Event<V>) {
-        self.update(
+        self.follow(
             event,
             self.bank()
                 .read(counter, event.data().encoding.config.reading()),
@@ -357,6 +387,10 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         if !period.is_due() {
             period.set_left(event.period_left().get());
             if period.is_due() {
+                // An event whose period is begun anew before each end has no sample at which the throttle could ease.
+                if period.floor.is_set() {
+                    period.floor.ease(self.this_cpu.now());
+                }
                 event.last_period().set(period.begin(event.sample_period()));
             }
         }
@@ -382,7 +416,7 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         if value as i64 >= 0 {
             recorder.disown_record(counter, recording);
         }
-        self.update(event, value);
+        self.follow(event, value);
         event.set_running(false);
         event.period_left().set(period.left());
         if self.all.is_exposed.get() {

@@ -13,8 +13,8 @@ intel! {
     INTEL_BROADWELL_D      6 0x56 => broadwell;
     INTEL_SKYLAKE_L        6 0x4e => skylake;
     INTEL_SKYLAKE          6 0x5e => skylake;
-    INTEL_SKYLAKE_X        6 0x55 stepping 11 => skylake, skx::COOPER_LAKE;
-    INTEL_SKYLAKE_X        6 0x55 => skylake, skx::SKYLAKE; // and Cascade Lake
+    INTEL_SKYLAKE_X        6 0x55 stepping 11 => skylake::SERVER, skx::COOPER_LAKE;
+    INTEL_SKYLAKE_X        6 0x55 => skylake::SERVER, skx::SKYLAKE; // and Cascade Lake
     INTEL_KABYLAKE_L       6 0x8e => skylake; // and Amber, Whiskey and Coffee Lake
     INTEL_KABYLAKE         6 0x9e => skylake; // and Coffee Lake
     INTEL_COMETLAKE        6 0xa5 => skylake;
@@ -30,6 +30,7 @@ intel! {
     INTEL_EMERALDRAPIDS_X  6 0xcf => sapphire_rapids, spr::EMERALD_RAPIDS;
     INTEL_GRANITERAPIDS_X  6 0xad => granite_rapids, gnr::GRANITE_RAPIDS;
     INTEL_GRANITERAPIDS_D  6 0xae => granite_rapids, gnr::GRANITE_RAPIDS_D;
+    INTEL_DIAMONDRAPIDS_X 19 0x01 => diamond_rapids, dmr::DIAMOND_RAPIDS;
     INTEL_ATOM_TREMONT_D   6 0x86 => tremont;
     INTEL_ATOM_TREMONT     6 0x96 => tremont;
     INTEL_ATOM_TREMONT_L   6 0x9c => tremont;
@@ -52,4 +53,6 @@ intel! {
     INTEL_PANTHERLAKE_L    6 0xcc => panther_lake | panther_lake::ATOM;
     INTEL_PANTHERLAKE_R    6 0xe5 => panther_lake | panther_lake::ATOM;
     INTEL_WILDCATLAKE_L    6 0xd5 => panther_lake | panther_lake::ATOM;
+    INTEL_NOVALAKE        18 0x01 => nova_lake | nova_lake::ATOM;
+    INTEL_NOVALAKE_L      18 0x03 => nova_lake | nova_lake::ATOM;
 }

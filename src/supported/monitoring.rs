@@ -30,6 +30,7 @@ const MSRS: &[(u32, u32)] = &[
     (MSR_PERF_METRICS, 1),
     (MSR_OFFCORE_RSP_0, 2),
     (MSR_SNOOP_RSP_0, 2),
+    (MSR_OMR_0, 4),
     (MSR_PEBS_LD_LAT_THRESHOLD, 1),
     (MSR_PEBS_FRONTEND, 1),
     (MSR_IA32_PERF_CAPABILITIES, 1),
@@ -54,10 +55,10 @@ const MSRS: &[(u32, u32)] = &[
 ];
 
 /// Perfmon 6 has a block of registers for each counter. These are the first block, how many there
-/// are, and how many registers at the start of each are allowed. Later ones turn PEBS on.
+/// are, and how many registers at the start of each are allowed. The last turns PEBS on.
 const BLOCKS: &[(u32, u32, u32)] = &[
-    (MSR_IA32_PMC_V6_GP0_CTR, 10, 2),
-    (MSR_IA32_PMC_V6_FX0_CTR, 7, 1),
+    (MSR_IA32_PMC_V6_GP0_CTR, 10, 3),
+    (MSR_IA32_PMC_V6_FX0_CTR, 7, 3),
 ];
 
 /// The first MSR and the length of the range of monitoring registers that has `address`.

@@ -23,6 +23,7 @@
 #include <linux/uaccess.h>
 #include <linux/workqueue.h>
 #include <asm/apic.h>
+#include <asm/cpu_entry_area.h>
 #include <asm/hardirq.h>
 #include <asm/msr.h>
 #include <asm/special_insns.h>
@@ -83,6 +84,27 @@ bool rpmu_has_pti(void)
 	return boot_cpu_has(X86_FEATURE_PTI);
 }
 
+unsigned long rpmu_pebs_window(unsigned int cpu)
+{
+	return (unsigned long)get_cpu_entry_area(cpu)->cpu_debug_buffers.pebs_buffer;
+}
+
+__no_stack_protector u64 *rpmu_page_table_entry(unsigned long address)
+{
+	unsigned int level;
+	pte_t *entry = lookup_address(address, &level);
+
+	return level == PG_LEVEL_4K ? (u64 *)entry : NULL;
+}
+
+/* What maps a page as the debug store area is mapped: global, accessed and dirty, and for the kernel alone. */
+__no_stack_protector u64 rpmu_debug_store_protection(void)
+{
+	u64 *entry = rpmu_page_table_entry((unsigned long)&get_cpu_entry_area(0)->cpu_debug_store);
+
+	return entry ? READ_ONCE(*entry) & PTE_FLAGS_MASK : 0;
+}
+
 /* In the kernel's half, anything outside its image and the modules could be a device. */
 void rpmu_read_code(void *to, unsigned long address, size_t size)
 {
@@ -132,20 +154,21 @@ void rpmu_perf_sample_data_init(struct perf_sample_data *data, u64 period)
 }
 
 void rpmu_perf_sample_init_with_brstack(struct perf_sample_data *data, u64 period,
-					struct perf_event *event, struct perf_branch_stack *stack)
+					struct perf_event *event, struct perf_branch_stack *stack,
+					u64 *counts)
 {
 	perf_sample_data_init(data, 0, period);
-	perf_sample_save_brstack(data, event, stack, NULL);
+	perf_sample_save_brstack(data, event, stack, counts);
 }
 
 /* A prepared sample has an empty stack of one word, and perf would warn of a second. */
 void rpmu_perf_sample_replace_brstack(struct perf_sample_data *data, struct perf_event *event,
-				      struct perf_branch_stack *stack)
+				      struct perf_branch_stack *stack, u64 *counts)
 {
 	if (data->sample_flags & PERF_SAMPLE_BRANCH_STACK)
 		data->dyn_size -= sizeof(u64);
 	data->sample_flags &= ~PERF_SAMPLE_BRANCH_STACK;
-	perf_sample_save_brstack(data, event, stack, NULL);
+	perf_sample_save_brstack(data, event, stack, counts);
 }
 
 void *rpmu_task_perf_data(struct task_struct *task, struct kmem_cache *cache)
@@ -350,6 +373,11 @@ void rpmu_schedule_delayed_work(struct delayed_work *work, unsigned int ms)
 void rpmu_init_irq_work(struct irq_work *work, void (*fn)(struct irq_work *))
 {
 	*work = IRQ_WORK_INIT_HARD(fn);
+}
+
+unsigned int rpmu_topology_logical_package_id(unsigned int cpu)
+{
+	return topology_logical_package_id(cpu);
 }
 
 unsigned int rpmu_topology_logical_die_id(unsigned int cpu)

@@ -8,21 +8,22 @@ use super::bindings::rpmu_is_unclaimed_memory;
 use core::ptr::NonNull;
 use kernel::{bindings, ffi::c_void};
 
-/// The bytes of a [`Window`].
-const SIZE: u32 = 0x200;
-
-/// Whether [`Window::map`] accepts an address: it is aligned, and is neither RAM nor any driver's.
-pub(crate) fn is_mappable(address: u64) -> bool {
+/// Whether [`Window::map`] accepts a range: it is aligned, and is neither RAM nor any driver's.
+pub(crate) fn is_mappable(address: u64, size: u32) -> bool {
+    let is_aligned = address % 8 == 0 && size % 8 == 0 && size != 0;
     // SAFETY: Any range may be asked about.
-    address % 8 == 0 && unsafe { rpmu_is_unclaimed_memory(address, SIZE.into()) }
+    is_aligned && unsafe { rpmu_is_unclaimed_memory(address, size.into()) }
 }
 
-/// The registers of one box.
+/// The registers of one box, or a discovery table.
 ///
 /// # Invariants
 ///
-/// It owns a mapping of [`SIZE`] bytes, aligned to 8, for which [`is_mappable`] held when it was made.
-pub(crate) struct Window(NonNull<c_void>);
+/// It owns a mapping of `size` bytes at `base`, both aligned to 8, for which [`is_mappable`] held when it was made.
+pub(crate) struct Window {
+    base: NonNull<c_void>,
+    size: u32,
+}
 
 // SAFETY: Any thread may remove the mapping.
 unsafe impl Send for Window {}
@@ -31,21 +32,21 @@ unsafe impl Sync for Window {}
 
 impl Window {
     /// Maps the box that the processor's own registers or tables say is at `address`. May sleep.
-    pub(crate) fn map(address: u64) -> Option<Self> {
-        if !is_mappable(address) {
+    pub(crate) fn map(address: u64, size: u32) -> Option<Self> {
+        if !is_mappable(address, size) {
             return None;
         }
         // SAFETY: The range is not RAM, so that no Rust object is reached through the mapping. That it is a
         // box, and no device that could write to RAM, is not checked but taken on trust from firmware.
-        let base = unsafe { bindings::ioremap(address, SIZE as usize) };
+        let base = unsafe { bindings::ioremap(address, size as usize) };
         // INVARIANT: Just checked and mapped.
-        NonNull::new(base).map(Self)
+        NonNull::new(base).map(|base| Self { base, size })
     }
 
     /// Where the `T` at `offset` is, if it is aligned and inside.
     fn at<T>(&self, offset: u32) -> Option<*mut c_void> {
-        let is_inside = offset < SIZE && offset as usize % size_of::<T>() == 0;
-        is_inside.then(|| self.0.as_ptr().wrapping_byte_add(offset as usize))
+        let is_inside = offset < self.size && offset as usize % size_of::<T>() == 0;
+        is_inside.then(|| self.base.as_ptr().wrapping_byte_add(offset as usize))
     }
 
     /// Reads a quadword.
@@ -74,6 +75,6 @@ impl Window {
 impl Drop for Window {
     fn drop(&mut self) {
         // SAFETY: By the invariant the mapping is ours.
-        unsafe { bindings::iounmap(self.0.as_ptr()) };
+        unsafe { bindings::iounmap(self.base.as_ptr()) };
     }
 }

@@ -23,6 +23,12 @@ pub(crate) fn die_of(cpu: CpuId) -> Die {
     Die(unsafe { bindings::rpmu_topology_logical_die_id(cpu.into()) })
 }
 
+/// The logical package of a CPU that is or has been online.
+pub(crate) fn package_of(cpu: CpuId) -> u32 {
+    // SAFETY: A `CpuId` is in range.
+    unsafe { bindings::rpmu_topology_logical_package_id(cpu.into()) }
+}
+
 /// This CPU's core, numbered densely over the machine, and whether it is the second of two threads.
 pub(crate) fn core_and_thread(_cpu: &ThisCpu) -> (u32, bool) {
     // SAFETY: The caller cannot leave this CPU.

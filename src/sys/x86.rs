@@ -158,6 +158,13 @@ pub(crate) fn set_up_clock() {
     );
 }
 
+/// The time-stamp counter.
+#[inline(always)]
+pub(crate) fn tsc() -> u64 {
+    // SAFETY: The kernel may always read it.
+    unsafe { core::arch::x86_64::_rdtsc() }
+}
+
 /// Nanoseconds from a clock that an NMI handler may read. CPUs may disagree about it, and it may
 /// jump either way in system sleep.
 #[inline]

@@ -31,7 +31,8 @@ pub(in crate::cpu) struct Data<V: Vendor> {
     pub(in crate::cpu) encoding: Encoding<V::Config>,
     pub(in crate::cpu) recording: Recording<V>,
     pub(in crate::cpu) batching: Option<Arc<Batching>>,
-    /// In a batch, the period that the hardware begins after each record.
+    /// The period that the hardware begins by itself: in a batch after each record, or whenever it reloads the
+    /// counter for its group.
     pub(in crate::cpu) reloaded: Local<u32>,
     /// Whether it keeps the probes on that tell when a task's turn ends.
     pub(in crate::cpu) hears_of_ends: bool,

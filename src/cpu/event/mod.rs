@@ -11,6 +11,8 @@ pub(super) mod readers;
 
 mod data;
 
+mod ties;
+
 pub(super) mod request;
 
 pub(super) mod names;

@@ -2,7 +2,10 @@
 
 //! The PMU's directory in sysfs, from which the perf tool learns its events.
 
-use crate::cpu::hw::{lbr::Lbr, Code, Events, Precise, Vendor};
+use crate::cpu::hw::{
+    lbr::{Lbr, COUNT_BITS},
+    Code, Events, Precise, Vendor,
+};
 use crate::format::Field;
 use crate::sys::{
     perf::Generic,
@@ -36,7 +39,7 @@ fn terms(format: &[Field], code: Code) -> Result<CString> {
     // The first field is the event select, which is given even if it is 0.
     for (index, field) in format.iter().enumerate() {
         let word = match field.name {
-            _ if !field.is_in_config1 => code.config,
+            _ if field.word == 0 => code.config,
             // The fields of `config1` overlap, and no event with a name has another.
             "ldlat" => code.config1,
             _ => 0,
@@ -108,6 +111,10 @@ pub(in crate::cpu) fn describe(hw: &impl Vendor, is_drop_in: bool) -> Result<KVe
     caps.add(fmt!("max_precise"), fmt!("{max_precision}"))?;
     if let Some(lbr) = hw.lbr() {
         caps.add(fmt!("branches"), fmt!("{}", lbr.depth()))?;
+        if let Some(last) = lbr.counters().bits().checked_ilog2() {
+            caps.add(fmt!("branch_counter_nr"), fmt!("{}", last + 1))?;
+            caps.add(fmt!("branch_counter_width"), fmt!("{COUNT_BITS}"))?;
+        }
     }
     caps.add(fmt!("pmu_name"), fmt!("{}", hw.name()))?;
 

@@ -65,11 +65,11 @@ impl Period {
             .checked_sub(1)
     }
 
-    /// How far from overflow to load the counter: as near to the period's end as it can be, but
+    /// How far from overflow to load the counter: at the period's end or as soon after it as can be, but
     /// no nearer than `at_least`.
     pub(in crate::cpu) fn distance(&self, range: &PeriodRange, at_least: u64) -> u64 {
         let wanted = (self.left().max(0) as u64).max(at_least).max(range.min);
-        wanted.min(range.max) & !range.zeros
+        wanted.wrapping_add(range.zeros).min(range.max) & !range.zeros
     }
 }
 
@@ -121,7 +121,7 @@ mod tests {
             zeros: 0x3f,
             ..NARROW
         };
-        for (left, expected) in [(1, 128), (191, 128), (1000, 960)] {
+        for (left, expected) in [(1, 128), (191, 192), (1000, 1024)] {
             assert_eq!(Period::new(left).distance(&range, 0), expected);
         }
     }

@@ -2,7 +2,7 @@
 
 //! Accepts a new event or refuses it. No register is touched.
 
-use super::data::Data;
+use super::{data::Data, ties};
 use crate::assign::Assignment;
 use crate::cpu::{
     hw::{Config, CounterState, Counters, Encoding, Events, Reading, Refusal, Vendor},
@@ -16,11 +16,15 @@ pub(in crate::cpu) fn accept<V: Vendor>(
     request: &Request<'_, Data<V>>,
 ) -> Result<Data<V>, Refusal> {
     let mut encoding = hw.encode(request.attr())?;
-    let recording = Recording::new(hw, &mut encoding, request.attr())?;
+    let leader = request.leader().map(|event| &event.data().recording);
+    let mut recording = Recording::new(hw, &mut encoding, request.attr(), leader)?;
     // Refusing an inherited event would fail the fork. Since its parent was admitted, the task may
     // have dropped its rights, or more of the group may have been enabled.
     if !request.is_inherited() {
         admit(hw, request, &encoding, &recording)?;
+    }
+    if recording.is_tied() || request.members().any(|own| own.data().recording.is_tied()) {
+        ties::join(hw, request, &mut encoding, &mut recording)?;
     }
     if let Reading::ShareOf(_) = encoding.config.reading() {
         request.require_leader();
@@ -61,7 +65,8 @@ fn admit<V: Vendor>(
 
     // The whole group must fit on a CPU that has nothing else.
     let mut group = others.chain([encoding]);
-    Assignment::find(group.clone().map(|event| event.constraint)).ok_or(Refusal::TooFewCounters)?;
+    Assignment::find(group.clone().map(|event| event.constraint.get()))
+        .ok_or(Refusal::TooFewCounters)?;
     let idle = CounterState::<V>::default();
     group
         .all(|event| hw.counters().claim(&idle, &event.config))

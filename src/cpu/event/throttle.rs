@@ -214,7 +214,7 @@ impl Floor {
             false => self.samples.set(1),
         }
         self.last_sample.set(moment.now);
-        (moment.is_spent || self.period.get() != 0) && self.follow(wanted, cpu, moment)
+        (moment.is_spent || self.is_set()) && self.follow(wanted, cpu, moment)
     }
 
     #[inline(always)]
@@ -231,11 +231,22 @@ impl Floor {
         if rises {
             self.raise(wanted, now);
         } else {
-            let windows = now.wrapping_sub(self.changed.get()) / WINDOW;
-            self.period.set(floor.wrapping_shr(windows.min(63) as u32));
-            self.changed.add_alone(windows.wrapping_mul(WINDOW));
+            self.ease(now);
         }
         rises
+    }
+
+    pub(in crate::cpu) fn is_set(&self) -> bool {
+        self.period.get() != 0
+    }
+
+    /// Halves it for each window that has passed.
+    #[inline(always)]
+    pub(in crate::cpu) fn ease(&self, now: u64) {
+        let windows = now.wrapping_sub(self.changed.get()) / WINDOW;
+        self.period
+            .set(self.period.get().wrapping_shr(windows.min(63) as u32));
+        self.changed.add_alone(windows.wrapping_mul(WINDOW));
     }
 
     /// Doubles the period.

@@ -28,6 +28,9 @@ impl<V: Vendor> Cpu<'_, V> {
         let paused = self.recorder().take_paused() - self.bank().running();
         self.events(paused)
             .for_each(|(_, event)| self.start(&event));
+        if !paused.is_empty() {
+            self.tie_groups();
+        }
         self.recorder().settle();
     }
 }

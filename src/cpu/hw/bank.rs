@@ -199,7 +199,9 @@ impl<C: Counters, R: Registers> Bank<'_, C, R> {
             .hw
             .last_read(self.cpu, &state.vendor, counter, &event.config);
         // Its NMI may come when there is nothing left to show for it.
-        if value as i64 >= 0 && event.config.reading() == Reading::Direct {
+        if value as i64 >= 0
+            && matches!(event.config.reading(), Reading::Direct | Reading::Reloaded)
+        {
             state.credits.grant(counter.into(), self.cpu.now());
         }
         state.running.remove(counter.into());

@@ -4,7 +4,7 @@
 
 use super::registers::Registers;
 use crate::counter::{Counter, CounterMask};
-use crate::sys::msr::Msr;
+use crate::sys::{msr::Msr, percpu::ThisCpu};
 
 /// The bit of both vendors' status register that holds the branch records after an interrupt.
 pub(in crate::cpu) const BRANCHES_FROZEN: CounterMask = CounterMask::from_bits(1 << 58);
@@ -29,7 +29,7 @@ impl Layout {
         u64::MAX.wrapping_shr(self.unused_bits)
     }
 
-    pub(super) fn sign_extend(&self, value: u64) -> u64 {
+    pub(in crate::cpu) fn sign_extend(&self, value: u64) -> u64 {
         let unused = self.unused_bits;
         (value.wrapping_shl(unused) as i64).wrapping_shr(unused) as u64
     }
@@ -47,6 +47,8 @@ pub(in crate::cpu) struct GeneralRegisters {
 pub(in crate::cpu) enum Reading {
     /// From its counter, which is loaded with its top bit set.
     Direct,
+    /// The same, but the hardware loads it again whenever one of some counters overflows.
+    Reloaded,
     /// From its counter, of which others are shares. Those are precise only to a part of the whole,
     /// so it is loaded again after each read.
     Whole,
@@ -136,6 +138,17 @@ pub(in crate::cpu) trait Counters: Send + Sync {
         self.load(cpu, state, counter, config, value)
     }
 
+    /// Has a running counter that is [reloaded](Reading::Reloaded) begin a `period` whenever one of the
+    /// `causes` overflows, until it is stopped.
+    fn set_reload(
+        &self,
+        _cpu: &ThisCpu,
+        _counter: (Counter, &Self::Config),
+        _causes: CounterMask,
+        _period: u32,
+    ) {
+    }
+
     /// Leaves nothing for `rdpmc` to see in a counter that is not running.
     fn wipe(&self, cpu: &impl Registers, counter: Counter);
 
@@ -190,7 +203,8 @@ pub(in crate::cpu) trait Counters: Send + Sync {
         0
     }
 
-    /// Deselects the counters that [`Self::enable_all`] has left selected because none was running.
+    /// Deselects the counters that [`Self::enable_all`] has left selected because none was running, and
+    /// restores what the built-in driver remembers.
     fn tidy(&self, _cpu: &impl Registers, _state: &Self::State) {}
 
     /// Keeps the `running` counters from counting. An overflow that has happened still interrupts.

@@ -7,7 +7,6 @@ use super::{
     refusal::Refusal,
     select::Select,
 };
-use crate::format::Field;
 use crate::sys::perf::{Attr, Cache, EventType};
 
 /// The fields that the driver sets from the rest of an event's attributes.
@@ -50,18 +49,16 @@ pub(super) fn requested(hw: &impl Events, attr: &Attr) -> Result<Code, Refusal> 
         EventType::Cache(event) => cache_event(hw, event)?,
     };
     let has_unused_config1 = attr.config1() != 0 && !matches!(event_type, EventType::Raw(_));
+    let has_unused_config2 = attr.config2() != 0 && hw.reloading_counters().is_empty();
     let [xmm, user_xmm] = attr.names_xmm();
     let refusals = [
-        (
-            !Field::covers(hw.format(), code.config),
-            Refusal::UnknownBits,
-        ),
+        (code.config & !hw.config_bits() != 0, Refusal::UnknownBits),
         (
             xmm && attr.precision() == 0 || user_xmm,
             Refusal::XmmRegisters,
         ),
         (
-            has_unused_config1 || attr.has_later_config(),
+            has_unused_config1 || has_unused_config2 || attr.has_later_config(),
             Refusal::UnusedConfig,
         ),
     ];

@@ -4,6 +4,7 @@
 
 use super::{counters::Config, refusal::Refusal};
 use crate::assign::Constraint;
+use crate::counter::{Counter, CounterMask, LocalMask};
 use crate::format::Field;
 use crate::sys::perf::{Attr, Cache, Generic};
 use kernel::alloc::{AllocError, KVec};
@@ -80,10 +81,54 @@ impl Named {
     }
 }
 
+/// An event's [`Constraint`]. A later member of its group can narrow it.
+#[derive(Default)]
+pub(in crate::cpu) struct Allowed {
+    counters: LocalMask,
+    is_pair: bool,
+}
+
+impl From<Constraint> for Allowed {
+    fn from(constraint: Constraint) -> Self {
+        Self {
+            counters: constraint.counters().into(),
+            is_pair: constraint.is_pair(),
+        }
+    }
+}
+
+impl Allowed {
+    /// The same, with other counters.
+    pub(in crate::cpu) fn of(&self, counters: CounterMask) -> Constraint {
+        match self.is_pair {
+            true => Constraint::pair(counters),
+            false => Constraint::one_of(counters),
+        }
+    }
+
+    pub(in crate::cpu) fn get(&self) -> Constraint {
+        self.of(self.counters())
+    }
+
+    pub(in crate::cpu) fn counters(&self) -> CounterMask {
+        self.counters.get()
+    }
+
+    /// As [`Constraint::occupied`].
+    pub(in crate::cpu) fn occupied(&self, counter: Counter) -> CounterMask {
+        self.of(CounterMask::EMPTY).occupied(counter)
+    }
+
+    /// Leaves only those of its counters that are among `these`, from the event's next `add` on.
+    pub(in crate::cpu) fn narrow(&self, these: CounterMask) {
+        self.counters.remove(self.counters() - these);
+    }
+}
+
 /// How an event is counted.
 pub(in crate::cpu) struct Encoding<C> {
     pub(in crate::cpu) config: C,
-    pub(in crate::cpu) constraint: Constraint,
+    pub(in crate::cpu) constraint: Allowed,
     pub(in crate::cpu) periods: PeriodRange,
     /// Whether the counter runs in the kernel.
     pub(in crate::cpu) counts_kernel: bool,
@@ -118,8 +163,26 @@ pub(in crate::cpu) trait Events {
         None
     }
 
+    /// The bits of `config` that its format has.
+    fn config_bits(&self) -> u64 {
+        Field::config_bits(self.format())
+    }
+
     /// The branches and the precision that `attr` asks for are seen to afterwards.
     fn encode(&self, attr: &Attr) -> Result<Encoding<Self::Config>, Refusal>;
+
+    /// The counters whose overflow can have the hardware load others again.
+    fn reloading_counters(&self) -> CounterMask {
+        CounterMask::EMPTY
+    }
+
+    /// Has a [reloaded](super::counters::Reading::Reloaded) event's own overflow reload it, and not interrupt.
+    fn reload_itself(&self, _config: &mut Self::Config) {}
+
+    /// Has `rdpmc` in user mode read nothing of the event, and returns whether the hardware can.
+    fn hide_from_rdpmc(&self, _config: &mut Self::Config) -> bool {
+        false
+    }
 
     /// Refuses an event that needs a right of the caller, or something of its group's `leader`.
     fn admit(&self, _config: &Self::Config, _leader: Option<&Self::Config>) -> Result<(), Refusal> {

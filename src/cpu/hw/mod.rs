@@ -47,7 +47,7 @@ pub(super) use amd::Amd;
 pub(super) use counters::{Config, Counters, GeneralRegisters, Reading, BRANCHES_FROZEN};
 pub(super) use events::{Code, Encoding, Events, PeriodRange};
 pub(super) use intel::Intel;
-pub(super) use precise::{Lookup, Loss, Precise, Record};
+pub(super) use precise::{Counts, Coverage, Lookup, Loss, Precise, Record};
 pub(super) use refusal::Refusal;
 pub(super) use registers::Registers;
 pub(super) use toggle::Toggle;

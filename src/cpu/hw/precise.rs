@@ -26,6 +26,30 @@ pub(in crate::cpu) struct Record<'a> {
     pub(in crate::cpu) registers: Option<&'a [Local<u64>; 18]>,
     pub(in crate::cpu) xmm: Option<&'a [Local<u64>; 32]>,
     pub(in crate::cpu) branches: &'a [Local<u64>],
+    pub(in crate::cpu) counts: Counts<'a>,
+}
+
+/// What some counters held at a record's instruction: a word with their status bits, another word, and then
+/// their values. Empty if the record has none.
+#[derive(Clone, Copy, Default)]
+pub(in crate::cpu) struct Counts<'a>(pub(super) &'a [Local<u64>]);
+
+impl<'a> Counts<'a> {
+    pub(in crate::cpu) fn iter(self) -> impl Iterator<Item = (Counter, u64)> + 'a {
+        let counters = CounterMask::from_bits(self.0.first().map_or(0, Local::get));
+        let values = self.0.get(2..).unwrap_or(&[]);
+        counters.iter().zip(values.iter().map(Local::get))
+    }
+}
+
+/// How much of what an event asks for its records have.
+#[derive(Clone, Copy, Default)]
+pub(in crate::cpu) struct Coverage {
+    pub(in crate::cpu) has_branches: bool,
+    /// Those of its group, if they are [asked for](Precise::snap).
+    pub(in crate::cpu) has_counts: bool,
+    /// All that the fullest record of any CPU would have for it.
+    pub(in crate::cpu) has_all: bool,
 }
 
 /// What a batch has lacked.
@@ -46,8 +70,8 @@ pub(in crate::cpu) struct Overflows {
 
 /// What an interrupt has for a precise event whose counter has overflowed.
 pub(in crate::cpu) enum Lookup<'a> {
-    /// Its record, and the branches in that.
-    Found(Instruction<'a>, &'a [Local<u64>]),
+    /// Its record, and the branches and the counts in that.
+    Found(Instruction<'a>, &'a [Local<u64>], Counts<'a>),
     /// None of its own, so the counter must overflow again.
     Missing,
     /// None that can be used.
@@ -65,14 +89,17 @@ pub(in crate::cpu) trait Precise<C>: Send + Sync {
     /// The highest `precise_ip` that it can give.
     fn max_precision(&self) -> u8;
 
-    /// Makes an event that an ordinary overflow could sample into a precise one, whose records have
+    /// Whether its records can have the XMM registers.
+    fn has_xmm(&self) -> bool;
+
+    /// Makes an event that an ordinary overflow could sample into a precise one, whose samples have
     /// so many `branches`.
     fn encode(
         &self,
         event: &mut Encoding<C>,
         attr: &Attr,
         branches: u32,
-    ) -> Result<Self::Wanted, Refusal>;
+    ) -> Result<(Self::Wanted, Coverage), Refusal>;
 
     /// Refuses an event that needs something of the `others` in its group.
     fn admit<'a>(
@@ -88,6 +115,10 @@ pub(in crate::cpu) trait Precise<C>: Send + Sync {
 
     /// Has a counter write records. It has been loaded, and is about to be started.
     fn start(&self, cpu: &ThisCpu, state: &Self::State, counter: Counter, wanted: &Self::Wanted);
+
+    /// Has the records that [have counts](Coverage::has_counts) hold at least those of these running
+    /// `counters`. None is counting.
+    fn snap(&self, cpu: &ThisCpu, state: &Self::State, counters: CounterMask);
 
     /// Undoes [`Self::start`], for a counter that has just been stopped. One that has overflowed
     /// and has yet to write its record never will.
@@ -130,6 +161,9 @@ pub(in crate::cpu) trait Precise<C>: Send + Sync {
         period: u64,
     );
 
+    /// Whether each record is sure to tell which of those counters it is of.
+    fn tells_apart(&self, counters: CounterMask) -> bool;
+
     /// Has an empty buffer interrupt only once it has so many `bytes`, or is nearly full.
     fn collect(&self, cpu: &ThisCpu, state: &Self::State, bytes: u64);
 
@@ -147,8 +181,8 @@ pub(in crate::cpu) trait Precise<C>: Send + Sync {
     fn doubt(&self, state: &Self::State);
 
     /// Restores the registers whose values the built-in driver remembers. That may have the counters
-    /// already.
-    fn put_back(&self, cpu: &ThisCpu, state: &Self::State);
+    /// already, unless they are `still_ours`.
+    fn put_back(&self, cpu: &ThisCpu, state: &Self::State, still_ours: bool);
 }
 
 /// For a vendor whose counters write no records. There is no value of this type, and so the code
@@ -163,7 +197,16 @@ impl<C> Precise<C> for NoRecords {
         match *self {}
     }
 
-    fn encode(&self, _: &mut Encoding<C>, _: &Attr, _: u32) -> Result<Infallible, Refusal> {
+    fn has_xmm(&self) -> bool {
+        match *self {}
+    }
+
+    fn encode(
+        &self,
+        _: &mut Encoding<C>,
+        _: &Attr,
+        _: u32,
+    ) -> Result<(Infallible, Coverage), Refusal> {
         match *self {}
     }
 
@@ -179,6 +222,10 @@ impl<C> Precise<C> for NoRecords {
     }
 
     fn start(&self, _: &ThisCpu, (): &(), _: Counter, _: &Infallible) {
+        match *self {}
+    }
+
+    fn snap(&self, _: &ThisCpu, (): &(), _: CounterMask) {
         match *self {}
     }
 
@@ -218,6 +265,10 @@ impl<C> Precise<C> for NoRecords {
         match *self {}
     }
 
+    fn tells_apart(&self, _: CounterMask) -> bool {
+        match *self {}
+    }
+
     fn collect(&self, _: &ThisCpu, (): &(), _: u64) {
         match *self {}
     }
@@ -238,7 +289,7 @@ impl<C> Precise<C> for NoRecords {
         match *self {}
     }
 
-    fn put_back(&self, _: &ThisCpu, (): &()) {
+    fn put_back(&self, _: &ThisCpu, (): &(), _: bool) {
         match *self {}
     }
 }

@@ -30,7 +30,8 @@ pub(in crate::cpu) struct Environment {
     pub(in crate::cpu) built_in_tsx_toggle: Option<Setting>,
     /// Whether the kernel has found a debug store that PEBS can write to.
     pub(in crate::cpu) has_pebs: bool,
-    pub(in crate::cpu) isolates_page_tables: bool,
+    /// Tries a register of architectural PEBS.
+    pub(in crate::cpu) try_architectural_pebs: fn() -> bool,
     /// The type of the kernel's PMU `ibs_op`.
     pub(in crate::cpu) ibs_type: Option<u32>,
 }

@@ -52,8 +52,8 @@ refusals! {
     UnusedConfig, EINVAL, "config1 or a later one is set, and the event has no use for it";
     ReservedExtraBits, EINVAL, "config1, such as offcore_rsp, has a bit that the CPU reserves";
     AbsentExtraRegister, ENXIO, "the hypervisor does not offer the event's extra register";
-    NoPreciseSamples, EOPNOTSUPP, "precise samples need IBS, or the PEBS of Ice Lake, Tremont or a later CPU";
-    Isolation, EOPNOTSUPP, "page-table isolation hides the PEBS buffer from user mode; pti=off ends it";
+    NoPreciseSamples, EOPNOTSUPP, "precise samples need PEBS or IBS, which this CPU lacks or its hypervisor hides";
+    ImpreciseEvent, EOPNOTSUPP, "before Ice Lake, only cycles and the events of retirement can be sampled precisely";
     TooPrecise, EOPNOTSUPP, "this CPU does not sample that precisely";
     NotInIbs, ENOENT, "IBS samples only cycles and retired operations, 0x76 and 0xc1";
     PreciseCount, EINVAL, "a precise event must have a period or a frequency";
@@ -66,7 +66,11 @@ refusals! {
     Traced, EBUSY, "Intel PT is in use, and branches cannot be recorded meanwhile";
     BranchStack, EOPNOTSUPP, "this CPU records no branches, or its hypervisor hides that";
     BranchFilter, EOPNOTSUPP, "this CPU's branch records have no call stack and no transactions";
-    BranchCounters, EINVAL, "counters in branch records are not supported";
+    BranchCounters, EINVAL, "this CPU's branch records have no counters";
+    FilteredBranchCounter, EINVAL, "an event that is counted between branches takes no field but event and umask";
+    CountsWithoutBranches, EINVAL, "counters in branch records need a leader with branches, their flags, and no call stack";
+    ReloadPeriod, EINVAL, "acr_mask needs a fixed period below 2147483648, and a precision below 3";
+    NoReloadCounter, EINVAL, "acr_mask involves an event whose counters cannot reload or be reloaded";
     FilteredCallStack, EINVAL, "a call stack takes no other filter by type of branch";
     MixedBranchFilters, EINVAL, "the events of a group must ask for the same branches";
     BranchesWithoutLeader, EOPNOTSUPP, "in a group for a whole CPU, the leader must ask for branches too";

@@ -57,7 +57,7 @@ impl Script {
                 allow_tsx_force_abort: true,
                 built_in_tsx_toggle: None,
                 has_pebs: true,
-                isolates_page_tables: false,
+                try_architectural_pebs: || true,
                 ibs_type: None,
             },
         )

@@ -10,6 +10,10 @@ bitfield! {
     pub(in crate::cpu) struct Select(u64) {
         /// Intel only: the upper half of the unit mask.
         47:40 umask2 => u8;
+        /// Intel only: `rdpmc` in user mode reads 0.
+        37:37 user_disable => bool;
+        /// Intel only: branch records count its events.
+        35:35 branch_counter => bool;
         /// Intel only: count when there are just as many as the count mask.
         36:36 equal => bool;
         /// Intel only: a PEBS record has all the groups that are configured.

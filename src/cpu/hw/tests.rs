@@ -57,7 +57,7 @@ mod suite {
         let (select, periods) = (Select::from_raw(select), PeriodRange::of_width(48));
         Encoding {
             config: select.into(),
-            constraint: Constraint::default(),
+            constraint: Constraint::default().into(),
             periods,
             counts_kernel: select.os(),
             counts_handler: select.os(),

@@ -54,6 +54,12 @@ impl<V: Vendor> Recorder<'_, V> {
         }
     }
 
+    /// Whether each record is sure to tell which of these precise counters it is of.
+    #[inline(always)]
+    pub(in crate::cpu) fn tells_apart(&self, counters: CounterMask) -> bool {
+        self.hw.precise().is_ok_and(|own| own.tells_apart(counters))
+    }
+
     /// See [`Precise::collect`].
     #[inline(always)]
     pub(in crate::cpu) fn collect(&self, bytes: u64) {
@@ -84,25 +90,33 @@ impl<V: Vendor> Recorder<'_, V> {
         }
     }
 
-    /// Adds the sample of a `period` that a `record` has ended to a `batch`. Returns whether it could.
+    /// Adds the sample of a `period` that a `record` has ended to a `batch`. Returns whether it could. Its
+    /// group may be as of that record, and so `has_counts`.
     #[inline(always)]
     pub(in crate::cpu) fn add_to_batch<D>(
         &self,
         batch: &mut Batch<'_>,
         (event, recording): Sampled<'_, D, V>,
         (period, record): (u64, &Record<'_>),
+        has_counts: bool,
     ) -> bool {
         let Some((precise, wanted)) = self.precise_for(recording) else {
             return false;
         };
         let mut instruction = precise.instruction(record, wanted);
+        instruction.has_counts = has_counts;
         if !event.counts_kernel() {
             instruction = without_kernel(instruction);
         }
         let mut stack = BranchStack::new(u64::MAX);
         let branches = recording.branches.as_ref().zip(self.hw.lbr());
         if let Some((filter, lbr)) = branches.filter(|_| self.state.lbr.is_current()) {
-            Self::decode_branches(self.this_cpu, (filter, lbr), record.branches, &mut stack);
+            self.decode_branches(
+                (filter, lbr),
+                &recording.ties.order,
+                record.branches,
+                &mut stack,
+            );
             let is_full = || {
                 record
                     .branches
@@ -110,7 +124,7 @@ impl<V: Vendor> Recorder<'_, V> {
                     .is_some_and(|[from, _, _]| from.get() != 0)
             };
             if filter.wants_index() && is_full() && lbr.top(self.this_cpu) != u64::MAX {
-                recording.needs_index.set(true);
+                recording.note_need_of_index();
             }
         }
         let stack = branches.map(|_| &mut stack);

@@ -6,7 +6,7 @@ use super::{event::Recording, recorder::Recorder};
 use crate::counter::{Counter, CounterMask};
 use crate::cpu::{
     hw::{
-        lbr::{Filter, Lbr, Unit},
+        lbr::{Filter, Lbr, Unit, COUNT_BITS},
         Lookup, Precise, Vendor, BRANCHES_FROZEN,
     },
     stats::{Stat, Stats},
@@ -14,7 +14,7 @@ use crate::cpu::{
 use crate::sys::{
     local::Local,
     percpu::ThisCpu,
-    perf::{BranchStack, Instruction, Scheduled},
+    perf::{Branch, BranchStack, Instruction, Scheduled},
     pt_regs::PtRegs,
     x86::{self, is_kernel_address},
 };
@@ -40,6 +40,21 @@ pub(super) fn without_kernel(mut instruction: Instruction<'_>) -> Instruction<'_
         access.address = 0;
     }
     instruction
+}
+
+/// What puts a branch's counts, which are by their counters, in the [order](super::event::Ties::order) of a group.
+#[inline(always)]
+fn arrangement(order: u32) -> impl Fn(u8) -> u64 {
+    // A counter that is not there is shifted out.
+    let shifts = order
+        .to_le_bytes()
+        .map(|own| COUNT_BITS * u32::from(own.wrapping_sub(1).min(4)));
+    move |counts| {
+        let place = |all, &shift| {
+            (all << COUNT_BITS) | (u64::from(counts).wrapping_shr(shift) % (1 << COUNT_BITS))
+        };
+        shifts.iter().rfold(0, place)
+    }
 }
 
 impl<'a, V: Vendor> Recorder<'a, V> {
@@ -109,12 +124,58 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         }
     }
 
-    /// Fills `stack` with the branches in `words` that pass the `filter`.
-    #[inline(never)]
+    /// Fills `stack` with the branches in `words` that pass the `filter`. If there is an `order` for them, they
+    /// get their counts.
+    #[inline(always)]
     pub(super) fn decode_branches(
-        this_cpu: &ThisCpu,
+        &self,
         (filter, lbr): (&Filter, &V::Lbr),
+        order: &Local<u32>,
         words: &[Local<u64>],
+        stack: &mut BranchStack,
+    ) {
+        #[inline(never)]
+        fn plain<V: Vendor>(
+            this_cpu: &ThisCpu,
+            (filter, lbr): (&Filter, &V::Lbr),
+            words: &[Local<u64>],
+            stack: &mut BranchStack,
+        ) {
+            let decode = lbr.decoder(filter.selection.info());
+            Recorder::<V>::fill(this_cpu, filter, words, decode, stack);
+        }
+
+        #[inline(never)]
+        fn with_counts<V: Vendor>(
+            this_cpu: &ThisCpu,
+            (filter, lbr, order): (&Filter, &V::Lbr, u32),
+            words: &[Local<u64>],
+            stack: &mut BranchStack,
+        ) {
+            let plain = lbr.decoder(filter.selection.info());
+            let decode = |entry| {
+                let branch = plain(entry)?;
+                let flags = branch.flags.with_counts(lbr.counts(entry));
+                Some(Branch { flags, ..branch })
+            };
+            Recorder::<V>::fill(this_cpu, filter, words, decode, stack);
+            stack.move_counts(arrangement(order));
+        }
+
+        match order.get() {
+            order if V::Lbr::CAN_COUNT && order != 0 => {
+                with_counts::<V>(self.this_cpu, (filter, lbr, order), words, stack)
+            }
+            _ => plain::<V>(self.this_cpu, (filter, lbr), words, stack),
+        }
+    }
+
+    #[inline(always)]
+    fn fill(
+        this_cpu: &ThisCpu,
+        filter: &Filter,
+        words: &[Local<u64>],
+        decode: impl Fn([u64; 3]) -> Option<Branch>,
         stack: &mut BranchStack,
     ) {
         let entries = words
@@ -122,7 +183,7 @@ impl<'a, V: Vendor> Recorder<'a, V> {
             .map(|entry| [0, 1, 2].map(|n| entry[n].get()));
         let branches = entries
             .take_while(|&[from, ..]| from != 0)
-            .filter_map(lbr.decoder(filter.selection.info()))
+            .filter_map(decode)
             .filter(filter.by_mode());
         if !filter.is_picky() {
             return stack.fill(branches);
@@ -144,7 +205,7 @@ impl<'a, V: Vendor> Recorder<'a, V> {
             return event.overflow_with(ended, instruction, None);
         };
         let mut stack = BranchStack::new(top);
-        Self::decode_branches(self.this_cpu, (&filter, lbr), words, &mut stack);
+        self.decode_branches((&filter, lbr), &recording.ties.order, words, &mut stack);
         event.overflow_with(ended, instruction, Some(&mut stack))
     }
 
@@ -171,6 +232,11 @@ impl<'a, V: Vendor> Recorder<'a, V> {
             true => instruction,
             false => without_kernel(instruction),
         };
+        if recording.reads_branches {
+            let snapshot = &self.state.lbr.snapshot;
+            let branches = (snapshot.words(), snapshot.top.get());
+            return self.sample_with((event, recording), ended, Some(&instruction), branches);
+        }
         // After a break, they are from before it.
         let branches = if self.state.lbr.is_current() {
             branches
@@ -201,6 +267,8 @@ mod tests {
         let record = without_kernel(Instruction {
             ip: 0x1000,
             registers: Some(&registers),
+            is_by_names: false,
+            has_counts: false,
             xmm: None,
             access: Some(Access {
                 address,
@@ -215,6 +283,13 @@ mod tests {
             record.registers.is_some(),
             record.access.map(|own| own.address),
         )
+    }
+
+    #[test]
+    fn counts_come_in_the_order_of_the_group() {
+        let counts = 0b11_10_01_00;
+        assert_eq!(arrangement(0xffff_0204)(counts), 0b01_11);
+        assert_eq!(arrangement(0xff03_ff01)(counts), 0b10_00_00);
     }
 
     #[test]

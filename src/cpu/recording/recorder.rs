@@ -24,6 +24,8 @@ pub(in crate::cpu) struct State<P> {
     pub(super) batch_users: Local<u8>,
     /// How many take their branches from the registers, and not from a record.
     pub(super) snapshot_users: Local<u8>,
+    /// How many [are tied](Recording::is_tied) to their groups.
+    tied_users: Local<u8>,
     /// How many have all of this CPU's branches.
     probe_users: Local<u8>,
     /// The precise counters that have been stopped for a guest.
@@ -88,6 +90,19 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         self.state.is_batching.get() && self.hw.precise().is_ok()
     }
 
+    /// Whether some event [is tied](Recording::is_tied) to its group.
+    #[inline(always)]
+    pub(in crate::cpu) fn has_ties(&self) -> bool {
+        size_of::<Option<Wanted<V>>>() != 0 && self.state.tied_users.get() != 0
+    }
+
+    /// See [`Precise::snap`].
+    pub(in crate::cpu) fn snap(&self, counters: CounterMask) {
+        if let Ok(precise) = self.hw.precise() {
+            precise.snap(self.this_cpu, &self.state.precise, counters);
+        }
+    }
+
     /// Whether it hears of task switches from the probe, and so need not from perf.
     pub(in crate::cpu) fn uses_probe(&self) -> bool {
         self.state.probe_users.get() != 0
@@ -126,9 +141,20 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         let is_granted = recording.branches.is_none_or(claim);
         if is_granted {
             state.is_active.set(true);
+            Self::note_new_counter(state, recording);
             Self::count_user(state, this_cpu, event, recording, true);
         }
         is_granted
+    }
+
+    /// An event gets a counter. What the branch records have for that is another's.
+    pub(in crate::cpu) fn note_new_counter(
+        state: &State<PreciseState<V>>,
+        recording: &Recording<V>,
+    ) {
+        if recording.is_tied() && recording.ties.is_between_branches {
+            state.lbr.outdate();
+        }
     }
 
     #[cold]
@@ -156,10 +182,13 @@ impl<'a, V: Vendor> Recorder<'a, V> {
         if recording.may_batch() {
             count(&state.batch_users, add);
         }
+        if recording.is_tied() {
+            count(&state.tied_users, add);
+        }
         if recording.branches.is_none() {
             return;
         }
-        if !recording.is_precise() {
+        if recording.reads_branches {
             count(&state.snapshot_users, add);
         }
         match recording.uses_probe {
@@ -324,9 +353,9 @@ impl<'a, V: Vendor> Recorder<'a, V> {
     }
 
     /// See [`Precise::put_back`].
-    pub(in crate::cpu) fn put_back(&self) {
+    pub(in crate::cpu) fn put_back(&self, still_ours: bool) {
         if let Ok(precise) = self.hw.precise() {
-            precise.put_back(self.this_cpu, &self.state.precise);
+            precise.put_back(self.this_cpu, &self.state.precise, still_ours);
         }
     }
 }

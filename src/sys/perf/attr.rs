@@ -166,11 +166,15 @@ impl Attr {
         unsafe { self.0.__bindgen_anon_3.config1 }
     }
 
-    /// Whether `config2` or a later one is set.
-    pub(crate) fn has_later_config(&self) -> bool {
+    /// The third.
+    pub(crate) fn config2(&self) -> u64 {
         // SAFETY: Every member of the union is a `u64`.
-        let config2 = unsafe { self.0.__bindgen_anon_4.config2 };
-        config2 | self.0.config3 | self.0.config4 != 0
+        unsafe { self.0.__bindgen_anon_4.config2 }
+    }
+
+    /// Whether `config3` or a later one is set.
+    pub(crate) fn has_later_config(&self) -> bool {
+        self.0.config3 | self.0.config4 != 0
     }
 
     /// Whether `exclude_user` is clear.
@@ -208,6 +212,11 @@ impl Attr {
             .then(|| BranchRequest::from_raw(self.0.branch_sample_type))
     }
 
+    /// Whether the event is to be counted between branches, or to be reloaded by others.
+    pub(crate) fn depends_on_group(&self) -> bool {
+        self.config2() != 0 || self.branch_request().is_some_and(|own| own.counters())
+    }
+
     /// Whether samples are to tell anything of the instruction's access to memory.
     pub(crate) fn samples_access(&self) -> bool {
         self.samples(fields::MEMORY)
@@ -223,13 +232,27 @@ impl Attr {
         self.samples(fields::WEIGHT)
     }
 
-    /// Whether they are to hold registers, or anything that is found from those.
-    pub(crate) fn samples_registers(&self) -> bool {
+    /// Whether they are to hold registers.
+    pub(crate) fn shows_registers(&self) -> bool {
         self.samples(bindings::PERF_SAMPLE_REGS_INTR | bindings::PERF_SAMPLE_REGS_USER)
-            || self.samples(fields::UNWINDING)
     }
 
-    /// Whether a sample needs nothing but a record of its instruction, and the task that has run that. A
+    /// Whether they are to hold those, or anything that is found from those.
+    pub(crate) fn samples_registers(&self) -> bool {
+        self.shows_registers() || self.samples(fields::UNWINDING)
+    }
+
+    /// Whether they are to tell the time.
+    pub(crate) fn samples_time(&self) -> bool {
+        self.samples(fields::TIME)
+    }
+
+    /// Whether they are to hold the event's count, or those of its group.
+    pub(crate) fn samples_counts(&self) -> bool {
+        self.samples(fields::COUNTS)
+    }
+
+    /// Whether a sample needs nothing but the fullest record of its instruction, and the task that has run that. A
     /// call stack of branch records takes the place of user mode's part of a call chain.
     pub(super) fn needs_only_a_record(&self) -> bool {
         /// The general registers, the instruction pointer and the flags.
@@ -242,7 +265,10 @@ impl Attr {
         let allowed = [
             (true, fields::IP | fields::ORIGIN | fields::REGISTERS),
             (true, fields::MEMORY & !fields::FROM_ADDRESS),
-            (true, bindings::PERF_SAMPLE_PERIOD.into()),
+            (
+                true,
+                fields::COUNTS | u64::from(bindings::PERF_SAMPLE_PERIOD),
+            ),
             (true, bindings::PERF_SAMPLE_STREAM_ID.into()),
             (true, bindings::PERF_SAMPLE_BRANCH_STACK.into()),
             (attr.use_clockid() == 0, fields::TIME),

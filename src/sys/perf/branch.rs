@@ -3,7 +3,11 @@
 //! Branch stacks, as perf takes them.
 
 use crate::sys::{bindings, compat::bitfield};
-use core::mem::{offset_of, MaybeUninit};
+use core::{
+    iter::zip,
+    mem::{offset_of, MaybeUninit},
+    ptr,
+};
 use kernel::static_assert;
 
 /// No CPU records more.
@@ -29,6 +33,8 @@ pub(crate) enum BranchType {
 bitfield! {
     /// The bit fields of `struct perf_branch_entry`.
     pub(crate) struct BranchFlags(u64) {
+        /// Not perf's, but for [`BranchStack::move_counts`].
+        63:56 counts => u8;
         /// It was on the path that the program took.
         25:25 correct_path => bool;
         /// It ran speculatively.
@@ -74,12 +80,14 @@ pub(crate) struct Branch {
 ///
 /// # Invariants
 ///
-/// The first `length` of `entries` are initialized.
+/// The first `length` of `entries` are initialized, and if it `has_counts`, as many of `counts`.
 #[repr(C)]
 pub(crate) struct BranchStack {
     length: u64,
     hardware_index: u64,
     entries: [MaybeUninit<[u64; 3]>; MAX_BRANCHES],
+    counts: [MaybeUninit<u64>; MAX_BRANCHES],
+    has_counts: bool,
 }
 
 static_assert!(offset_of!(BranchStack, entries) == size_of::<bindings::perf_branch_stack>());
@@ -93,7 +101,20 @@ impl BranchStack {
             length: 0,
             hardware_index,
             entries: [MaybeUninit::uninit(); MAX_BRANCHES],
+            counts: [MaybeUninit::uninit(); MAX_BRANCHES],
+            has_counts: false,
         }
+    }
+
+    /// The stack, and its counts or null.
+    #[inline(always)]
+    pub(super) fn as_raw(&mut self) -> (*mut bindings::perf_branch_stack, *mut u64) {
+        let (has_counts, this) = (self.has_counts, ptr::from_mut(self));
+        let counts = this.wrapping_byte_add(offset_of!(Self, counts)).cast();
+        (
+            this.cast(),
+            if has_counts { counts } else { ptr::null_mut() },
+        )
     }
 
     /// Takes as many `branches` as there is room for, newest first.
@@ -105,7 +126,19 @@ impl BranchStack {
             place.write([branch.from, branch.to, branch.flags.into_raw()]);
         }
         // INVARIANT: All but those that are left have been written.
-        self.length = MAX_BRANCHES.wrapping_sub(places.len()) as u64;
+        (self.length, self.has_counts) = (MAX_BRANCHES.wrapping_sub(places.len()) as u64, false);
+    }
+
+    /// Turns the [`BranchFlags::counts`] of each branch into what perf shows after the stack.
+    pub(crate) fn move_counts(&mut self, arrange: impl Fn(u8) -> u64) {
+        for (entry, count) in zip(&mut self.entries, &mut self.counts).take(self.length as usize) {
+            // SAFETY: By the invariant it is initialized.
+            let [.., flags] = unsafe { entry.assume_init_mut() };
+            count.write(arrange(BranchFlags::from_raw(*flags).counts()));
+            *flags &= !BranchFlags::COUNTS_MASK;
+        }
+        // INVARIANT: They have just been written.
+        self.has_counts = true;
     }
 }
 
@@ -129,9 +162,21 @@ bitfield! {
         5:5 any_return => bool;
         4:4 any_call => bool;
         3:3 any => bool;
+        2:2 hypervisor => bool;
         /// perf has checked that the user may see these.
         1:1 kernel => bool;
         0:0 user => bool;
+    }
+}
+
+impl BranchRequest {
+    /// Whether it asks only that the event be counted between another's branches.
+    pub(crate) fn only_counts(self) -> bool {
+        self.with_user(false)
+            .with_kernel(false)
+            .with_hypervisor(false)
+            .into_raw()
+            == Self::COUNTERS_MASK
     }
 }
 

@@ -57,6 +57,31 @@ macro_rules! word {
     };
 }
 
+/// The members of an event's group in their order, unless it `has_any`. Another PMU's are `None`.
+///
+/// # Safety
+///
+/// `event` must be alive and of a PMU whose events have a `D`. Each of that PMU's that is found in the group must
+/// have been accepted, and every member live during `'a`.
+pub(super) unsafe fn members<'a, D: 'a>(
+    event: *mut bindings::perf_event,
+    has_any: bool,
+) -> impl Iterator<Item = Option<&'a Event<D>>> + Clone {
+    // SAFETY: By the contract.
+    let (pmu, leader) = unsafe { ((*event).pmu, (*event).group_leader) };
+    let next = move |&member: &*mut bindings::perf_event| {
+        // SAFETY: By the contract the member is alive. The list of siblings is a ring through the leader.
+        let next = unsafe {
+            let link = (&raw const (*member).sibling_list.next).read_volatile();
+            kernel::container_of!(link, bindings::perf_event, sibling_list)
+        };
+        (next != leader && next != member).then_some(next)
+    };
+    core::iter::successors(has_any.then_some(leader), next)
+        // SAFETY: By the contract.
+        .map(move |member| unsafe { ((*member).pmu == pmu).then(|| Event::from_raw(member)) })
+}
+
 impl<D> Event<D> {
     /// # Safety
     ///

@@ -22,6 +22,7 @@ pub(super) const ORIGIN: u64 = (bindings::PERF_SAMPLE_TID
     | bindings::PERF_SAMPLE_IDENTIFIER
     | bindings::PERF_SAMPLE_CPU) as u64;
 pub(super) const CALLCHAIN: u64 = bindings::PERF_SAMPLE_CALLCHAIN as u64;
+pub(super) const COUNTS: u64 = bindings::PERF_SAMPLE_READ as u64;
 pub(super) const TIME: u64 = bindings::PERF_SAMPLE_TIME as u64;
 /// What perf finds by way of the stack pointer.
 pub(super) const UNWINDING: u64 =

@@ -35,12 +35,16 @@ pub(crate) struct Instruction<'a> {
     pub(crate) ip: u64,
     /// After it: the flags, the next address, and the general registers as instructions number them.
     pub(crate) registers: Option<&'a [Local<u64>; 18]>,
+    /// Whether the first eight are by their names instead: `ax`, `bx`, `cx`, `dx`, `si`, `di`, `bp`, `sp`.
+    pub(crate) is_by_names: bool,
     /// The halves of the XMM registers.
     pub(crate) xmm: Option<&'a [Local<u64>; 32]>,
     /// There if the event asks for any of it.
     pub(crate) access: Option<Access>,
     /// In cycles, since the instruction before it retired.
     pub(crate) retire_latency: u16,
+    /// Whether its group's counts are as of this instruction, so that perf must not read them.
+    pub(crate) has_counts: bool,
 }
 
 impl Instruction<'_> {
@@ -76,8 +80,13 @@ impl Instruction<'_> {
         if let Some(words) = self.registers {
             let word = |index: usize| words[index].get() as usize;
             regs.flags = word(0);
-            (regs.ax, regs.cx, regs.dx, regs.bx) = (word(2), word(3), word(4), word(5));
-            (regs.sp, regs.bp, regs.si, regs.di) = (word(6), word(7), word(8), word(9));
+            if self.is_by_names {
+                (regs.ax, regs.bx, regs.cx, regs.dx) = (word(2), word(3), word(4), word(5));
+                (regs.si, regs.di, regs.bp, regs.sp) = (word(6), word(7), word(8), word(9));
+            } else {
+                (regs.ax, regs.cx, regs.dx, regs.bx) = (word(2), word(3), word(4), word(5));
+                (regs.sp, regs.bp, regs.si, regs.di) = (word(6), word(7), word(8), word(9));
+            }
             (regs.r8, regs.r9, regs.r10, regs.r11) = (word(10), word(11), word(12), word(13));
             (regs.r12, regs.r13, regs.r14, regs.r15) = (word(14), word(15), word(16), word(17));
         }

@@ -22,7 +22,7 @@ values! {
         OLD_IO = IO; OLD_UNCACHED = UNC;
     }
     LVLNUM {
-        LEVEL_L1 = L1; LEVEL_FILL_BUFFER = LFB; LEVEL_L2 = L2; LEVEL_L2_MISS_BUFFER = L2_MHB;
+        LEVEL_L0 = L0; LEVEL_L1 = L1; LEVEL_FILL_BUFFER = LFB; LEVEL_L2 = L2; LEVEL_L2_MISS_BUFFER = L2_MHB;
         LEVEL_L3 = L3; LEVEL_L4 = L4; LEVEL_MEMORY_SIDE_CACHE = MSC; LEVEL_ANY_CACHE = ANY_CACHE;
         LEVEL_RAM = RAM; LEVEL_PERSISTENT = PMEM; LEVEL_UNKNOWN = NA;
     }
@@ -40,6 +40,11 @@ pub(crate) const FILL_BUFFER: u64 = HIT | OLD_FILL_BUFFER | LEVEL_FILL_BUFFER;
 pub(crate) const L2: u64 = HIT | OLD_L2 | LEVEL_L2;
 pub(crate) const L3: u64 = HIT | OLD_L3 | LEVEL_L3;
 pub(crate) const RAM: u64 = HIT | OLD_RAM | LEVEL_RAM;
+
+/// perf numbers the regions as Intel's records do.
+pub(crate) const fn region(number: u64) -> u64 {
+    number << bindings::PERF_MEM_REGION_SHIFT
+}
 
 /// Nothing is known beyond the operation and the old level.
 pub(crate) const NOTHING_ELSE: u64 = LEVEL_UNKNOWN | SNOOP_UNKNOWN | LOCK_UNKNOWN | TLB_UNKNOWN;

@@ -2,7 +2,10 @@
 
 //! A new event, before a driver has accepted it.
 
-use super::{attr::Attr, event::Event};
+use super::{
+    attr::Attr,
+    event::{self, Event},
+};
 use crate::sys::bindings;
 use core::{marker::PhantomData, num::NonZero};
 use kernel::{cpu::CpuId, error::to_result, prelude::*};
@@ -172,29 +175,20 @@ impl<'a, D> Request<'a, D> {
         }
     }
 
-    /// This PMU's events that will be scheduled together with the new one.
+    /// This PMU's events in that group so far, in their order.
+    pub(crate) fn members(&self) -> impl Iterator<Item = &'a Event<D>> + Clone {
+        // SAFETY: By the invariant the event is alive. During `event_init` perf holds the lock of the
+        // leader's list of siblings, which keeps each member alive, and has yet to put the event on it.
+        unsafe { event::members(self.event, (*self.event).group_leader != self.event) }.flatten()
+    }
+
+    /// Those that will be scheduled together with the new one.
     pub(crate) fn group(&self) -> impl Iterator<Item = &'a Event<D>> + Clone {
-        // SAFETY: By the invariant the event and its leader are alive.
-        let (pmu, leader) = unsafe { ((*self.event).pmu, (*self.event).group_leader) };
-        let next = move |&member: &*mut bindings::perf_event| {
-            // SAFETY: During `event_init` perf holds the lock of the leader's list of siblings,
-            // which is a ring through the leader.
-            let next = unsafe {
-                let link = (*member).sibling_list.next;
-                kernel::container_of!(link, bindings::perf_event, sibling_list)
-            };
-            (next != leader).then_some(next)
-        };
-        core::iter::successors((leader != self.event).then_some(leader), next).filter_map(
-            move |member| {
-                // SAFETY: The lock keeps each member alive, and one with our PMU has been accepted.
-                unsafe {
-                    let scheduled =
-                        member == leader || (*member).state > bindings::PERF_EVENT_STATE_OFF;
-                    ((*member).pmu == pmu && scheduled).then(|| Event::from_raw(member))
-                }
-            },
-        )
+        self.members().filter(|member| {
+            let raw = member.as_raw();
+            // SAFETY: The member is alive.
+            unsafe { (*raw).group_leader == raw || (*raw).state > bindings::PERF_EVENT_STATE_OFF }
+        })
     }
 }
 

@@ -6,7 +6,7 @@
 //! event's CPU and never from an NMI, so an event that is found in this CPU's slots lives for as
 //! long as interrupts stay off. Safe code has no way to move or copy what a slot holds.
 
-use super::event::{Event, Slot};
+use super::event::{self, Event, Slot};
 use crate::sys::{
     local::Local,
     percpu::{PerCpu, ThisCpu},
@@ -141,6 +141,15 @@ impl<'a, D, S, const N: usize> LocalSlots<'a, D, S, N> {
 ///
 /// The event is added on this CPU, and interrupts are off, during `'a`.
 pub(crate) struct Scheduled<'a, D>(&'a Event<D>);
+
+impl<'a, D> Scheduled<'a, D> {
+    /// The members of its group in their order, with itself. Another PMU's are `None`.
+    pub(crate) fn members(&self) -> impl Iterator<Item = Option<&'a Event<D>>> + Clone {
+        // SAFETY: By the invariant the group is on this CPU. perf takes a member out of such a group only by a
+        // call to that CPU, and puts one in only once it has been accepted.
+        unsafe { event::members(self.0.as_raw(), true) }
+    }
+}
 
 impl<D> Deref for Scheduled<'_, D> {
     type Target = Event<D>;

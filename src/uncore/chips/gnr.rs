@@ -7,6 +7,7 @@ use super::{
     icx,
     spr::{self, narrow, of_cxl, wide, MOST_STACKS},
 };
+use crate::supported::pci::discovery;
 
 const TYPES: Types = &[
     (
@@ -67,7 +68,7 @@ const TYPES: Types = &[
 pub(super) const GRANITE_RAPIDS: Generation = Generation {
     name: "granite_rapids",
     layout: Layout {
-        anchor: Anchor::Tables,
+        anchor: Anchor::Tables(discovery::ID),
         types: &[spr::LASTING, TYPES],
         upi: None,
         // Intel's PCM is the only source. It gives two answers for stacks 16, 20, 26 and 29.
@@ -85,6 +86,7 @@ pub(super) const GRANITE_RAPIDS: Generation = Generation {
         global: None,
         controllers: None,
         cha_count: None,
+        die_table: None,
     },
     ..spr::SAPPHIRE_RAPIDS
 };

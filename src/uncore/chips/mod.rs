@@ -13,6 +13,8 @@ mod spr;
 
 mod gnr;
 
+mod dmr;
+
 pub(super) use generation::Generation;
 
 use crate::sys::x86::{Identity, VendorId};

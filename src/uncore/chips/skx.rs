@@ -311,6 +311,7 @@ pub(super) const SKYLAKE: Generation = Generation {
         global: Some(Msr::at::<0x700>()),
         controllers: None,
         cha_count: None,
+        die_table: None,
     },
     protocol: Protocol {
         freeze: 1 << 8,
@@ -318,6 +319,7 @@ pub(super) const SKYLAKE: Generation = Generation {
         enable: ENABLE,
         unfreeze_all: 1 << 61,
         all_frozen: None,
+        has_narrow_selects: true,
     },
 };
 

@@ -221,6 +221,7 @@ pub(super) const SAPPHIRE_RAPIDS: Generation = Generation {
         global: Some(Msr::at::<0x2ff0>()),
         controllers: Some(0x3251),
         cha_count: Some(Msr::at::<0x2ffe>()),
+        die_table: None,
     },
     protocol: Protocol {
         freeze: 1 << 0,
@@ -228,6 +229,7 @@ pub(super) const SAPPHIRE_RAPIDS: Generation = Generation {
         enable: 0,
         unfreeze_all: 0,
         all_frozen: Some(1 << 0),
+        has_narrow_selects: true,
     },
 };
 

@@ -24,8 +24,8 @@ use crate::sys::{
 use crate::uncore::{
     hw::{
         box_type::BoxType,
-        pmon::{Pmon, Protocol},
-        space::Space,
+        pmon::{Global, Pmon, Protocol},
+        space::{Address, Space},
     },
     topology::Found,
 };
@@ -56,6 +56,7 @@ const NEVER: u64 = 0;
 /// A PMON box, or a box of free-running counters.
 pub(in crate::uncore) struct PolledBox {
     space: Space,
+    global: Global,
     found: Found,
     box_type: &'static BoxType,
     protocol: &'static Protocol,
@@ -87,8 +88,11 @@ impl PolledBox {
             .shape
             .map(|shape| (shape.all_counters().len() as u8, shape.width));
         let size = programmable.or(box_type.free_running().map(|free| (free.count, free.width)));
+        let last = box_type
+            .free_running()
+            .map_or(0, |free| free.last(found.id.number));
         let (Some((count, width)), Some(die), Some(space)) =
-            (size, found.die, Space::open(found.address))
+            (size, found.die, Space::open(found.address, last))
         else {
             return Ok(None);
         };
@@ -98,6 +102,7 @@ impl PolledBox {
         }
         let this = Self {
             space,
+            global: Global::open(found.global),
             found: *found,
             box_type,
             protocol,
@@ -120,12 +125,22 @@ impl PolledBox {
             space: &self.space,
             shape: self.found.shape.as_ref()?,
             protocol: self.protocol,
-            global: self.found.global,
+            global: &self.global,
         })
     }
 
     pub(in crate::uncore) fn function(&self) -> Option<&Function> {
         self.space.function()
+    }
+
+    /// Whether it is a box that has been found again, perhaps on another die.
+    pub(in crate::uncore) fn is(&self, found: &Found) -> bool {
+        let is_global = matches!(found.address, Address::Config(..) | Address::Memory(_));
+        is_global && found.address == self.found.address
+    }
+
+    pub(in crate::uncore) fn can_select(&self, config: u64) -> bool {
+        self.pmon().is_none_or(|pmon| pmon.can_select(config))
     }
 
     /// The counters that can count an event. `None` for free-running counters.

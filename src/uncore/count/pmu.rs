@@ -23,7 +23,7 @@ use crate::uncore::{
         box_type::{BoxType, SPECIAL_EVENT},
         upi,
     },
-    topology::{BoxId, Peer, RootBus, TypeId, Wiring},
+    topology::{BoxId, Found, Peer, RootBus, TypeId, Wiring},
 };
 use kernel::{
     cpu::CpuId,
@@ -80,7 +80,12 @@ impl Uncore {
         let mut news = false;
         for (die, part) in self.dies.all().zip(&self.parts) {
             if part.polled.as_ref().is_none() {
-                let Some(found) = wiring.find_box(self.id, die) else {
+                // The first die of a NUMA node changes when an earlier one comes online.
+                let is_new = |found: &&Found| {
+                    let mut known = self.dies.all().filter_map(|die| self.box_on(die));
+                    known.all(|polled| !polled.is(found))
+                };
+                let Some(found) = wiring.find_box(self.id, die).filter(is_new) else {
                     continue;
                 };
                 let Some(polled) =
@@ -149,6 +154,7 @@ impl Uncore {
         let filter_bits = filter.map_or(0, |bits| bits(config));
         let is_known = Field::covers(format.iter().copied(), config)
             && (filter.is_some() || attr.config1() == 0)
+            && attr.config2() == 0
             && !attr.has_later_config();
         is_known.then_some(Setting {
             config: config & !ignored,
@@ -226,6 +232,7 @@ fn can_count(
     }
     let group = Iterator::chain(others.clone(), [setting]);
     (!is_special || setting.config == SPECIAL_EVENT.into())
+        && polled.can_select(setting.config)
         && others.into_iter().all(|other| other.agrees_with(setting))
         && Assignment::find(group.filter_map(|member| polled.constraint(member.config))).is_some()
 }

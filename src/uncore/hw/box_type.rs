@@ -11,7 +11,7 @@ use core::ops::RangeInclusive;
 /// The event code of a fixed counter and of every free-running one, and of no other.
 pub(in crate::uncore) const SPECIAL_EVENT: u8 = 0xff;
 
-/// The unit mask of a free-running clock, which each box of such counters has.
+/// The unit mask of a free-running clock, which each box of such counters has before Diamond Rapids.
 pub(in crate::uncore) const CLOCK: u8 = 0x10;
 
 /// The fields that nearly every type has.
@@ -66,6 +66,10 @@ pub(in crate::uncore) enum Place {
     FreeOfStacks(FreeRunning),
     /// Free-running counters in the registers of each memory controller, from an offset on.
     FreeOfControllers(u32, FreeRunning),
+    /// Free-running counters at these physical addresses, for each box of their type on the first die. Those of other sockets are not public.
+    FreeAt(&'static [u64], FreeRunning),
+    /// A discovery table lists boxes of this type that do not work.
+    Nowhere,
 }
 
 #[derive(Clone, Copy)]
@@ -99,6 +103,14 @@ pub(in crate::uncore) struct FreeRunning {
     pub(in crate::uncore) count: u8,
     /// From a box's number and a unit mask: the counter's MSR, or its offset in memory.
     pub(in crate::uncore) register: fn(u16, u8) -> Option<u16>,
+}
+
+impl FreeRunning {
+    /// The highest of a box's registers.
+    pub(in crate::uncore) fn last(&self, number: u16) -> u16 {
+        let all = (0..=u8::MAX).filter_map(|umask| (self.register)(number, umask));
+        all.max().unwrap_or(0)
+    }
 }
 
 /// An event in sysfs, or one for each port of a stack.
@@ -193,7 +205,9 @@ impl BoxType {
 
     pub(in crate::uncore) fn free_running(&self) -> Option<&FreeRunning> {
         match &self.place {
-            Place::FreeOfStacks(counters) | Place::FreeOfControllers(_, counters) => Some(counters),
+            Place::FreeOfStacks(counters)
+            | Place::FreeOfControllers(_, counters)
+            | Place::FreeAt(_, counters) => Some(counters),
             _ => None,
         }
     }

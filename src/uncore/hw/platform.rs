@@ -2,10 +2,10 @@
 
 //! How the registers that describe the uncore are reached.
 
-use super::space::Address;
+use super::space::{mapped_size, Address};
 use crate::supported::pci::INTEL;
 use crate::sys::{
-    mmio,
+    mmio::{self, Window},
     msr::{Msr, MsrRange},
     pci::{Function, Location, Monitor},
     smp,
@@ -44,6 +44,9 @@ pub(in crate::uncore) trait Platform {
         size: usize,
     ) -> Option<impl Fn(usize) -> Option<u64>>;
 
+    /// The same for physical memory that is not RAM.
+    fn physical(&self, address: u64, size: u32) -> Option<impl Fn(usize) -> Option<u64>>;
+
     /// An MSR of a die, or `None` if it faults or the die has no CPU online.
     fn msr(&self, die: Die, msr: Msr) -> Option<u64>;
 
@@ -57,6 +60,9 @@ pub(in crate::uncore) trait Platform {
 
     /// The one die that has online CPUs in a function's NUMA node.
     fn die_near(&self, location: Location) -> Option<Die>;
+
+    /// The first die with online CPUs in a function's NUMA node, if all such dies are in one package.
+    fn first_die_near(&self, location: Location) -> Option<Die>;
 }
 
 /// The hardware.
@@ -83,7 +89,7 @@ impl Platform for Machine {
             Address::Config(at, first) => Function::at(at)
                 .and_then(Monitor::new)
                 .is_some_and(|function| function.has(first) && function.has(first + length)),
-            Address::Memory(first) => mmio::is_mappable(first),
+            Address::Memory(first) => mmio::is_mappable(first, mapped_size(length)),
         }
     }
 
@@ -101,6 +107,11 @@ impl Platform for Machine {
     ) -> Option<impl Fn(usize) -> Option<u64>> {
         let memory = Function::at(location)?.map(bar, size)?;
         Some(move |index| memory.word(index))
+    }
+
+    fn physical(&self, address: u64, size: u32) -> Option<impl Fn(usize) -> Option<u64>> {
+        let window = Window::map(address, size)?;
+        Some(move |index: usize| window.read64(index.checked_mul(8)?.try_into().ok()?))
     }
 
     fn msr(&self, die: Die, msr: Msr) -> Option<u64> {
@@ -131,5 +142,14 @@ impl Platform for Machine {
             .filter(|&cpu| topology::node_of(cpu) == node)
             .map(topology::die_of);
         dies.next().filter(|&first| dies.all(|die| die == first))
+    }
+
+    fn first_die_near(&self, location: Location) -> Option<Die> {
+        let node = Function::at(location)?.node();
+        let mut cpus = smp::online_cpus()
+            .filter(|&cpu| node.is_none_or(|node| topology::node_of(cpu) == node));
+        let first = cpus.next()?;
+        let is_alone = cpus.all(|cpu| topology::package_of(cpu) == topology::package_of(first));
+        is_alone.then(|| topology::die_of(first))
     }
 }

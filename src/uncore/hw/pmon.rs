@@ -2,9 +2,9 @@
 
 //! The registers of a PMON box: programmable counters, and perhaps a fixed one and a filter.
 
-use super::space::Space;
+use super::space::{Address, Space};
 use crate::counter::{Counter, CounterMask, Number};
-use crate::sys::{msr::Msr, percpu::ThisCpu};
+use crate::sys::{mmio::Window, msr::Msr, percpu::ThisCpu};
 
 /// The most that any box has.
 pub(in crate::uncore) const MAX_COUNTERS: u8 = 8;
@@ -27,6 +27,47 @@ pub(in crate::uncore) struct Protocol {
     pub(in crate::uncore) unfreeze_all: u64,
     /// The bit of that register that shows such a freeze, if it has one.
     pub(in crate::uncore) all_frozen: Option<u64>,
+    /// Selects in memory are known to have no more than 32 bits, so an event's others mean nothing.
+    pub(in crate::uncore) has_narrow_selects: bool,
+}
+
+/// The global control register that can freeze a box.
+pub(in crate::uncore) enum Global {
+    Msr(Msr),
+    Memory(Window),
+    Unknown,
+}
+
+impl Global {
+    /// May sleep.
+    pub(in crate::uncore) fn open(address: Option<Address>) -> Self {
+        let opened = match address {
+            Some(Address::Msr(address)) => Msr::new(address).map(Self::Msr),
+            Some(Address::Memory(address)) => Window::map(address, 8).map(Self::Memory),
+            _ => None,
+        };
+        opened.unwrap_or(Self::Unknown)
+    }
+
+    #[inline(always)]
+    fn read(&self, cpu: &ThisCpu) -> Option<u64> {
+        match self {
+            Self::Msr(msr) => Some(msr.read_or_ones(cpu)).filter(|&value| value != u64::MAX),
+            Self::Memory(window) => window
+                .read32(0)
+                .filter(|&value| value != u32::MAX)
+                .map(u64::from),
+            Self::Unknown => None,
+        }
+    }
+
+    fn write(&self, cpu: &ThisCpu, value: u64) {
+        match self {
+            Self::Msr(msr) => _ = msr.try_write(cpu, value),
+            Self::Memory(window) => window.write32(0, value as u32),
+            Self::Unknown => {}
+        }
+    }
 }
 
 /// Where a box has its registers, as offsets from its address.
@@ -105,8 +146,7 @@ pub(in crate::uncore) struct Pmon<'a> {
     pub(in crate::uncore) space: &'a Space,
     pub(in crate::uncore) shape: &'a Shape,
     pub(in crate::uncore) protocol: &'a Protocol,
-    /// The global control register that can freeze it.
-    pub(in crate::uncore) global: Option<Msr>,
+    pub(in crate::uncore) global: &'a Global,
 }
 
 impl Pmon<'_> {
@@ -118,8 +158,7 @@ impl Pmon<'_> {
 
     /// Ends a freeze of the whole die.
     pub(in crate::uncore) fn unfreeze_all(self, cpu: &ThisCpu) {
-        self.global
-            .inspect(|msr| _ = msr.try_write(cpu, self.protocol.unfreeze_all));
+        self.global.write(cpu, self.protocol.unfreeze_all);
     }
 
     /// Leaves the box clear and frozen, whatever another tool has done to it or to its die.
@@ -144,14 +183,20 @@ impl Pmon<'_> {
     /// Whether the whole die is frozen. `None` if no register shows that.
     #[inline(always)]
     pub(in crate::uncore) fn is_all_frozen(self, cpu: &ThisCpu) -> Option<bool> {
-        let (bit, value) = (self.protocol.all_frozen?, self.global?.read_or_ones(cpu));
-        (value != u64::MAX).then_some(value & bit != 0)
+        Some(self.protocol.all_frozen? & self.global.read(cpu)? != 0)
     }
 
     /// The offset of a select's upper dword, if that is a register of its own.
     fn upper_half(self, select: u16) -> Option<u16> {
         let is_split = self.space.function().is_some() && self.shape.select_step == 8;
         is_split.then_some(select.wrapping_add(4))
+    }
+
+    /// Whether all bits of an event that mean something reach a select. Where the upper ones go in memory is not public.
+    pub(in crate::uncore) fn can_select(self, config: u64) -> bool {
+        config >> u32::BITS == 0
+            || self.protocol.has_narrow_selects
+            || !matches!(self.space, Space::Memory(_))
     }
 
     /// What a counter's select holds while it counts an event.

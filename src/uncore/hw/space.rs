@@ -21,6 +21,12 @@ pub(in crate::uncore) enum Address {
     Memory(u64),
 }
 
+/// How many bytes a box in memory takes, if its last register is at this offset.
+pub(super) fn mapped_size(last: u16) -> u32 {
+    const AT_LEAST: u32 = 0x200;
+    (u32::from(last) + 8).next_multiple_of(AT_LEAST)
+}
+
 /// A box's registers, within reach.
 ///
 /// A write that fails is let pass here: the next read finds that the box does not count.
@@ -50,15 +56,15 @@ fn read_halves(last: u64, read: impl Fn(u16) -> Option<u32>) -> Option<u64> {
 }
 
 impl Space {
-    /// `None` if there is nothing at the address that may be written. May sleep.
-    pub(in crate::uncore) fn open(address: Address) -> Option<Self> {
+    /// `None` if there is nothing that may be written from the address to the offset `last`. May sleep.
+    pub(in crate::uncore) fn open(address: Address, last: u16) -> Option<Self> {
         Some(match address {
             Address::Msr(base) => Self::Msrs(MsrRange::around(base)?, base),
             Address::Among(one) => Self::Msrs(MsrRange::around(one)?, 0),
             Address::Config(at, base) => {
                 Self::Config(Monitor::new(Function::at(at)?)?.mapped(), base)
             }
-            Address::Memory(base) => Self::Memory(Window::map(base)?),
+            Address::Memory(base) => Self::Memory(Window::map(base, mapped_size(last))?),
         })
     }
 

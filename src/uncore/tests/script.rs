@@ -114,6 +114,11 @@ impl Platform for Script {
         (bar == 0).then_some(|index: usize| self.table.get(index).copied())
     }
 
+    fn physical(&self, _: u64, size: u32) -> Option<impl Fn(usize) -> Option<u64>> {
+        let words = self.table.get(..size as usize / 8)?;
+        Some(|index: usize| words.get(index).copied())
+    }
+
     fn msr(&self, die: Die, _: Msr) -> Option<u64> {
         *self.msrs.get(die.0 as usize)?
     }
@@ -134,5 +139,9 @@ impl Platform for Script {
 
     fn die_near(&self, location: Location) -> Option<Die> {
         self.near.get(location.segment as usize)?.map(Die)
+    }
+
+    fn first_die_near(&self, location: Location) -> Option<Die> {
+        self.die_near(location)
     }
 }

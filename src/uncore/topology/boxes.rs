@@ -37,6 +37,9 @@ bitfield! {
     }
 }
 
+/// Diamond Rapids numbers the boxes of a package's second hub from here.
+const SECOND_HUB: u16 = 0x8000;
+
 /// What it takes to find boxes.
 pub(super) struct Search<'a, P> {
     pub(super) platform: &'a P,
@@ -51,7 +54,7 @@ fn numbers(wiring: &Wiring, type_id: TypeId) -> u16 {
     let own = wiring
         .boxes
         .iter()
-        .filter(|found| found.id.type_id == type_id);
+        .filter(|found| found.id.type_id == type_id && found.id.number < SECOND_HUB);
     own.map(|found| found.id.number.saturating_add(1))
         .max()
         .unwrap_or(0)
@@ -146,7 +149,7 @@ impl<P: Platform> Search<'_, P> {
                 die,
                 address,
                 shape,
-                global: self.global,
+                global: self.global.map(|msr| Address::Msr(msr.address())),
             };
             let is_new = boxes
                 .iter()
@@ -217,7 +220,12 @@ impl<P: Platform> Search<'_, P> {
                     add(die, number, Address::Memory(base + u64::from(offset)), None)?;
                 }
             }
-            Place::Discovered(_) => {}
+            Place::FreeAt(addresses, _) => {
+                for (number, &address) in (0..programmable).zip(addresses) {
+                    add(Some(Die(0)), number, Address::Memory(address), None)?;
+                }
+            }
+            Place::Discovered(_) | Place::Nowhere => {}
         }
         Ok(())
     }

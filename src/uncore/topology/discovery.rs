@@ -9,7 +9,7 @@ use super::{
     sockets::Sockets,
     wiring::{self, BoxId, Found, TypeId, Wiring},
 };
-use crate::supported::pci::discovery::{DVSEC, ID, PMON_ENTRY};
+use crate::supported::pci::discovery::{DVSEC, PMON_ENTRY};
 use crate::sys::compat::bitfield;
 use crate::sys::{msr::Msr, pci::Location, sort, topology::Die};
 use crate::uncore::hw::{
@@ -72,12 +72,12 @@ bitfield! {
 }
 
 /// An entry has only three bits of its segment. If those are the table's own, so is the rest.
-fn config_address(table: Location, address: u64) -> Address {
+fn config_address(own_segment: u32, address: u64) -> Address {
     let address = ConfigAddress::from_raw(address);
     let segment = address.segment().get() as u32;
     let at = Location {
-        segment: if segment == table.segment % 8 {
-            table.segment
+        segment: if segment == own_segment % 8 {
+            own_segment
         } else {
             segment
         },
@@ -90,7 +90,7 @@ fn config_address(table: Location, address: u64) -> Address {
 
 /// Where an entry puts its box's registers. `None` if its type cannot have them there.
 fn locate(
-    table: Location,
+    segment: u32,
     [registers, address, name]: Entry,
     known: &Discovered,
 ) -> Option<(Address, Shape)> {
@@ -115,7 +115,7 @@ fn locate(
             },
         ),
         BY_CONFIG => (
-            config_address(table, address),
+            config_address(segment, address),
             Shape::in_bytes(0, select, 8, counter),
         ),
         _ => return None,
@@ -149,9 +149,11 @@ fn extent(shape: &Shape) -> Option<u16> {
     makes_sense.then(|| selects.end.max(counters.end) - unit)
 }
 
-/// The global control register in a function's table, and its other entries. `None` if its header
+/// The global control register in a table, and its other entries. `None` if its header
 /// makes no sense.
-fn read(word: impl Fn(usize) -> Option<u64>) -> Option<(Option<Msr>, impl Iterator<Item = Entry>)> {
+fn read(
+    word: impl Fn(usize) -> Option<u64>,
+) -> Option<(Option<Address>, impl Iterator<Item = Entry>)> {
     let entry = move |start| {
         let words = [word(start)?, word(start + 1)?, word(start + 2)?];
         // A box that is fused off has an entry of zeros, or of ones.
@@ -160,10 +162,14 @@ fn read(word: impl Fn(usize) -> Option<u64>) -> Option<(Option<Msr>, impl Iterat
     let [header, global, _] = entry(0)?;
     let header = Header::from_raw(header);
     let stride = Some(header.stride().get() as usize).filter(|&stride| stride >= 3)?;
-    let has_global = header.access_type().get() == BY_MSR && MSRS.contains(&global);
+    let global = match header.access_type().get() {
+        BY_MSR if MSRS.contains(&global) => Some(Address::Msr(global as u32)),
+        BY_MEMORY => Some(Address::Memory(global)),
+        _ => None,
+    };
     let units =
         (1..=header.max_units().get() as usize).filter_map(move |index| entry(index * stride));
-    Some((Msr::new(global as u32).filter(|_| has_global), units))
+    Some((global, units))
 }
 
 /// The BAR that has a function's table. Functions with the same ID serve other ends too.
@@ -203,37 +209,44 @@ fn settle_addresses(
     Ok(())
 }
 
-/// Adds the boxes of every table. `known` tells of a box's type, or that its entry is to be ignored.
-pub(super) fn add_boxes(
-    platform: &impl Platform,
-    sockets: &Sockets,
-    known: impl Fn(BoxId) -> Option<Discovered>,
-    wiring: &mut Wiring,
-) -> Result {
-    let mut boxes = KVec::new();
-    for (at, bar) in platform
-        .find(ID)
-        .filter_map(|at| Some((at, find_bar(platform, at)?)))
-    {
-        let Some((global, entries)) = platform.memory(at, bar, MAX_SIZE).and_then(read) else {
-            wiring.rejects.add(None);
-            continue;
+/// The boxes of the tables that have been read.
+struct Listed<'a, P, K> {
+    platform: &'a P,
+    known: &'a K,
+    wiring: &'a mut Wiring,
+    boxes: KVec<Found>,
+}
+
+impl<P: Platform, K: Fn(BoxId) -> Option<Discovered>> Listed<'_, P, K> {
+    /// `function` has the table, unless an MSR has led to it.
+    fn add_table(
+        &mut self,
+        function: Option<Location>,
+        die: Option<Die>,
+        words: Option<impl Fn(usize) -> Option<u64>>,
+    ) -> Result {
+        let Some((global, entries)) = words.and_then(read) else {
+            self.wiring.rejects.add(None);
+            return Ok(());
         };
-        let die: Option<Die> = sockets.die_at(at);
+        // Of those in memory, only what a die's own table names is known to be one.
+        let global =
+            global.filter(|global| function.is_none() || matches!(global, Address::Msr(_)));
         for entry in entries {
             let name = Name::from_raw(entry[2]);
             let id = BoxId {
                 type_id: TypeId::Programmable(name.type_id()),
                 number: name.id(),
             };
-            let Some(known) = known(id) else {
+            let Some(known) = (self.known)(id) else {
                 continue;
             };
             let is_usable = |(address, shape): &(Address, Shape)| {
-                extent(shape).is_some_and(|length| platform.may_have_box(*address, length))
+                extent(shape).is_some_and(|length| self.platform.may_have_box(*address, length))
             };
-            match locate(at, entry, &known).filter(is_usable) {
-                Some((address, shape)) => boxes.push(
+            let segment = function.map_or(0, |at| at.segment);
+            match locate(segment, entry, &known).filter(is_usable) {
+                Some((address, shape)) => self.boxes.push(
                     Found {
                         id,
                         die,
@@ -243,10 +256,55 @@ pub(super) fn add_boxes(
                     },
                     GFP_KERNEL,
                 )?,
-                None => wiring.rejects.add(Some(id)),
+                None => self.wiring.rejects.add(Some(id)),
             }
         }
+        Ok(())
     }
+}
+
+/// The table at a physical address. Only its header tells how much may be mapped.
+fn map_table(platform: &impl Platform, address: u64) -> Option<impl Fn(usize) -> Option<u64> + '_> {
+    let header = Header::from_raw(platform.physical(address, 8)?(0)?);
+    let words = (header.max_units().get() + 1) * header.stride().get();
+    platform.physical(address, words as u32 * 8)
+}
+
+/// Adds the boxes of every table. `known` tells of a box's type, or that its entry is to be ignored.
+pub(super) fn add_boxes(
+    platform: &impl Platform,
+    sockets: &Sockets,
+    die_table: Option<Msr>,
+    known: impl Fn(BoxId) -> Option<Discovered>,
+    wiring: &mut Wiring,
+) -> Result {
+    let mut listed = Listed {
+        platform,
+        known: &known,
+        wiring,
+        boxes: KVec::new(),
+    };
+    for (at, bar) in platform
+        .find(sockets.anchor.table_function())
+        .filter_map(|at| Some((at, find_bar(platform, at)?)))
+    {
+        listed.add_table(
+            Some(at),
+            sockets.die_at(at),
+            platform.memory(at, bar, MAX_SIZE),
+        )?;
+    }
+    for (msr, die) in die_table
+        .into_iter()
+        .flat_map(|msr| (0..platform.die_count()).map(move |die| (msr, Die(die))))
+    {
+        match platform.msr(die, msr) {
+            Some(0) => {}
+            Some(address) => listed.add_table(None, Some(die), map_table(platform, address))?,
+            None => listed.wiring.incomplete = true,
+        }
+    }
+    let mut boxes = listed.boxes;
     for &(id, _) in &wiring::settle(&mut boxes, wiring::BOX)? {
         wiring.rejects.add(Some(id));
     }

@@ -46,6 +46,8 @@ pub(super) struct Layout {
     pub(super) controllers: Option<u16>,
     /// An MSR that tells how many CHAs there are, unless it reads 0. Some tables list more.
     pub(super) cha_count: Option<Msr>,
+    /// An MSR with the physical address of a further discovery table, which each die has.
+    pub(super) die_table: Option<Msr>,
 }
 
 impl Layout {
@@ -77,7 +79,7 @@ impl Layout {
                 _ => None,
             }
         };
-        discovery::add_boxes(platform, sockets, known, wiring)
+        discovery::add_boxes(platform, sockets, self.die_table, known, wiring)
     }
 
     /// Fails with `ENODEV` if the uncore is hidden.
@@ -85,7 +87,7 @@ impl Layout {
         let sockets = &Sockets::read(platform, self.anchor)?;
         // A hypervisor that hides itself has the uncore's MSRs read 0, but shows no such function.
         if sockets.iter().next().is_none() {
-            let missing = if self.anchor == Anchor::Tables {
+            let missing = if self.anchor.is_tables() {
                 "discovery table"
             } else {
                 "UBOX"

@@ -21,8 +21,22 @@ pub(in crate::uncore) enum Anchor {
     /// The same on the last that matters here. The links are on that bus too.
     UboxLast(u16),
     /// No UBOX is known. Each discovery table and each list of buses is traced to its die by itself,
-    /// and a die may have several.
-    Tables,
+    /// and a die may have several. The tables' functions have this device ID.
+    Tables(u16),
+}
+
+impl Anchor {
+    pub(super) fn is_tables(self) -> bool {
+        matches!(self, Self::Tables(_))
+    }
+
+    /// The device ID of the functions that have discovery tables.
+    pub(super) fn table_function(self) -> u16 {
+        match self {
+            Self::Tables(device_id) => device_id,
+            _ => discovery::ID,
+        }
+    }
 }
 
 bitfield! {
@@ -84,7 +98,9 @@ impl Socket {
             platform.only_die_of(ids.socket_id().get() as u8)
         };
         let only = (platform.die_count() == 1).then_some(Die(0));
-        let die = only.or_else(|| platform.die_near(at)).or_else(by_root);
+        let die = only
+            .or_else(|| platform.first_die_near(at))
+            .or_else(by_root);
         Self {
             at,
             die,
@@ -108,15 +124,18 @@ pub(super) struct Sockets {
 impl Sockets {
     pub(super) fn read(platform: &impl Platform, anchor: Anchor) -> Result<Self> {
         let mut all = KVec::new();
-        let (Anchor::UboxFirst(device_id) | Anchor::UboxLast(device_id)) = anchor else {
-            for at in [discovery::ID, msm::ID]
+        let (Anchor::UboxFirst(device_id)
+        | Anchor::UboxLast(device_id)
+        | Anchor::Tables(device_id)) = anchor;
+        if anchor.is_tables() {
+            for at in [device_id, msm::ID]
                 .into_iter()
                 .flat_map(|id| platform.find(id))
             {
                 all.push(Socket::by_bus(platform, at), GFP_KERNEL)?;
             }
             return Ok(Self { all, anchor });
-        };
+        }
         for at in platform.find(device_id) {
             all.push(Socket::by_node_id(platform, at), GFP_KERNEL)?;
         }
@@ -140,7 +159,7 @@ impl Sockets {
         let distance = |socket: &&Socket| match self.anchor {
             Anchor::UboxFirst(_) => at.bus.checked_sub(socket.at.bus),
             Anchor::UboxLast(_) => socket.at.bus.checked_sub(at.bus),
-            Anchor::Tables => (socket.at == at).then_some(0),
+            Anchor::Tables(_) => (socket.at == at).then_some(0),
         };
         self.iter()
             .filter(|socket| socket.at.segment == at.segment && distance(socket).is_some())

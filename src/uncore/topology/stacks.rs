@@ -3,7 +3,7 @@
 //! Finds the root bus of each IIO stack.
 
 use super::{
-    sockets::{Anchor, SadControlCfg, Socket, Sockets},
+    sockets::{SadControlCfg, Socket, Sockets},
     wiring::{Root, RootBus, Wiring},
 };
 use crate::supported::pci::{mesh2iio, msm, pcu};
@@ -77,7 +77,7 @@ fn root_in_msm(
         ..at
     };
     // Where a socket's range of buses is known, one outside it is not to be believed.
-    let is_own = |&die: &Die| sockets.anchor == Anchor::Tables || sockets.die_at(bus) == Some(die);
+    let is_own = |&die: &Die| sockets.anchor.is_tables() || sockets.die_at(bus) == Some(die);
     let die = sockets.die_at(at).filter(is_own).filter(|_| valid)?;
     Some(root(die, pmu, bus))
 }

@@ -3,7 +3,7 @@
 //! What the uncore has, and how its dies are connected to each other and to PCI.
 
 use crate::supported::pci::discovery::{IIO, UPI};
-use crate::sys::{msr::Msr, pci::Location, sort, topology::Die};
+use crate::sys::{pci::Location, sort, topology::Die};
 use crate::uncore::hw::{pmon::Shape, space::Address, upi::Link};
 use kernel::prelude::*;
 
@@ -38,7 +38,7 @@ pub(in crate::uncore) struct Found {
     /// `None` for free-running counters.
     pub(in crate::uncore) shape: Option<Shape>,
     /// The global control register that can freeze it.
-    pub(in crate::uncore) global: Option<Msr>,
+    pub(in crate::uncore) global: Option<Address>,
 }
 
 /// The far end of a link.

@@ -23,6 +23,8 @@ const SAFE: &[&str] = &[
     "copy_from_kernel_nofault",
     "rust_helper_get_current",
     "rust_helper_raw_smp_processor_id",
+    "get_cpu_entry_area",
+    "lookup_address",
     "memmove",
     "memcpy",
     "memset",

@@ -22,7 +22,7 @@ pub const NAME_LEAVES: [u32; 3] = [0x8000_0002, 0x8000_0003, 0x8000_0004];
 pub type Leaf = (u32, u32);
 
 /// Besides the name, all that is ever asked. Leaf 3, the serial number, is not among them.
-pub const LEAVES: [Leaf; 17] = [
+pub const LEAVES: [Leaf; 18] = [
     (0x0, 0),
     (0x1, 0),
     (0x6, 0),
@@ -35,6 +35,7 @@ pub const LEAVES: [Leaf; 17] = [
     (0x1c, 0),
     (0x23, 0),
     (0x23, 1),
+    (0x23, 2),
     (0x8000_0000, 0),
     (0x8000_0001, 0),
     (0x8000_0007, 0),
@@ -61,9 +62,9 @@ const fn field(leaf: u32, register: usize, high: u32, low: u32) -> Field {
     }
 }
 
-const fn in_subleaf_1(field: Field) -> Field {
+const fn in_subleaf(subleaf: u32, field: Field) -> Field {
     Field {
-        leaf: (field.leaf.0, 1),
+        leaf: (field.leaf.0, subleaf),
         ..field
     }
 }
@@ -93,8 +94,10 @@ pub const HYBRID: Field = field(7, EDX, 15, 15);
 pub const ARCH_LBR: Field = field(7, EDX, 19, 19);
 /// Bit n stands for a depth of 8 * (n + 1).
 pub const LBR_DEPTHS: Field = field(0x1c, EAX, 3, 0);
+/// The general counters that branch records can count.
+pub const BRANCH_COUNTERS: Field = field(0x1c, ECX, 19, 16);
 /// Leaf 0x23 exists.
-pub const ARCH_PERFMON_EXT: Field = in_subleaf_1(field(7, EAX, 8, 8));
+pub const ARCH_PERFMON_EXT: Field = in_subleaf(1, field(7, EAX, 8, 8));
 /// Intel PT.
 pub const PROCESSOR_TRACE: Field = field(7, EBX, 25, 25);
 /// A select has no bit for the core's other thread.
@@ -112,9 +115,15 @@ const HAS_COUNTER_MASKS: Field = field(0x23, EAX, 1, 1);
 pub const UMASK2: Field = field(0x23, EBX, 0, 0);
 /// A select can compare with its counter mask for equality.
 pub const EQUAL: Field = field(0x23, EBX, 1, 1);
+/// A select can hide its counter from `rdpmc` in user mode.
+pub const RDPMC_USER_DISABLE: Field = field(0x23, EBX, 2, 2);
+/// One counter's overflow can reload others.
+pub const COUNTER_RELOAD: Field = field(0x23, EAX, 2, 2);
+/// Has the general and the fixed counters that can be reloaded, and then those that can reload.
+pub const RELOAD_MASKS: Leaf = (0x23, 2);
 /// A bit for each of this core's general counters.
-pub const GENERAL_MASK: Field = in_subleaf_1(field(0x23, EAX, 31, 0));
-const FIXED_MASK: Field = in_subleaf_1(field(0x23, EBX, 31, 0));
+pub const GENERAL_MASK: Field = in_subleaf(1, field(0x23, EAX, 31, 0));
+const FIXED_MASK: Field = in_subleaf(1, field(0x23, EBX, 31, 0));
 /// AMD's six core counters.
 pub const PERF_CTR_EXT_CORE: Field = field(0x8000_0001, ECX, 23, 23);
 /// AMD's global control and status registers.

@@ -21,6 +21,9 @@ pub(crate) const FIELDS: u32 = perf::PERF_SAMPLE_IP
     | perf::PERF_SAMPLE_DATA_SRC
     | perf::PERF_SAMPLE_REGS_INTR;
 
+/// In `branch_sample_type`: the event is counted between branches.
+pub const BRANCH_COUNTERS: u32 = 1 << 19;
+
 /// A sample. A field that `sample_type` leaves out is 0 or empty.
 #[derive(Debug)]
 pub struct Sample {
@@ -46,6 +49,8 @@ pub struct Sample {
     pub raw: Vec<u64>,
     /// Newest first.
     pub branches: Vec<Branch>,
+    /// For each of those, its group's counts since the one before, if the event has [`BRANCH_COUNTERS`].
+    pub branch_counts: Vec<u64>,
     /// A `union perf_sample_weight`.
     pub weight: u64,
     /// A `union perf_mem_data_src`.
@@ -91,6 +96,8 @@ impl Sample {
     ) -> Option<Self> {
         let fields = attr.sample_type;
         let has = |field: u32| fields & u64::from(field) != 0;
+        let depth;
+        let has_counts = attr.branch_sample_type & u64::from(BRANCH_COUNTERS) != 0;
         // In the order of the record.
         let sample = Self {
             is_exact: u32::from(misc) & perf::PERF_RECORD_MISC_EXACT_IP != 0,
@@ -115,15 +122,19 @@ impl Sample {
                 }
                 false => Vec::new(),
             },
-            branches: (0..word_if(fields, perf::PERF_SAMPLE_BRANCH_STACK, words)?)
-                .map(|_| {
-                    Some(Branch {
-                        from: words.next()?,
-                        to: words.next()?,
-                        flags: words.next()?,
-                    })
+            branches: {
+                depth = word_if(fields, perf::PERF_SAMPLE_BRANCH_STACK, words)?;
+                0..depth
+            }
+            .map(|_| {
+                Some(Branch {
+                    from: words.next()?,
+                    to: words.next()?,
+                    flags: words.next()?,
                 })
-                .collect::<Option<_>>()?,
+            })
+            .collect::<Option<_>>()?,
+            branch_counts: list(if has_counts { depth } else { 0 }, words)?,
             weight: word_if(fields, perf::PERF_SAMPLE_WEIGHT_STRUCT, words)?,
             source: word_if(fields, perf::PERF_SAMPLE_DATA_SRC, words)?,
             // Their ABI comes first, which is 0 if there are none.

@@ -446,8 +446,8 @@ impl Cpu {
     pub fn rdpmc(&mut self, mode: Mode, index: u32) -> Result<u64, Fault> {
         self.ledger().count(Tally::Rdpmcs);
         self.reloaded_by = self.kernel_instructions() + LONGEST_RELOAD;
-        let pmu = self.pmu.as_ref().ok_or(Fault)?;
-        let result = pmu.rdpmc(index);
+        let pmu = self.pmu.as_mut().ok_or(Fault)?;
+        let result = pmu.run_rdpmc(mode, index);
         if result.is_err() && mode == Mode::Kernel {
             self.violation(&format!("rdpmc {index:#x} faults"));
         } else if pmu.is_corrupt(index) {

@@ -199,9 +199,17 @@ fn intel(pmu: &PmuSpec, is_hybrid: bool) -> Vec<Patch> {
             Patch::flag(7, EAX, 8, true).of_subleaf(1),
             Patch::whole(0x23, EAX, 0b11),
             Patch::whole(0x23, EBX, if pmu.second_umask { 0b11 } else { 0 }),
+            Patch::flag(0x23, EBX, 2, pmu.rdpmc_user_disable),
             Patch::whole(0x23, EAX, pmu.general()).of_subleaf(1),
             Patch::whole(0x23, EBX, pmu.fixed()).of_subleaf(1),
         ]);
+    }
+    if pmu.reloading_counters != 0 {
+        let halves = |mask: u64| [mask as u32, (mask >> 32) as u32];
+        let masks = [pmu.reloaded_counters, pmu.reloading_counters].map(halves);
+        let registers = masks.into_iter().flatten().enumerate();
+        patches.extend(registers.map(|(own, mask)| Patch::whole(0x23, own, mask).of_subleaf(2)));
+        patches.push(Patch::flag(0x23, EAX, 2, true));
     }
     patches.extend(recorders(pmu));
     patches
@@ -218,7 +226,7 @@ fn recorders(pmu: &PmuSpec) -> Vec<Patch> {
             Patch::whole(0x1c, EAX, depths.map(|depth| 1 << (depth / 8 - 1)).sum()),
             // All three filters, and all three kinds of information.
             Patch::whole(0x1c, EBX, 7),
-            Patch::whole(0x1c, ECX, 7),
+            Patch::whole(0x1c, ECX, 7 | (u32::from(pmu.branch_counters) << 16)),
         ]);
     }
     if pmu.pebs_format != 0 {
@@ -238,7 +246,8 @@ fn recorders(pmu: &PmuSpec) -> Vec<Patch> {
             counters.map(|(register, mask)| Patch::whole(0x23, register, mask).of_subleaf(5)),
         );
         patches.extend([
-            Patch::whole(0x23, EAX, 0b11_0011),
+            Patch::flag(0x23, EAX, 4, true),
+            Patch::flag(0x23, EAX, 5, true),
             Patch::whole(0x23, EBX, (pebs::ARCHITECTURAL_GROUPS >> 32) as u32).of_subleaf(4),
         ]);
     }

@@ -21,14 +21,8 @@ impl Cpu {
 
     /// A branch has been taken. `uncounted` is what has run and is yet to be retired.
     pub fn branch(&mut self, branch: &Branch, uncounted: [Activity; 2]) {
-        let cycles = self
-            .totals
-            .iter()
-            .chain(&uncounted)
-            .map(Activity::cycles)
-            .sum();
         if let Some(pmu) = &mut self.pmu {
-            pmu.record_branch(branch, cycles);
+            pmu.record_branch(branch, &self.totals, &uncounted);
         }
     }
 

@@ -11,7 +11,7 @@ use crate::noise::Noise;
 use crate::pci::Address;
 use crate::siblings::Thread;
 use crate::tally::Ledger;
-use crate::uncore::{zen::fabric_counter, Uncore, MAPPED};
+use crate::uncore::{is_mapped, zen::fabric_counter, Uncore};
 use crate::Fault;
 use rpmu_control::Tally;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -170,7 +170,7 @@ impl System {
     pub fn load(&self, physical: u64) -> Option<u64> {
         match Address::from_physical(physical) {
             Some(address) => self.read_config(address).map(u64::from),
-            None if MAPPED.contains(&physical) => self.uncore().load(physical),
+            None if is_mapped(physical) => self.uncore().load(physical),
             None => None,
         }
     }
@@ -179,7 +179,7 @@ impl System {
     pub fn store(&self, physical: u64, value: u64) -> Option<()> {
         match Address::from_physical(physical) {
             Some(address) => self.write_config(address, value as u32),
-            None if MAPPED.contains(&physical) => {
+            None if is_mapped(physical) => {
                 self.note(|| Step::Store(physical, value));
                 self.uncore().store(physical, value)
             }
@@ -212,7 +212,8 @@ mod tests {
         assert_eq!(leaf(1, 0xa, 0), leaf(2, 0xa, 0));
         assert_eq!(leaf(1, 0x23, 1)[..2], [0x3ff, 0xf]);
         assert_eq!(leaf(2, 0x23, 1)[..2], [0xff, 0x77]);
-        assert_eq!(leaf(2, 0x23, 2), [0; 4]);
+        assert_eq!(leaf(1, 0x23, 2), [0; 4]);
+        assert_eq!(leaf(2, 0x23, 2), [0xfc, 3, 0xfe, 3]);
         // General counter 9, and fixed counters 3 and 4.
         let has = |cpu| [0x1924, 0x198c, 0x1990].map(|msr| system.rdmsr(cpu, msr) == Some(Ok(0)));
         assert_eq!(
@@ -229,12 +230,13 @@ mod tests {
                msr = [{ socket = 1, address = 0x345, value = 9 }]";
         let system = System::new(Machine::parse(&text).unwrap());
         assert_eq!(system.cpuid(0, Mode::User, 0xa, 0)[1], (u32::MAX, 4));
-        let pdcm = 1 << 15;
+        // PDCM, and the 64-bit debug store.
+        let own = (1 << 15) | (1 << 2);
         assert_eq!(
             system.cpuid(0, Mode::User, 1, 0)[..3],
-            [(0, 0), (0, 0), (pdcm | 3, pdcm | 2)]
+            [(0, 0), (0, 0), (own | 3, own | 2)]
         );
-        assert_eq!(system.rdmsr(0, 0x345), Some(Ok((0b11 << 12) | 5)));
+        assert_eq!(system.rdmsr(0, 0x345), Some(Ok(0x33c5)));
         assert_eq!(system.rdmsr(1, 0x345), Some(Ok(9)));
     }
 }

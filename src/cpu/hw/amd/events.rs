@@ -90,7 +90,7 @@ impl Events for Amd {
         };
         Ok(Encoding {
             config: select,
-            constraint,
+            constraint: constraint.into(),
             periods: PeriodRange::of_width(WIDTH),
             counts_kernel: select.os(),
             counts_handler: select.os(),

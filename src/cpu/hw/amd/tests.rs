@@ -35,7 +35,7 @@ mod suite {
         let (cpu, environment) = Script::amd(0x19, 0x11, 6);
         cpu.set_cpuid(0x8000_0001, 2, 0);
         let amd = Amd::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
-        let constraint = amd.encode(&Attr::raw(0xff03))?.constraint;
+        let constraint = amd.encode(&Attr::raw(0xff03))?.constraint.get();
         assert!(constraint == Constraint::one_of(CounterMask::new(0b1111, 0)));
         assert!(!amd.counters().has_global_registers());
         Ok(())
@@ -45,7 +45,7 @@ mod suite {
     fn a_last_counter_without_a_partner_begins_no_pair() -> Result {
         let (cpu, environment) = Script::amd(0x19, 0x11, 5);
         let amd = Amd::probe(&cpu, &environment, 0).map_err(|_| ENODEV)?;
-        let constraint = amd.encode(&Attr::raw(0xff03))?.constraint;
+        let constraint = amd.encode(&Attr::raw(0xff03))?.constraint.get();
         assert!(constraint == Constraint::pair(CounterMask::new(0b00101, 0)));
         assert!(amd.encode(&Attr::raw(0xf_0000_00ff)).is_err());
         Ok(())

@@ -4,6 +4,7 @@
 
 use super::{
     extra::Extra,
+    regs::FixedControl,
     selects::Tenant,
     sides::Side,
     topdown::{Saved, SLOTS},
@@ -14,30 +15,78 @@ use crate::cpu::hw::{
 };
 
 pub(in crate::cpu) struct IntelConfig {
-    pub(super) select: Select,
+    select: Select,
+    /// The same for a fixed counter.
+    fixed: FixedControl,
     pub(super) tenant: Tenant,
     pub(super) side: Side,
     pub(super) more: More,
-    pub(super) leaks: bool,
+    pub(super) extra: Option<Extra>,
+    leaks: bool,
+    pub(super) reloads_itself: bool,
 }
 
-/// What an event has beside its select.
+/// How an event differs from one that has a plain counter.
 #[repr(u8)]
 pub(super) enum More {
     Nothing,
-    Extra(Extra),
+    Reloaded,
     /// It is `slots`, and only counts, so that metrics can go with it.
     Slots(Saved),
     Metric,
+}
+
+impl IntelConfig {
+    pub(super) fn new(
+        select: Select,
+        tenant: Tenant,
+        side: Side,
+        (more, extra): (More, Option<Extra>),
+        leaks: bool,
+    ) -> Self {
+        Self {
+            select,
+            fixed: fixed_control(select),
+            tenant,
+            side,
+            more,
+            extra,
+            leaks,
+            reloads_itself: false,
+        }
+    }
+
+    pub(super) fn select(&self) -> Select {
+        self.select
+    }
+
+    pub(super) fn fixed(&self) -> FixedControl {
+        self.fixed
+    }
+
+    pub(super) fn set_select(&mut self, select: Select) {
+        (self.select, self.fixed) = (select, fixed_control(select));
+    }
+}
+
+fn fixed_control(select: Select) -> FixedControl {
+    FixedControl::from_raw(0)
+        .with_os(select.os())
+        .with_usr(select.usr())
+        .with_any(select.any())
+        .with_pmi(select.int())
+        .with_adaptive(select.adaptive())
+        .with_user_disable(select.user_disable())
 }
 
 impl Config for IntelConfig {
     #[inline(always)]
     fn reading(&self) -> Reading {
         match self.more {
-            More::Nothing | More::Extra(_) => Reading::Direct,
+            More::Nothing => Reading::Direct,
             More::Slots(_) => Reading::Whole,
             More::Metric => Reading::ShareOf(SLOTS),
+            More::Reloaded => Reading::Reloaded,
         }
     }
 
@@ -49,12 +98,12 @@ impl Config for IntelConfig {
 #[cfg(CONFIG_KUNIT = "y")]
 impl From<Select> for IntelConfig {
     fn from(select: Select) -> Self {
-        Self {
+        Self::new(
             select,
-            tenant: Tenant::ANONYMOUS,
-            side: Side::Both,
-            more: More::Nothing,
-            leaks: false,
-        }
+            Tenant::ANONYMOUS,
+            Side::Both,
+            (More::Nothing, None),
+            false,
+        )
     }
 }

@@ -6,6 +6,7 @@ use super::{
     config::{IntelConfig, More},
     extra::Shares,
     regs::*,
+    reload::{self, Leftovers},
     selects::{Selects, Writer, CHECKPOINTED_COUNTER},
     sides::{Side, Sides},
     topdown::{self, Totals, SLOTS},
@@ -16,7 +17,7 @@ use crate::cpu::hw::{
     registers::Registers,
     toggle::Toggle,
 };
-use crate::sys::msr::Msr;
+use crate::sys::{msr::Msr, percpu::ThisCpu};
 
 /// Counts the overflow of PERF_METRICS as one of the slots. Either is served by reading those and
 /// loading them again.
@@ -33,6 +34,7 @@ pub(in crate::cpu) struct State {
     sides: Sides,
     extra: Shares,
     topdown: Totals,
+    leftovers: Leftovers,
 }
 
 pub(in crate::cpu) struct IntelCounters {
@@ -46,6 +48,9 @@ pub(in crate::cpu) struct IntelCounters {
     pub(super) select_msrs: [Msr; GENERAL_COUNTERS as usize],
     /// The addresses by which the counters are reserved. The full-width ones would reserve nothing.
     pub(super) reserved_as: &'static Addresses,
+    /// The counters that an overflow can reload, and those whose overflow can.
+    pub(super) reloaded: CounterMask,
+    pub(super) reloading: CounterMask,
     /// Whether transactions must be made to abort while counter 3 is in use.
     pub(super) needs_force_abort: bool,
     /// There if the counters can stand still in SMM, unless the built-in driver sees to that.
@@ -154,14 +159,14 @@ impl Counters for IntelCounters {
     }
 
     fn claim(&self, state: &State, config: &IntelConfig) -> bool {
-        match &config.more {
-            More::Extra(extra) => state.extra.claim(extra),
-            _ => true,
-        }
+        config
+            .extra
+            .as_ref()
+            .is_none_or(|extra| state.extra.claim(extra))
     }
 
     fn release(&self, state: &State, config: &IntelConfig) {
-        if let More::Extra(extra) = &config.more {
+        if let Some(extra) = &config.extra {
             state.extra.release(extra);
         }
     }
@@ -169,7 +174,7 @@ impl Counters for IntelCounters {
     #[inline(always)]
     fn read(&self, cpu: &impl Registers, state: &State, counter: Counter, reading: Reading) -> u64 {
         match reading {
-            Reading::Direct => self.rdpmc(cpu, counter),
+            Reading::Direct | Reading::Reloaded => self.rdpmc(cpu, counter),
             Reading::Whole => state.topdown.read_slots(cpu),
             Reading::ShareOf(_) => state.topdown.total(counter),
         }
@@ -187,7 +192,7 @@ impl Counters for IntelCounters {
         match config.more {
             More::Slots(_) => state.topdown.restart(cpu),
             More::Metric => state.topdown.total(counter),
-            More::Nothing | More::Extra(_) => {
+            More::Nothing | More::Reloaded => {
                 self.write(cpu, counter, value);
                 value
             }
@@ -204,14 +209,25 @@ impl Counters for IntelCounters {
         value: u64,
     ) -> u64 {
         match &config.more {
-            More::Slots(saved) => state.topdown.start(cpu, saved),
+            More::Slots(saved) => state.topdown.start(cpu, saved, config.select().any()),
             More::Metric => state.topdown.total(counter),
-            More::Nothing | More::Extra(_) => {
+            More::Nothing | More::Reloaded => {
                 self.selects(cpu, state).protect(counter);
                 self.write(cpu, counter, value);
                 value
             }
         }
+    }
+
+    fn set_reload(
+        &self,
+        cpu: &ThisCpu,
+        (counter, config): (Counter, &IntelConfig),
+        causes: CounterMask,
+        period: u32,
+    ) {
+        let own = CounterMask::from_bits(u64::from(config.reloads_itself) << counter.index());
+        reload::set(cpu, counter, (causes | own) & self.reloading, period);
     }
 
     fn wipe(&self, cpu: &impl Registers, counter: Counter) {
@@ -236,12 +252,13 @@ impl Counters for IntelCounters {
         if !state.sides.is_assigned(counter, config.side) {
             self.change_side(cpu, state, (counter, config.side), all_enabled);
         }
-        let select = match &config.more {
-            More::Metric => return,
-            More::Extra(extra) => state.extra.program(cpu, extra, config.select),
-            More::Nothing | More::Slots(_) => config.select,
+        let select = match (&config.more, &config.extra) {
+            (More::Metric, _) => return,
+            (_, Some(extra)) => state.extra.program(cpu, extra, counter, config.select()),
+            (_, None) => config.select(),
         };
-        self.selects(cpu, state).set(counter, select, config.tenant);
+        self.selects(cpu, state)
+            .set(counter, (select, config.fixed()), config.tenant);
     }
 
     #[inline(always)]
@@ -270,7 +287,11 @@ impl Counters for IntelCounters {
         match &config.more {
             More::Metric => state.topdown.stop_metric(cpu, counter),
             More::Slots(saved) => state.topdown.stop(cpu, saved),
-            More::Nothing | More::Extra(_) => self.rdpmc(cpu, counter),
+            More::Nothing => self.rdpmc(cpu, counter),
+            More::Reloaded => {
+                reload::clear(cpu, counter);
+                self.rdpmc(cpu, counter)
+            }
         }
     }
 
@@ -310,6 +331,7 @@ impl Counters for IntelCounters {
 
     fn tidy(&self, cpu: &impl Registers, state: &State) {
         self.clear_selects(cpu, state, self.layout.counters);
+        state.leftovers.put_back(cpu, self.reloaded);
     }
 
     fn disable_all(&self, cpu: &impl Registers, _state: &State, _running: CounterMask) {
@@ -320,6 +342,7 @@ impl Counters for IntelCounters {
         cpu.wrmsr(GLOBAL_CTRL, 0);
         self.selects(cpu, state).reset(self.layout.counters);
         state.extra.forget();
+        state.leftovers.take(cpu, self.reloaded);
         if GlobalStatus::from_raw(cpu.rdmsr(GLOBAL_STATUS)).ctr_frz() {
             cpu.wrmsr(GLOBAL_STATUS_RESET, GlobalStatus::CTR_FRZ_MASK);
         }

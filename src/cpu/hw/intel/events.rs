@@ -7,6 +7,7 @@ use super::{
     cores::kind,
     extra::{Extra, LOAD_LATENCY_BITS},
     part::Intel,
+    pebs::Pebs,
     selects::{Tenant, CHECKPOINTED_COUNTER, TSX_COUNTER},
     sides::Side,
     topdown::{self, Saved, SLOTS, SLOTS_CODE},
@@ -16,6 +17,7 @@ use crate::counter::CounterMask;
 use crate::cpu::hw::{
     encode,
     events::{Code, Encoding, Events, Named, PeriodRange},
+    lbr::Lbr,
     refusal::Refusal,
     select::{Select, COMMON_FIELDS},
 };
@@ -43,6 +45,12 @@ const FIXED_REF_CYCLES: u64 = 0x0300;
 
 /// How many bits a write to a counter keeps, unless writes have the full width.
 const NARROW_WRITE: u32 = 32;
+
+/// In `config1` of `slots`.
+const METRICS_CLEAR: u64 = 1;
+
+/// The hardware has 32 bits for what a counter is loaded with.
+const LONGEST_RELOADED_PERIOD: u64 = i32::MAX as u64;
 
 /// With a shorter period, an overflow could abort the same transaction for ever.
 const SHORTEST_CHECKPOINTED_PERIOD: u64 = 0x7fff_ffff;
@@ -77,7 +85,10 @@ impl Intel {
         /// In cycles: every load.
         const LEAST_LATENCY: u64 = 3;
 
-        let sampling = self.kind().sampling.filter(|_| self.pebs.is_ok());
+        let sampling = self
+            .kind()
+            .sampling
+            .filter(|_| self.pebs.as_ref().is_ok_and(Pebs::tells_accesses));
         sampling
             .and_then(|own| own.named)
             .into_iter()
@@ -173,6 +184,38 @@ impl Intel {
         }
         Ok(counters)
     }
+
+    /// Has the branch records count an event, or the hardware reload it, if `attr` asks for that.
+    #[cold]
+    fn tie(&self, event: &mut Encoding<IntelConfig>, attr: &Attr) -> Result<(), Refusal> {
+        let config = &mut event.config;
+        if attr.branch_request().is_some_and(|own| own.counters()) {
+            let counters = self.lbr.as_ref().map_or(CounterMask::EMPTY, Lbr::counters);
+            if counters.is_empty() {
+                return Err(Refusal::BranchCounters);
+            } else if encode::requested(self, attr)?.config >> u16::BITS != 0 {
+                return Err(Refusal::FilteredBranchCounter);
+            }
+            config.set_select(config.select().with_branch_counter(true));
+            event.constraint.narrow(counters);
+        }
+        if attr.config2() != 0 {
+            if attr
+                .fixed_period()
+                .is_none_or(|own| own > LONGEST_RELOADED_PERIOD)
+                || attr.precision() > 2
+            {
+                return Err(Refusal::ReloadPeriod);
+            }
+            event.constraint.narrow(self.features.reloaded);
+            if event.constraint.counters().is_empty() {
+                return Err(Refusal::NoReloadCounter);
+            }
+            event.periods.max = event.periods.max.min(LONGEST_RELOADED_PERIOD);
+            config.more = More::Reloaded;
+        }
+        Ok(())
+    }
 }
 
 impl Events for Intel {
@@ -189,9 +232,22 @@ impl Events for Intel {
             ),
             (self.tsx, Field::new("in_tx", Select::IN_TX_MASK)),
             (self.tsx, Field::new("in_tx_cp", Select::IN_TX_CP_MASK)),
+            // perf's lists of events have this name for the off-module registers too.
             (
-                kind.off_core.is_some(),
+                kind.off_core.is_some() || kind.off_module.is_some(),
                 Field::of_config1("offcore_rsp", u64::MAX),
+            ),
+            (
+                kind.off_module.is_some(),
+                Field::of_config1("offmodule_rsp", u64::MAX),
+            ),
+            (
+                self.features.clears_metrics,
+                Field::of_config1("metrics_clear", METRICS_CLEAR),
+            ),
+            (
+                !self.features.reloading.is_empty(),
+                Field::of_config2("acr_mask", u64::MAX),
             ),
             (
                 kind.load_latency.is_some(),
@@ -223,6 +279,10 @@ impl Events for Intel {
         )
     }
 
+    fn config_bits(&self) -> u64 {
+        self.config_bits
+    }
+
     fn generic_events(&self) -> impl Iterator<Item = (Generic, u64)> {
         let code = self
             .architectural_events()
@@ -235,13 +295,14 @@ impl Events for Intel {
 
     fn cache_events(&self) -> impl Iterator<Item = (Cache, Code)> {
         let kind = self.kind();
-        let off_core = kind.off_core.iter().flat_map(|off_core| {
-            let config = off_core.codes[0].into();
-            off_core
-                .cache
-                .iter()
-                .map(move |&(event, config1)| (event, Code { config, config1 }))
-        });
+        let (config, responses): (u64, &[_]) = match (&kind.off_core, &kind.off_module) {
+            (Some(own), _) => (own.codes[0].into(), own.cache),
+            (_, Some(own)) => (own.first_code().into(), own.cache),
+            _ => (0, &[]),
+        };
+        let off_core = responses
+            .iter()
+            .map(move |&(event, config1)| (event, Code { config, config1 }));
         kind.cache
             .iter()
             .map(|&(event, config)| (event, config.into()))
@@ -272,51 +333,76 @@ impl Events for Intel {
             return Err(Refusal::GuestRecording);
         }
         let (kind, asked) = (self.kind(), Select::from_raw(code.config));
-        let extra = Extra::of(kind, self.extra_registers, asked.code(), code.config1)?;
-        let metric = topdown::metric(asked.code(), self.features.metrics);
         let is_slots = self.features.metrics != 0 && asked.code() == SLOTS_CODE;
+        let clears = is_slots && self.features.clears_metrics && code.config1 == METRICS_CLEAR;
+        let config1 = if clears { 0 } else { code.config1 };
+        let extra = Extra::of(kind, self.extra_registers, asked.code(), config1)?;
+        let metric = topdown::metric(asked.code(), self.features.metrics);
         if (is_slots || metric.is_some()) && code.config != asked.code().into() {
             return Err(Refusal::FilteredTopdown);
         }
         // Pin control drives a signal on the board, which is not a task's to drive. The built-in
         // driver ignores it too.
-        let select = asked.with_pc(false);
+        let select = match &self.pebs {
+            Ok(pebs) if attr.precision() != 0 => pebs.precise_twin(asked.with_pc(false), attr),
+            _ => asked.with_pc(false),
+        };
         let (counters, more) = match metric {
             Some(_) if attr.is_sampling() => return Err(Refusal::SampledMetric),
             Some(counter) => (counter.into(), More::Metric),
             None if is_slots && !attr.is_sampling() => {
                 (SLOTS.into(), More::Slots(Saved::default()))
             }
-            None => (
-                self.constraint(select, attr)?,
-                extra.map_or(More::Nothing, More::Extra),
-            ),
+            None => (self.constraint(select, attr)?, More::Nothing),
         };
         let side = Side::of(attr);
         let select = encode::with_controls(select, attr, side.is_some());
         let leaks = kind
             .leak_to_sibling
             .is_some_and(|events| events.contains(select.code()));
-        Ok(Encoding {
-            config: IntelConfig {
-                select,
-                tenant: Tenant::new(attr.counts_guests()),
+        let mut event = Encoding {
+            config: IntelConfig::new(
+                // The bit of `any` has that meaning there.
+                select.with_any(select.any() || (clears && !attr.is_sampling())),
+                Tenant::new(attr.counts_guests()),
                 // A metric has no bit to close, and follows its leader.
-                side: side.filter(|_| metric.is_none()).unwrap_or_default(),
-                more,
+                side.filter(|_| metric.is_none()).unwrap_or_default(),
+                (more, extra),
                 leaks,
-            },
-            constraint: Constraint::one_of(counters),
+            ),
+            constraint: Constraint::one_of(counters).into(),
             periods: self.periods_for(select),
             counts_kernel: select.os() && metric.is_none(),
             // The core's other thread goes on in user mode meanwhile.
             counts_handler: (select.os() || select.any()) && metric.is_none(),
-        })
+        };
+        if attr.depends_on_group() {
+            self.tie(&mut event, attr)?;
+        }
+        Ok(event)
+    }
+
+    fn reloading_counters(&self) -> CounterMask {
+        self.features.reloading
+    }
+
+    fn reload_itself(&self, config: &mut IntelConfig) {
+        // It sets no status bit, so nobody would know what an interrupt was for.
+        config.set_select(config.select().with_int(false));
+        config.reloads_itself = true;
+    }
+
+    fn hide_from_rdpmc(&self, config: &mut IntelConfig) -> bool {
+        let can = self.features.select.user_disable();
+        if can {
+            config.set_select(config.select().with_user_disable(true));
+        }
+        can
     }
 
     fn admit(&self, config: &IntelConfig, leader: Option<&IntelConfig>) -> Result<(), Refusal> {
         // The core's other thread may be running anyone's task.
-        if config.select.any() {
+        if config.select().any() && !matches!(config.more, More::Slots(_)) {
             perf::allow_cpu().map_err(|_| Refusal::AnyThreadDenied)?;
         }
         match (&config.more, leader.map(|leader| &leader.more)) {

@@ -40,6 +40,11 @@ pub(super) struct CoreFeatures {
     pub(super) select: SelectFeatures,
     /// How many top-down metrics there are.
     pub(super) metrics: usize,
+    /// Whether `rdpmc` can be made to clear them.
+    pub(super) clears_metrics: bool,
+    /// The counters that an overflow can reload, and those whose overflow can.
+    pub(super) reloaded: CounterMask,
+    pub(super) reloading: CounterMask,
 }
 
 impl CoreFeatures {
@@ -69,27 +74,50 @@ impl CoreFeatures {
                 && (capabilities(cpu).perf_metrics() || (kind.hides_metrics && !is_virtual))
                 && (!is_virtual || cpu.try_rdmsr(PERF_METRICS).is_ok())
         };
+        // Before perfmon 6 there are no registers for it.
+        let can_reload = PerfMonSubleaves::from_raw(subleaves).reload()
+            && PerfMon::from_raw(cpu.cpuid(0xa)[0]).version().get() >= 6
+            && !is_virtual;
+        let reloads = if can_reload {
+            cpu.cpuid_count(0x23, 2)
+        } else {
+            [0; 4]
+        };
+        let metrics = kind.filter(has_metrics).map_or(0, |kind| metrics(kind));
         Self {
             counters,
             select: SelectFeatures::from_raw(select),
-            metrics: kind.filter(has_metrics).map_or(0, |kind| metrics(kind)),
+            metrics,
+            clears_metrics: metrics != 0 && capabilities(cpu).metrics_clear(),
+            reloaded: counters & CounterMask::new(reloads[0], reloads[1]),
+            reloading: counters & CounterMask::new(reloads[2], reloads[3]),
         }
     }
 
-    /// What a CPU of this kind should have. Only CPUID can tell of the wider select.
+    /// What a CPU of this kind should have. Only that CPU can tell of the rest.
     pub(super) fn presumed(kind: &Kind) -> Self {
         Self {
             counters: kind.counters,
             select: SelectFeatures::from_raw(0),
             metrics: metrics(kind),
+            clears_metrics: false,
+            reloaded: CounterMask::EMPTY,
+            reloading: CounterMask::EMPTY,
         }
     }
 
     /// Whether this has all that `other` has.
     pub(super) fn covers(self, other: Self) -> bool {
-        (other.counters - self.counters).is_empty()
-            && (self.select.umask2() || !other.select.umask2())
-            && (self.select.equal() || !other.select.equal())
+        const SELECT: u32 = SelectFeatures::UMASK2_MASK
+            | SelectFeatures::EQUAL_MASK
+            | SelectFeatures::USER_DISABLE_MASK;
+
+        let lacking = (other.counters - self.counters)
+            | (other.reloaded - self.reloaded)
+            | (other.reloading - self.reloading);
+        lacking.is_empty()
+            && other.select.into_raw() & !self.select.into_raw() & SELECT == 0
+            && (self.clears_metrics || !other.clears_metrics)
             && self.metrics >= other.metrics
     }
 }

@@ -4,6 +4,7 @@
 //! whose newest branch is always in its first registers.
 
 use super::{cores::kind::Kind, regs::*};
+use crate::counter::CounterMask;
 use crate::cpu::hw::{
     lbr::{Freezing, Lbr, RawStack, Selection},
     refusal::Refusal,
@@ -77,6 +78,7 @@ pub(in crate::cpu) struct IntelLbr {
     /// Whether an abort has a second record, without the flag.
     doubles_aborts: bool,
     freezing: Freezing,
+    counters: CounterMask,
 }
 
 impl IntelLbr {
@@ -105,13 +107,14 @@ impl IntelLbr {
             info_bits: info_bits & if has_tsx { u64::MAX } else { !(0b11 << 61) },
             has_tsx,
             // The cores that have adaptive PEBS are the ones that can do both.
-            exclude_tracing: kind.sampling.is_none(),
+            exclude_tracing: kind.sampling.is_none_or(|own| own.retirement.is_some()),
             doubles_aborts: has_tsx && kind.doubles_aborts,
             freezing: if version >= 4 {
                 Freezing::ByStatus
             } else {
                 Freezing::ByStopping
             },
+            counters: CounterMask::EMPTY,
         })
     }
 
@@ -136,6 +139,7 @@ impl IntelLbr {
             exclude_tracing: false,
             doubles_aborts: false,
             freezing: Freezing::ByStatus,
+            counters: CounterMask::new((information >> 16) & 0xf, 0),
         })
     }
 
@@ -164,6 +168,7 @@ impl IntelLbr {
 
 impl Lbr for IntelLbr {
     const FUSES: bool = false;
+    const CAN_COUNT: bool = true;
 
     fn pass_a_trial(&self, cpu: &impl Registers) -> bool {
         let (addresses, is_ring) = (self.addresses, self.format != Format::Architectural);
@@ -198,6 +203,14 @@ impl Lbr for IntelLbr {
 
     fn has_call_stack(&self) -> bool {
         true
+    }
+
+    fn counters(&self) -> CounterMask {
+        self.counters
+    }
+
+    fn counts(&self, [.., info]: [u64; 3]) -> u8 {
+        BranchInfo::from_raw(info).counts()
     }
 
     fn check(&self, _request: BranchRequest) -> Result<(), Refusal> {

@@ -17,6 +17,8 @@ mod extra;
 
 mod topdown;
 
+mod reload;
+
 mod config;
 
 mod counters;
@@ -24,8 +26,6 @@ mod counters;
 mod features;
 
 mod lbr;
-
-mod record;
 
 mod pebs;
 

@@ -15,6 +15,7 @@ use super::{
 use crate::counter::{Counter, Number};
 use crate::cpu::hw::{
     counters::Layout,
+    events::Events,
     lbr::Lbr,
     precise::Precise,
     probe::{Environment, Mode, Unsupported},
@@ -23,6 +24,7 @@ use crate::cpu::hw::{
     toggle::Toggle,
     trial,
 };
+use crate::format::Field;
 use crate::sys::{local::Local, perf::Setting, x86};
 use core::array::from_fn;
 
@@ -44,6 +46,8 @@ pub(in crate::cpu) struct Intel {
     pub(super) any_thread: bool,
     pub(super) tsx: bool,
     is_virtual: bool,
+    /// Those of its format, which are asked for at each new event.
+    pub(super) config_bits: u64,
     /// There if transactions must be made to abort while counter 3 is in use.
     pub(super) allow_tsx_force_abort: Option<Toggle>,
     pub(super) built_in_tsx_toggle: Option<Setting>,
@@ -121,7 +125,7 @@ impl Intel {
             cpu,
             (kind, environment),
             capabilities,
-            (features.counters, perfmon.width().get(), is_here),
+            (&features, perfmon.width().get(), is_here),
         );
         let tsx = !kind.transactional.is_empty() && (tsx.rtm() || tsx.hle());
         let counters = IntelCounters {
@@ -138,6 +142,8 @@ impl Intel {
             }),
             select_msrs: from_fn(|number| addresses.select.at(number as u32)),
             reserved_as: if version >= 6 { &PERFMON_6 } else { &NARROW },
+            reloaded: features.reloaded,
+            reloading: features.reloading,
             needs_force_abort,
             freeze_on_smi: (capabilities.smm_freeze() && environment.mode == Mode::Alone)
                 .then_some(Toggle {
@@ -146,7 +152,7 @@ impl Intel {
                     apply: Some(x86::set_freeze_in_smm),
                 }),
         };
-        Ok(Self {
+        let mut this = Self {
             counters,
             lbr: IntelLbr::find(cpu, kind, capabilities, (version, tsx))
                 .filter(|lbr| !is_virtual || lbr.pass_a_trial(cpu)),
@@ -161,13 +167,16 @@ impl Intel {
             any_thread: version >= 3 && !fixed.any_thread_deprecated(),
             tsx,
             is_virtual,
+            config_bits: 0,
             allow_tsx_force_abort: needs_force_abort.then_some(Toggle {
                 name: "allow_tsx_force_abort",
                 is_on: Local::new(environment.allow_tsx_force_abort),
                 apply: None,
             }),
             built_in_tsx_toggle: environment.built_in_tsx_toggle,
-        })
+        };
+        this.config_bits = Field::config_bits(this.format());
+        Ok(this)
     }
 
     pub(super) fn kind(&self) -> &'static Kind {

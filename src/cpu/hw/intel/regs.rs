@@ -2,18 +2,19 @@
 
 //! The registers of Intel's architectural performance monitoring.
 
+use crate::counter::CounterMask;
 use crate::sys::compat::bitfield;
 use crate::sys::msr::{Msr, MsrArray};
 use kernel::bindings::{
     MSR_ARCH_LBR_CTL, MSR_ARCH_LBR_DEPTH, MSR_ARCH_LBR_FROM_0, MSR_ARCH_LBR_INFO_0,
     MSR_ARCH_LBR_TO_0, MSR_CORE_PERF_FIXED_CTR0, MSR_CORE_PERF_FIXED_CTR_CTRL,
     MSR_CORE_PERF_GLOBAL_CTRL, MSR_CORE_PERF_GLOBAL_OVF_CTRL, MSR_CORE_PERF_GLOBAL_STATUS,
-    MSR_IA32_PERFCTR0, MSR_IA32_PERF_CAPABILITIES, MSR_IA32_PMC0, MSR_IA32_PMC_V6_FX0_CTR,
-    MSR_IA32_PMC_V6_GP0_CFG_A, MSR_IA32_PMC_V6_GP0_CTR, MSR_IA32_PMC_V6_STEP, MSR_LBR_INFO_0,
-    MSR_LBR_NHM_FROM, MSR_LBR_NHM_TO, MSR_LBR_SELECT, MSR_LBR_TOS, MSR_OFFCORE_RSP_0,
-    MSR_OFFCORE_RSP_1, MSR_P6_EVNTSEL0, MSR_PEBS_DATA_CFG, MSR_PEBS_FRONTEND,
-    MSR_PEBS_LD_LAT_THRESHOLD, MSR_PERF_METRICS, MSR_SNOOP_RSP_0, MSR_SNOOP_RSP_1,
-    MSR_TSX_FORCE_ABORT,
+    MSR_IA32_PERFCTR0, MSR_IA32_PERF_CAPABILITIES, MSR_IA32_PMC0, MSR_IA32_PMC_V6_FX0_CFG_B,
+    MSR_IA32_PMC_V6_FX0_CTR, MSR_IA32_PMC_V6_GP0_CFG_A, MSR_IA32_PMC_V6_GP0_CFG_B,
+    MSR_IA32_PMC_V6_GP0_CTR, MSR_IA32_PMC_V6_STEP, MSR_LBR_INFO_0, MSR_LBR_NHM_FROM,
+    MSR_LBR_NHM_TO, MSR_LBR_SELECT, MSR_LBR_TOS, MSR_OFFCORE_RSP_0, MSR_OFFCORE_RSP_1, MSR_OMR_0,
+    MSR_P6_EVNTSEL0, MSR_PEBS_DATA_CFG, MSR_PEBS_FRONTEND, MSR_PEBS_LD_LAT_THRESHOLD,
+    MSR_PERF_METRICS, MSR_SNOOP_RSP_0, MSR_SNOOP_RSP_1, MSR_TSX_FORCE_ABORT,
 };
 
 /// The addresses below reach no further.
@@ -47,6 +48,18 @@ pub(super) const PERFMON_6: Addresses = Addresses {
     fixed: MsrArray::new::<MSR_IA32_PMC_V6_FX0_CTR, MSR_IA32_PMC_V6_STEP, FIXED_COUNTERS>(),
 };
 
+/// For the general and the fixed counters: those whose overflow reloads one.
+pub(super) const RELOAD_CAUSES: [MsrArray; 2] = [
+    MsrArray::new::<MSR_IA32_PMC_V6_GP0_CFG_B, MSR_IA32_PMC_V6_STEP, GENERAL_COUNTERS>(),
+    MsrArray::new::<MSR_IA32_PMC_V6_FX0_CFG_B, MSR_IA32_PMC_V6_STEP, FIXED_COUNTERS>(),
+];
+
+pub(super) const OFF_MODULE: [Msr; 4] = [
+    Msr::at::<MSR_OMR_0>(),
+    Msr::at::<{ MSR_OMR_0 + 1 }>(),
+    Msr::at::<{ MSR_OMR_0 + 2 }>(),
+    Msr::at::<{ MSR_OMR_0 + 3 }>(),
+];
 pub(super) const OFFCORE_RSP_0: Msr = Msr::at::<MSR_OFFCORE_RSP_0>();
 pub(super) const OFFCORE_RSP_1: Msr = Msr::at::<MSR_OFFCORE_RSP_1>();
 pub(super) const SNOOP_RSP_0: Msr = Msr::at::<MSR_SNOOP_RSP_0>();
@@ -115,6 +128,8 @@ bitfield! {
         /// Architectural only, as is the next.
         60:60 has_cycles => bool;
         59:56 branch_type;
+        /// Two bits for each of the first four counters.
+        39:32 counts => u8;
         15:0 cycles => u16;
     }
 }
@@ -126,11 +141,20 @@ bitfield! {
         47:32 retire_latency => u16;
         /// One less than the number of branches.
         31:24 last_branch => u8;
-        23:4 unknown;
+        23:5 unknown;
+        /// In the register, the upper half then says which.
+        4:4 counts => bool;
         3:3 branches => bool;
         2:2 xmm => bool;
         1:1 registers => bool;
         0:0 memory => bool;
+    }
+}
+
+impl DataConfig {
+    /// The register's upper half, for records with the counts of these `counters`.
+    pub(super) fn counts_of(counters: CounterMask) -> u64 {
+        (counters.general().bits() << 32) | (counters.fixed().bits() << 16)
     }
 }
 
@@ -143,6 +167,8 @@ bitfield! {
         49:49 xmm => bool;
         /// None, 8, 16, or as many as the group says.
         41:40 branches;
+        /// Those of the general and of the fixed counters, and to a counter: that its own may be among them.
+        37:35 counts;
         31:31 continues => bool;
         15:0 size => u16;
     }
@@ -152,14 +178,18 @@ impl FragmentHeader {
     pub(super) const GROUPS: u64 =
         Self::MEMORY_MASK | Self::REGISTERS_MASK | Self::XMM_MASK | Self::BRANCHES_MASK;
     /// The groups that the driver never asks for.
-    pub(super) const UNKNOWN: u64 = (u64::MAX << 32) & !(Self::BASIC_MASK | Self::GROUPS);
+    pub(super) const UNKNOWN: u64 =
+        (u64::MAX << 32) & !(Self::BASIC_MASK | Self::GROUPS | Self::COUNTS_MASK);
 
     pub(super) fn asking_for(groups: DataConfig) -> u64 {
-        Self::from_raw(u64::from(groups.branches()) * Self::BRANCHES_MASK)
-            .with_memory(groups.memory())
-            .with_registers(groups.registers())
-            .with_xmm(groups.xmm())
-            .into_raw()
+        Self::from_raw(
+            (u64::from(groups.branches()) * Self::BRANCHES_MASK)
+                | (u64::from(groups.counts()) * Self::COUNTS_MASK),
+        )
+        .with_memory(groups.memory())
+        .with_registers(groups.registers())
+        .with_xmm(groups.xmm())
+        .into_raw()
     }
 }
 
@@ -185,8 +215,10 @@ bitfield! {
 bitfield! {
     /// One counter's bits of [`FIXED_CTR_CTRL`].
     pub(super) struct FixedControl(u64) {
+        33:33 user_disable => bool;
         32:32 adaptive => bool;
         3:3 pmi => bool;
+        /// For the slots of perfmon 6: `rdpmc` clears the metrics.
         2:2 any => bool;
         1:1 usr => bool;
         0:0 os => bool;
@@ -194,7 +226,8 @@ bitfield! {
 }
 
 impl FixedControl {
-    pub(super) const ALL: Self = Self::from_raw(0xf | Self::ADAPTIVE_MASK);
+    pub(super) const ALL: Self =
+        Self::from_raw(0xf | Self::ADAPTIVE_MASK | Self::USER_DISABLE_MASK);
 
     /// In the place of fixed counter `number`.
     pub(super) fn at(self, number: u32) -> u64 {
@@ -204,6 +237,8 @@ impl FixedControl {
 
 bitfield! {
     pub(super) struct PerfCapabilities(u64) {
+        /// `rdpmc` can be made to clear the metrics.
+        19:19 metrics_clear => bool;
         /// A record tells its instruction's retire latency.
         17:17 pebs_timing => bool;
         15:15 perf_metrics => bool;
@@ -289,6 +324,8 @@ bitfield! {
     pub(super) struct PerfMonSubleaves(u32) {
         /// Subleaves 4 and 5 tell what architectural PEBS can record, and on which counters.
         5:4 pebs;
+        /// Subleaf 2 tells which counters can be reloaded, and which can cause that.
+        2:2 reload => bool;
         /// Subleaf 1 has the masks of this core's general and fixed counters.
         1:1 counters => bool;
     }
@@ -297,6 +334,7 @@ bitfield! {
 bitfield! {
     /// CPUID leaf 0x23, `ebx`.
     pub(super) struct SelectFeatures(u32) {
+        2:2 user_disable => bool;
         1:1 equal => bool;
         0:0 umask2 => bool;
     }

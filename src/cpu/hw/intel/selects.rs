@@ -121,7 +121,7 @@ impl<R: Registers> Writer<'_, R> {
     }
 
     #[inline(always)]
-    pub(super) fn set(&self, counter: Counter, select: Select, tenant: Tenant) {
+    pub(super) fn set(&self, counter: Counter, select: (Select, FixedControl), tenant: Tenant) {
         let last = &self.state.tenants[place(counter)];
         let is_trusted = last.get() == tenant.0;
         last.set(tenant.0);
@@ -131,7 +131,12 @@ impl<R: Registers> Writer<'_, R> {
 
     /// Writes the register unless it `is_trusted` to hold what was last written, and that is right.
     #[inline(always)]
-    fn select(&self, counter: Counter, select: Select, is_trusted: bool) {
+    fn select(
+        &self,
+        counter: Counter,
+        (select, control): (Select, FixedControl),
+        is_trusted: bool,
+    ) {
         match counter.number() {
             Number::General(number) => {
                 if !is_trusted || self.state.general(number).get() != select.into_raw() {
@@ -139,12 +144,6 @@ impl<R: Registers> Writer<'_, R> {
                 }
             }
             Number::Fixed(number) => {
-                let control = FixedControl::from_raw(0)
-                    .with_os(select.os())
-                    .with_usr(select.usr())
-                    .with_any(select.any())
-                    .with_pmi(select.int())
-                    .with_adaptive(select.adaptive());
                 let value = self.state.fixed_with(number, control);
                 if !is_trusted || value != self.state.fixed.get() {
                     self.write_fixed(value);
@@ -182,7 +181,11 @@ impl<R: Registers> Writer<'_, R> {
     }
 
     fn clear(&self, counter: Counter) {
-        self.select(counter, Select::from_raw(0), true);
+        self.select(
+            counter,
+            (Select::from_raw(0), FixedControl::from_raw(0)),
+            true,
+        );
     }
 
     #[inline(always)]

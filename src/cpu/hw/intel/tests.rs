@@ -38,7 +38,9 @@ mod suite {
     /// Whether just these general and fixed counters can count `config`.
     fn is_on(intel: &Intel, config: u64, general: u32, fixed: u32) -> bool {
         match intel.encode(&Attr::raw(config)) {
-            Ok(event) => event.constraint == Constraint::one_of(CounterMask::new(general, fixed)),
+            Ok(event) => {
+                event.constraint.get() == Constraint::one_of(CounterMask::new(general, fixed))
+            }
             Err(_) => (general, fixed) == (0, 0),
         }
     }
@@ -76,7 +78,7 @@ mod suite {
             let attr = Attr::raw(code).with_precision(precision);
             let mut event = intel.encode(&attr)?;
             intel.precise()?.encode(&mut event, &attr, 0)?;
-            Ok(event.constraint)
+            Ok(event.constraint.get())
         };
         let only = |general, fixed| Ok(Constraint::one_of(CounterMask::new(general, fixed)));
         assert!(counters(0x00c0, 2) == only(0xfe, 1));

@@ -8,7 +8,8 @@
 //!
 //! A byte is precise to 1/255 of all slots so far. So both registers start from zero at each read,
 //! at their overflow, and whenever the group is scheduled in. Only for a task that reads them with
-//! `rdpmc` are they put back as it left them.
+//! `rdpmc` are they put back as it left them. With `metrics_clear` that task's `rdpmc` zeroes them, and what it
+//! has read so is in no total.
 
 use super::{cores::kind::Topdown, regs::*};
 use crate::counter::Counter;
@@ -108,6 +109,10 @@ pub(super) struct Totals {
     totals: [Local<u64>; MOST_METRICS],
     /// The slots of each metric in the registers that are in its total already.
     added: [Local<u64>; MOST_METRICS],
+    /// Whether `rdpmc` clears the registers. If so: the slots that they last had, and those that have gone.
+    is_clearing: Local<bool>,
+    seen: Local<u64>,
+    cleared: Local<u64>,
 }
 
 /// Each metric's slots.
@@ -129,10 +134,24 @@ impl Totals {
         self.totals[metric.index() % MOST_METRICS].get()
     }
 
+    /// Reads the metrics that go with these `slots`, in a way that does not clear them.
+    #[cold]
+    fn read_clearing(&self, cpu: &impl Registers, slots: u64) -> u64 {
+        if slots < self.seen.get() {
+            self.cleared.add_alone(self.seen.get());
+            self.added.iter().for_each(|added| added.set(0));
+        }
+        self.seen.set(slots);
+        cpu.rdmsr(PERF_METRICS)
+    }
+
     /// Brings the totals up to date, and returns the two registers.
     fn update(&self, cpu: &impl Registers) -> (u64, u64) {
         let slots = cpu.rdpmc(RDPMC_FIXED | SLOTS_NUMBER);
-        let metrics = cpu.rdpmc(RDPMC_METRICS);
+        let metrics = match self.is_clearing.get() {
+            true => self.read_clearing(cpu, slots),
+            false => cpu.rdpmc(RDPMC_METRICS),
+        };
         for ((total, added), share) in self
             .totals
             .iter()
@@ -149,6 +168,8 @@ impl Totals {
 
     fn begin(&self, cpu: &impl Registers, slots: u64, metrics: u64) -> u64 {
         write(cpu, slots, metrics);
+        self.seen.set(slots);
+        self.cleared.set(0);
         self.added
             .iter()
             .zip(shares(slots, metrics))
@@ -159,7 +180,7 @@ impl Totals {
     #[cold]
     #[inline(never)]
     pub(super) fn read_slots(&self, cpu: &impl Registers) -> u64 {
-        self.update(cpu).0
+        self.update(cpu).0.wrapping_add(self.cleared.get())
     }
 
     /// Has the registers, which have just been read, start from zero. Returns that.
@@ -171,8 +192,9 @@ impl Totals {
 
     /// Loads the registers for a `slots` event, and returns the counter's value.
     #[inline(never)]
-    pub(super) fn start(&self, cpu: &impl Registers, saved: &Saved) -> u64 {
+    pub(super) fn start(&self, cpu: &impl Registers, saved: &Saved, is_clearing: bool) -> u64 {
         self.is_running.set(true);
+        self.is_clearing.set(is_clearing);
         let slots = self.begin(cpu, saved.slots.get(), saved.metrics.get());
         saved.slots.set(0);
         saved.metrics.set(0);
@@ -188,7 +210,7 @@ impl Totals {
             saved.slots.set(slots);
             saved.metrics.set(metrics);
         }
-        slots
+        slots.wrapping_add(self.cleared.get())
     }
 
     /// The last value of a metric. Its leader goes on if only this event is disabled.

@@ -3,12 +3,16 @@
 //! What a vendor supplies of its branch records.
 
 use super::filter::Selection;
+use crate::counter::CounterMask;
 use crate::cpu::hw::{refusal::Refusal, registers::Registers};
 use crate::sys::{
     local::Local,
     perf::{Branch, BranchRequest, MAX_BRANCHES},
 };
 use kernel::prelude::*;
+
+/// The width of one counter in a branch's record.
+pub(in crate::cpu) const COUNT_BITS: u32 = 2;
 
 /// Branches as the registers hold them, newest first: the source, the target and the information.
 #[derive(Default, Zeroable)]
@@ -77,6 +81,9 @@ pub(in crate::cpu) trait Lbr: Send + Sync {
     /// Whether a conditional jump can be recorded at the instruction that it is fused with.
     const FUSES: bool;
 
+    /// Whether any can have [`Self::counters`].
+    const CAN_COUNT: bool = false;
+
     /// Whether their registers work, which a hypervisor can deny although it has announced them.
     fn pass_a_trial(&self, cpu: &impl Registers) -> bool;
 
@@ -90,6 +97,16 @@ pub(in crate::cpu) trait Lbr: Send + Sync {
     /// Whether they cannot record while Intel PT traces.
     fn exclude_tracing(&self) -> bool {
         false
+    }
+
+    /// The counters whose events they can count between two branches. These are among the first four.
+    fn counters(&self) -> CounterMask {
+        CounterMask::EMPTY
+    }
+
+    /// Those counts in an entry, by the counters' numbers.
+    fn counts(&self, _entry: [u64; 3]) -> u8 {
+        0
     }
 
     /// Refuses what the hardware cannot tell.

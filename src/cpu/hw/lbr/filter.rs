@@ -81,9 +81,6 @@ impl Filter {
         let named =
             groups.iter().filter(|(wanted, _)| *wanted).count() + usize::from(request.abort());
         let by_transaction = request.in_tx() || request.no_tx();
-        if request.counters() {
-            return Err(Refusal::BranchCounters);
-        }
         if request.call_stack() && (named > 1 || request.any() || by_transaction) {
             return Err(Refusal::FilteredCallStack);
         }
@@ -109,7 +106,10 @@ impl Filter {
             .with_kernel(request.kernel())
             .with_call_stack(request.call_stack())
             .with_info(
-                by_transaction || request.abort() || !(request.no_flags() && request.no_cycles()),
+                by_transaction
+                    || request.abort()
+                    || request.counters()
+                    || !(request.no_flags() && request.no_cycles()),
             );
         // A far branch that stays in user mode is an abort, or too rare to matter.
         let splits_far =
@@ -122,6 +122,11 @@ impl Filter {
             needs_type,
             is_picky: needs_type || by_transaction || (fuses && selection.conditional()),
         })
+    }
+
+    /// Whether its records have the counts between branches, and keep them.
+    pub(in crate::cpu) fn can_have_counts(&self) -> bool {
+        self.selection.info() && !self.selection.call_stack()
     }
 
     /// Whether samples tell which registers the newest branch was in.

@@ -12,6 +12,6 @@ mod design;
 mod unit;
 
 pub(super) use design::Freezing;
-pub(in crate::cpu) use design::{Lbr, RawStack};
+pub(in crate::cpu) use design::{Lbr, RawStack, COUNT_BITS};
 pub(in crate::cpu) use filter::{Filter, Selection};
 pub(in crate::cpu) use unit::{SavedStack, State, Unit};

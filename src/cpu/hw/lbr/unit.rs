@@ -75,6 +75,11 @@ impl State {
         self.holds_last_save.set(false);
     }
 
+    /// Has them cleared before they are next read.
+    pub(in crate::cpu) fn outdate(&self) {
+        self.is_current.set(false);
+    }
+
     /// Whether they hold the current task's branches, up to now.
     pub(in crate::cpu) fn is_current(&self) -> bool {
         self.is_current.get()
@@ -223,7 +228,7 @@ impl<L: Lbr, R: Registers> Unit<'_, L, R> {
 
     /// What the registers hold is not the current task's.
     pub(in crate::cpu) fn disown(&self) {
-        self.state.is_current.set(false);
+        self.state.outdate();
     }
 
     /// Whether the NMI handler must stop the hardware itself.

@@ -18,7 +18,7 @@ use crate::sys::{
     },
     x86,
 };
-use core::{arch::x86_64::_rdtsc, marker::PhantomData, mem::MaybeUninit, ptr};
+use core::{marker::PhantomData, mem::MaybeUninit, ptr};
 use kernel::{prelude::*, time::NSEC_PER_MSEC};
 
 impl<D> Event<D> {
@@ -52,8 +52,8 @@ impl Clock {
 
         let (mut tsc, mut perf_now, mut gap) = (0, 0, u64::MAX);
         for _ in 0..3 {
-            // SAFETY: The kernel may always read the counter, and an NMI handler the clock.
-            let (before, now, after) = unsafe { (_rdtsc(), bindings::local_clock(), _rdtsc()) };
+            // SAFETY: An NMI handler may read the clock.
+            let (before, now, after) = (x86::tsc(), unsafe { bindings::local_clock() }, x86::tsc());
             if after.wrapping_sub(before) <= gap {
                 (tsc, perf_now, gap) = (before, now, after.wrapping_sub(before));
             }

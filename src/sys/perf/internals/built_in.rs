@@ -140,16 +140,34 @@ impl BuiltIn {
             ..Zeroable::zeroed()
         };
         attr.set_disabled(1);
+        // perf keeps a context only for an event with a handler.
+        extern "C" fn ignore(
+            _: *mut bindings::perf_event,
+            _: *mut bindings::perf_sample_data,
+            _: *mut bindings::pt_regs,
+        ) {
+        }
         // SAFETY: The attributes are valid, the task is alive, and any event is ours to release.
         unsafe {
-            let (task, nothing) = (current!().as_ptr().cast(), ptr::null_mut());
-            let event =
-                bindings::perf_event_create_kernel_counter(&mut attr, -1, task, None, nothing);
+            let task = current!().as_ptr().cast();
+            let event = bindings::perf_event_create_kernel_counter(
+                &mut attr,
+                -1,
+                task,
+                Some(ignore),
+                waiting(),
+            );
             if let Ok(event) = kernel::error::from_err_ptr(event) {
                 bindings::perf_event_release_kernel(event);
             }
         }
     }
+}
+
+/// The context of the event of [`BuiltIn::wait_for_release`], which is not to be given way.
+pub(super) fn waiting() -> *mut c_void {
+    static MARK: u8 = 0;
+    (&raw const MARK).cast_mut().cast()
 }
 
 /// A file of ours in the place of one of the built-in driver's, in the directory of each of its PMUs.

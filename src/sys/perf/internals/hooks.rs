@@ -141,7 +141,10 @@ impl<T: Handler> Hooks<T> {
             let mut hooked = table.pmus.iter().flatten();
             let hooked = hooked.find(|hooked| hooked.pmu == pmu).ok_or(ENOENT)?;
             let is_core = hooked.neighbour == Neighbour::BuiltIn;
-            if !Attr::of(event).is_for((*pmu).type_ as u32, is_core) {
+            let context = (*event).overflow_handler_context;
+            if !Attr::of(event).is_for((*pmu).type_ as u32, is_core)
+                || context == built_in::waiting()
+            {
                 return Ok((hooked.event_init)(event));
             }
             if !is_core {
@@ -150,7 +153,7 @@ impl<T: Handler> Hooks<T> {
             // KVM gives its events a context, and the watchdog's come from a kernel thread.
             let origin = if !(*event).parent.is_null() {
                 Origin::Fork
-            } else if !(*event).overflow_handler_context.is_null() || current!().mm().is_none() {
+            } else if !context.is_null() || current!().mm().is_none() {
                 Origin::Kernel
             } else {
                 Origin::User

@@ -19,10 +19,8 @@ pub(super) struct Details<'a> {
 }
 
 impl Details<'_> {
-    fn stack(&mut self) -> Option<*mut bindings::perf_branch_stack> {
-        self.branches
-            .as_deref_mut()
-            .map(|stack| ptr::from_mut(stack).cast())
+    fn stack(&mut self) -> Option<(*mut bindings::perf_branch_stack, *mut u64)> {
+        self.branches.as_deref_mut().map(BranchStack::as_raw)
     }
 
     /// Initializes a sample that has them.
@@ -40,8 +38,8 @@ impl Details<'_> {
         // SAFETY: By the contract. perf can only shorten the stack.
         unsafe {
             match self.stack() {
-                Some(stack) => {
-                    bindings::rpmu_perf_sample_init_with_brstack(data, period, event, stack)
+                Some((stack, counts)) => {
+                    bindings::rpmu_perf_sample_init_with_brstack(data, period, event, stack, counts)
                 }
                 None => bindings::rpmu_perf_sample_data_init(data, period),
             }
@@ -58,8 +56,8 @@ impl Details<'_> {
     pub(super) unsafe fn amend(&mut self, event: *mut perf_event, data: *mut perf_sample_data) {
         // SAFETY: By the contract. perf can only shorten the stack.
         unsafe {
-            if let Some(stack) = self.stack() {
-                bindings::rpmu_perf_sample_replace_brstack(data, event, stack);
+            if let Some((stack, counts)) = self.stack() {
+                bindings::rpmu_perf_sample_replace_brstack(data, event, stack, counts);
             }
             self.add_instruction(event, data);
         }
@@ -82,7 +80,7 @@ impl Details<'_> {
                 (*data).sample_flags |= flag;
                 (*data).dyn_size = (*data).dyn_size.wrapping_add(words.wrapping_mul(WORD));
             };
-            add(IP, 0);
+            add(IP | (u64::from(instruction.has_counts) * COUNTS), 0);
             (*data).ip = instruction.ip;
             if wanted & REGISTERS != 0 {
                 if prepared & REGISTERS == 0 {

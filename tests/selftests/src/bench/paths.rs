@@ -4,6 +4,7 @@
 
 use super::probe::{median, next_interrupt, Figures};
 use crate::support::{course, event::group, log, prelude::*, uncore};
+use rpmu_abi::sample::BRANCH_COUNTERS;
 use serde_json::{json, Value};
 
 const RECORD_PERIOD: u64 = 100_000;
@@ -66,10 +67,11 @@ fn sample_among(pmu: &Pmu, others: usize, kernel: bool) -> Figures {
     sample(PERIOD)
 }
 
-/// One overflow of a group's last event, in the middle of `work`.
+/// One overflow of a group's first sampling event, in the middle of `work`.
 fn next_sample(members: &[Options], work: impl Fn()) -> Figures {
     let events = group(members.iter().map(|own| own.unbatched()));
-    let mut ring = events.last().unwrap().map();
+    let sampler = members.iter().position(|own| own.attr.sample_type != 0);
+    let mut ring = events[sampler.unwrap()].map();
     events[0].enable();
     let run = || {
         os::sleep_ms(1);
@@ -217,7 +219,7 @@ pub fn recording(pmu: &Pmu) -> Vec<(String, Figures)> {
     let plain = pmu.instructions().every(PERIOD);
     let stack =
         PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES;
-    let (has_branches, has_pebs) = (features::lbr_depth() != 0, features::max_precise(pmu) != 0);
+    let (has_branches, has_pebs) = (features::lbr_depth() != 0, features::max_precise() != 0);
     let has_stack = has_branches && Chip::this().intel;
     let requests = [
         (
@@ -249,11 +251,39 @@ pub fn recording(pmu: &Pmu) -> Vec<(String, Figures)> {
             round_trip(vec![options]).less(bare),
         ));
     }
-    if features::has_timed_loads(pmu) {
+    if features::has_timed_loads() {
         let loads = pmu.timed_loads(PERIOD);
         rows.push((
             "sample, a load's data source".to_owned(),
             next_sample(&loads, || course::access_table(1, 3)),
+        ));
+    }
+    let (precise, other) = (plain.precise(2), pmu.branches());
+    let between = |options: Options, filter| options.branch_stack(filter | BRANCH_COUNTERS);
+    let groups = [
+        (
+            features::has_snapshots(),
+            "with a snapshot of its group",
+            [
+                precise.sampling(perf::PERF_SAMPLE_READ).read_as_group(),
+                other,
+            ],
+        ),
+        (
+            chip::has(cpuid::BRANCH_COUNTERS),
+            "counts between branches",
+            [between(plain, PERF_SAMPLE_BRANCH_ANY), between(other, 0)],
+        ),
+        (
+            chip::has(cpuid::COUNTER_RELOAD),
+            "reloaded by another",
+            [precise.config2(0b10), other.every(1 << 30).config2(0b11)],
+        ),
+    ];
+    for (_, name, members) in groups.into_iter().filter(|&(is_there, ..)| is_there) {
+        rows.push((
+            format!("sample, {name}"),
+            next_sample(&members, || course::run_tour(100)),
         ));
     }
     rows

@@ -2,11 +2,10 @@
 
 //! Precise samples that are taken many at a time.
 
-use super::precise::need_pebs;
+use super::precise::{need_pebs, record_faults};
 use crate::support::course::{self, climb_stairs, run_tour};
 use crate::support::ring::{Record, Sample};
 use crate::support::{bpf, event::group, prelude::*, signal, stress};
-use rpmu_control::Spoil;
 use std::io::{Read, Write};
 use std::ops::Range;
 use std::os::unix::net::UnixStream;
@@ -17,9 +16,17 @@ const LOADS: u64 = 0x81d0;
 /// How many instructions a precise counter can forget at a record.
 const FORGOTTEN: u64 = 2;
 
+fn has_time() -> bool {
+    features::pebs() != Some(features::Pebs::Haswell)
+}
+
+fn need_time() {
+    require(has_time(), "records with a time");
+}
+
 fn precise() -> Options {
     need_pebs();
-    let fields = perf::PERF_SAMPLE_TIME | perf::PERF_SAMPLE_CPU;
+    let fields = (u32::from(has_time()) * perf::PERF_SAMPLE_TIME) | perf::PERF_SAMPLE_CPU;
     let options = Pmu::ours().instructions().every(PERIOD);
     options.precise(2).sampling(fields)
 }
@@ -93,7 +100,13 @@ tests!(
             let mut ring = event.map();
             let count = event.measure(|| climb_stairs(SAMPLES * PERIOD, 0));
             let samples = ring.take();
-            assert!(stats.growth(["nmis"])[0] <= SAMPLES / 500);
+            // A fixed record has six times the bytes.
+            let batch = if features::has_fixed_records() {
+                150
+            } else {
+                500
+            };
+            assert!(stats.growth(["nmis"])[0] <= SAMPLES / batch);
             let slack = SAMPLES * FORGOTTEN + model::slack(1000, 10_000);
             assert_near!(count, SAMPLES * PERIOD, slack);
             assert_eq!(samples.len() as u64, count / PERIOD);
@@ -130,6 +143,7 @@ tests!(
     /// A tracepoint's samples mark the time, and drain nothing.
     fn each_sample_has_the_time_of_its_instruction() {
         const ROUNDS: usize = 10;
+        need_time();
         with_batches(|| {
             let calls = Options::tracepoint("raw_syscalls/sys_enter").every(1);
             let [event, marker] =
@@ -274,6 +288,7 @@ tests!(
     }
 
     fn a_frequency_is_followed_in_batches_while_the_reader_sleeps() {
+        need_time();
         with_batches(|| {
             let (child, mut socket) = worker(other_cpu(), || climb_stairs(1000 * PERIOD, 0));
             let event = precise().at_frequency(2000).of_task(child.0 as u32).open();
@@ -361,15 +376,8 @@ tests!(
 
     fn a_bad_record_costs_the_rest_of_its_batch_and_no_count() {
         model::need();
-        let faults = [
-            Spoil::Short,
-            Spoil::Sizeless,
-            Spoil::Torn,
-            Spoil::Unknown,
-            Spoil::Nameless,
-        ];
         with_batches(|| {
-            for fault in faults {
+            for fault in record_faults() {
                 let (event, stats) = (precise().open(), Stats::now());
                 let mut ring = event.map();
                 let count = event.measure(|| {
@@ -425,6 +433,7 @@ tests!(
     }
 
     fn several_events_share_a_batch_and_a_new_period_counts_from_then_on() {
+        require(has_time(), "records that name their counter");
         with_batches(|| {
             let events = group([precise(), Pmu::ours().raw(LOADS).every(4999).precise(2)]);
             let [mut ring, mut loads] = [&events[0], &events[1]].map(Event::map);
@@ -494,7 +503,8 @@ tests!(
                 };
                 assert!(
                     (samples..=samples + dropped).contains(&(count / SHORT)),
-                    "call {number}"
+                    "call {number}: {samples} samples and lost ones, of {} periods",
+                    count / SHORT
                 );
             }
         });

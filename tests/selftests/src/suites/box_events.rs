@@ -143,6 +143,11 @@ tests!(
             .iter()
             .filter(|&(key, size)| theirs[key] != *size)
             .collect();
+        let cache = if uncore::generation() == uncore::DMR {
+            "cbo"
+        } else {
+            "cha"
+        };
         // It does not know that Intel's list limits these.
         let expected = [(&("iio", 0x84), &2), (&("iio", 0xc1), &2)];
         assert_eq!(
@@ -151,8 +156,8 @@ tests!(
         );
         assert_eq!(
             [
-                ours[&("cha", 0x36)],
-                ours[&("cha", 0x35)],
+                ours[&(cache, 0x36)],
+                ours[&(cache, 0x35)],
                 ours[&("imc", 0xff)]
             ],
             [1, 4, 1]

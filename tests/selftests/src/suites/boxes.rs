@@ -2,7 +2,7 @@
 
 //! Every box of the uncore, against `intel_uncore`.
 
-use crate::support::uncore::{self, GNR, ICX, SKX, SPR};
+use crate::support::uncore::{self, DMR, GNR, ICX, SKX, SPR};
 use crate::support::{event::group, prelude::*};
 use std::collections::BTreeMap;
 
@@ -56,8 +56,14 @@ fn with_every_field(pmu: &Pmu, event: u64) -> Options {
             0x55_5555_5555
         }
     };
-    pmu.encode(fields.iter().map(|field| (field.as_str(), value(field))))
-        .and_kernel()
+    let options = pmu.encode(fields.iter().map(|field| (field.as_str(), value(field))));
+    // Another test has the upper bits.
+    let bits = if uncore::generation() == DMR {
+        u32::MAX.into()
+    } else {
+        u64::MAX
+    };
+    options.and_kernel().with(|attr| attr.config &= bits)
 }
 
 /// What a box has been told, and what that has counted in a second.
@@ -102,7 +108,7 @@ fn program_everything() -> BTreeMap<(&'static str, &'static str), Outcome> {
         if pmu.is_free_running() {
             add(
                 "free",
-                run(pmu, (0x10..0x40).map(|umask| pmu.raw(0xff | (umask << 8)))),
+                run(pmu, (0x10..=0x40).map(|umask| pmu.raw(0xff | (umask << 8)))),
             );
         } else {
             add(
@@ -146,6 +152,21 @@ tests!(
         uncore::need();
         let (mut ours, mut theirs) = uncore::with_each_driver(files);
         ours.retain(|key, _| !is_cooper_lakes_own(key.0));
+        // It offers the first socket's free-running counters on every die.
+        if uncore::generation() == DMR {
+            let is_wrong = |(pmu, file): &(&str, String)| pmu.contains("free") && file == "cpumask";
+            for (_, text) in theirs.iter_mut().filter(|(key, _)| is_wrong(key)) {
+                assert_eq!(std::mem::replace(text, "0".to_owned()), "0-3");
+            }
+            // And a hub's boxes on dies where they count nothing.
+            let is_of_hub = |(pmu, file): &(&str, String)| {
+                file == "cpumask" && ours[&(*pmu, file.clone())] == "0,2"
+            };
+            theirs
+                .iter_mut()
+                .filter(|(key, _)| is_of_hub(key))
+                .for_each(|(_, text)| *text = text.replace("0-3", "0,2"));
+        }
         let mut renamed = Vec::new();
         for ((pmu, file), text) in &mut theirs {
             let own = ours.get(&(pmu, file.clone()));
@@ -258,14 +279,46 @@ tests!(
         boxes.dedup();
         assert_eq!(boxes.len(), count, "two PMUs have one box");
         let has_clock = |name| ours[&(name, "fixed")].counts == [1_200_000_000];
-        assert!(
-            has_clock("uncore_imc_0")
-                && has_clock("uncore_ubox") == matches!(generation, SKX | ICX)
+        assert!(has_clock("uncore_imc_0"));
+        assert_eq!(
+            has_clock(uncore::first("ubox").name),
+            matches!(generation, SKX | ICX)
         );
+    }
+
+    /// `intel_uncore` drops those bits, and counts another event.
+    fn diamond_rapids_refuses_what_does_not_reach_a_select() {
+        let _still = uncore::still();
+        require(uncore::generation() == DMR, "Diamond Rapids");
+        let selects = || {
+            ["cbo_", "pcie6_"].map(|box_type| {
+                let pmu = uncore::first(box_type);
+                run(&pmu, [pmu.raw(0x1_0000_0001)])
+                    .registers
+                    .first()
+                    .map(|own| own[2])
+            })
+        };
+        let (ours, theirs) = uncore::with_each_driver(selects);
+        assert_eq!((ours, theirs), ([None, Some(0x1_0000_0001)], [Some(1); 2]));
+    }
+
+    fn a_hub_is_not_counted_twice_when_its_first_die_comes_online_late() {
+        uncore::need();
+        require(uncore::generation() == DMR, "Diamond Rapids");
+        let offline = os::offline(2);
+        driver::reload();
+        let cpus = || ["imc_", "cbo_"].map(|box_type| uncore::first(box_type).cpus());
+        assert_eq!(cpus(), [vec![0, 3], vec![0, 1, 3]]);
+        drop(offline);
+        assert_eq!(cpus(), [vec![0, 3], vec![0, 1, 2, 3]]);
+        driver::reload();
+        assert_eq!(cpus()[0], [0, 2]);
     }
 
     fn a_chas_filter_gets_the_bits_that_its_event_uses() {
         let _still = uncore::still();
+        uncore::need_chas();
         let (ours, theirs) = uncore::with_each_driver(filters);
         assert_eq!(ours, theirs);
         assert!(
@@ -276,6 +329,7 @@ tests!(
 
     fn events_that_set_a_filter_differently_take_turns() {
         uncore::need();
+        uncore::need_chas();
         model::need();
         let cha = uncore::first("cha_");
         let thread = |event, id| {

@@ -25,7 +25,7 @@ fn in_every_way(test: impl Fn(&Pmu, Options)) {
         both(|pmu| {
             let options = pmu.instructions().every(PERIOD);
             test(pmu, options);
-            if features::max_precise(pmu) != 0 {
+            if features::has_pebs_details() || (features::max_precise() != 0 && pmu.is_ours) {
                 test(pmu, options.precise(2));
                 if pmu.is_ours {
                     test(pmu, options.precise(2).unbatched());
@@ -348,7 +348,17 @@ tests!(
             };
             // One delay can put every sample into the same task.
             let delays = (0..5000).step_by(stress::size(900, 100));
-            assert_own_chains(&Vec::from_iter(delays.flat_map(with_delay)), true);
+            // Where a record has no branches, they are as of the interrupt, when the task may have left its chain.
+            let may_skid = options.attr.precise_ip() != 0 && !features::has_pebs_groups();
+            let has_left = |own: &Sample| {
+                let is_parent = own.pid == std::process::id();
+                let has = |call: &u64| own.branches.iter().any(|branch| branch.from == *call);
+                !has(&Chain(is_parent).calls()[0]) && !Chain(!is_parent).calls().iter().any(has)
+            };
+            let samples = delays
+                .flat_map(with_delay)
+                .filter(|own| !(may_skid && has_left(own)));
+            assert_own_chains(&Vec::from_iter(samples), true);
         });
     }
 
@@ -475,7 +485,7 @@ tests!(
                 "records no branches",
             );
         }
-        let (stack, counters) = (options.branch_stack(CALL_STACK | USER), 1 << 19);
+        let stack = options.branch_stack(CALL_STACK | USER);
         match Chip::this().intel {
             true => pmu.assert_refuses(
                 options.branch_stack(CALL_STACK | ANY),
@@ -484,11 +494,6 @@ tests!(
             ),
             false => pmu.assert_refuses(stack, EOPNOTSUPP, "no call stack"),
         }
-        pmu.assert_refuses(
-            options.branch_stack(ANY | counters),
-            EINVAL,
-            "counters in branch records",
-        );
         let leader = &group([options.branch_stack(ANY)])[0];
         let other = options
             .branch_stack(perf::PERF_SAMPLE_BRANCH_COND)

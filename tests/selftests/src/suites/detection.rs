@@ -204,7 +204,7 @@ tests!(
         );
         guest(
             "a newer model, and gaps in both masks | cpu unlisted | 6 3cd 55 | \
-             1.a=400f10 1.c=fffa7203 7.d=0 a.a=d300106 a.b=0 a.c=1 a.d=8601 1a.a=0 \
+             1.a=470ff0 1.c=fffa7203 7.d=0 a.a=d300106 a.b=0 a.c=1 a.d=8601 1a.a=0 \
              23.a=3 23.1.a=3cd 23.1.b=55",
             &["slots"],
         );

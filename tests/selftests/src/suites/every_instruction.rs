@@ -210,7 +210,7 @@ fn sweep_a_switch(options: Options, later: Later) -> u64 {
 tests!(
     fn no_nmi_is_unclaimed_anywhere_in_a_task_switch_with_records() {
         features::need_lbr();
-        require(features::max_precise(&Pmu::ours()) != 0, "PEBS");
+        require(features::max_precise() != 0, "PEBS");
         let (log, steps) = (Log::start(), single_steps());
         on_each_kind(|_| {
             let stack = perf::PERF_SAMPLE_BRANCH_CALL_STACK | perf::PERF_SAMPLE_BRANCH_USER;

@@ -10,8 +10,14 @@ use std::collections::BTreeMap;
 
 const WORK: u64 = 2_000_000;
 
-/// Three kinds of response, for which there are two registers.
-const RESPONSES: [u64; 3] = [0x1_0001, 0x3f_8040_0002, 0x1_0004];
+/// One more kind of response than there are registers.
+fn responses() -> Vec<u64> {
+    let chip = Chip::this();
+    match chip.has_off_module_registers() {
+        true => (0..5).map(|number| chip.response(number)).collect(),
+        false => vec![chip.response(0), 0x3f_8040_0002, chip.response(2)],
+    }
+}
 
 /// Skips the test if there are none, or if a hypervisor may have left them out.
 fn registers() -> Vec<ExtraRegister> {
@@ -35,29 +41,30 @@ fn rate(value: u64) -> u64 {
 /// An event for each register, with a value for it.
 fn each_register() -> Vec<(u64, u64)> {
     let registers = registers();
+    let responses = responses();
     let values: [(_, &[u64]); 4] = [
-        ("offcore_rsp", &RESPONSES),
+        ("offcore_rsp", &responses),
         ("ldlat", &[64]),
         ("frontend", &[0x40_0406]),
         ("snoop_rsp", &[0x1234, 1 << 63]),
     ];
-    let events = |(field, values): (&'static str, &'static [u64])| {
+    let events = |(field, values): (&'static str, &[u64])| {
         let own = registers
             .iter()
             .filter(move |register| register.field == field);
-        own.map(|register| register.code)
-            .zip(values.iter().copied())
+        own.map(|register| register.code).zip(values.to_vec())
     };
     values.into_iter().flat_map(events).collect()
 }
 
 /// Each file in an Intel PMU's `format/`, and its bits as [`Pmu::field_bits`] has them.
-fn fields() -> BTreeMap<String, Vec<usize>> {
+fn fields(pmu: &Pmu) -> BTreeMap<String, Vec<usize>> {
     let (is_wide, has_tsx, registers) = (
         features::has_wide_select(),
         features::has_tsx(),
         features::extra_registers(),
     );
+    let is_modular = Chip::this().has_off_module_registers();
     let has = |field| registers.iter().any(|register| register.field == field);
     [
         (true, "event", "0-7"),
@@ -70,7 +77,14 @@ fn fields() -> BTreeMap<String, Vec<usize>> {
         (has_tsx, "in_tx", "32"),
         (has_tsx, "in_tx_cp", "33"),
         (is_wide, "eq", "36"),
-        (has("offcore_rsp"), "offcore_rsp", "64-127"),
+        (
+            has("offcore_rsp") && (pmu.is_ours || !is_modular),
+            "offcore_rsp",
+            "64-127",
+        ),
+        (is_modular, "offmodule_rsp", "64-127"),
+        (features::has_metrics_clear(), "metrics_clear", "64"),
+        (chip::has(cpuid::COUNTER_RELOAD), "acr_mask", "128-191"),
         (has("ldlat"), "ldlat", "64-79"),
         (has("frontend"), "frontend", "64-87"),
         (has("snoop_rsp"), "snoop_rsp", "64-127"),
@@ -100,7 +114,7 @@ tests!(
             both(|pmu| {
                 let names = os::list(pmu.path("format")).into_iter();
                 let found = names.map(|name| (name.clone(), pmu.field_bits(&name)));
-                assert_eq!(found.collect::<BTreeMap<_, _>>(), fields());
+                assert_eq!(found.collect::<BTreeMap<_, _>>(), fields(pmu));
             })
         });
     }
@@ -123,7 +137,7 @@ tests!(
 
     fn equal_values_share_a_register_and_a_second_takes_the_spare() {
         both(|pmu| {
-            let values = [0, 1, 0].map(|n| RESPONSES[n]);
+            let values = [0, 1, 0].map(|n| responses()[n]);
             let before = values.map(model::counted_off_core);
             let events = group(values.map(|value| off_core(pmu, value)));
             events[0].during(|| spin(WORK));
@@ -136,10 +150,14 @@ tests!(
         });
     }
 
-    fn three_values_take_turns_across_context_switches() {
+    fn too_many_values_take_turns_across_context_switches() {
         both(|pmu| {
-            let before = RESPONSES.map(model::counted_off_core);
-            let events = RESPONSES.map(|value| off_core(pmu, value).open());
+            let before = Vec::from_iter(responses().into_iter().map(model::counted_off_core));
+            let events = Vec::from_iter(
+                responses()
+                    .into_iter()
+                    .map(|value| off_core(pmu, value).open()),
+            );
             events.iter().for_each(Event::enable);
             // Until each has both counted and waited, however fast the host is.
             let has_had_turns = |event: &Event| {
@@ -150,7 +168,7 @@ tests!(
                 os::with_switches(12, |_| spin(WORK));
             }
             events.iter().for_each(Event::disable);
-            for ((event, value), before) in events.iter().zip(RESPONSES).zip(before) {
+            for ((event, value), before) in events.iter().zip(responses()).zip(before) {
                 assert_eq!(event.count(), model::counted_off_core(value) - before);
             }
         });
@@ -160,8 +178,8 @@ tests!(
         rerun_if_stalled();
         model::need();
         both(|pmu| {
-            let period = 2 * WORK / rate(RESPONSES[0]);
-            let event = off_core(pmu, RESPONSES[0]).every(period).open();
+            let period = 2 * WORK / rate(responses()[0]);
+            let event = off_core(pmu, responses()[0]).every(period).open();
             let mut ring = event.map();
             event.during(|| spin(11 * WORK));
             assert_eq!(ring.periods(), [period; 5]);
@@ -172,10 +190,10 @@ tests!(
         model::need();
         let (ours, theirs) = (Pmu::ours(), Pmu::built_in());
         for (pmu, value) in [(&ours, 0), (&theirs, 1), (&ours, 0)] {
-            let count = off_core(pmu, RESPONSES[value])
+            let count = off_core(pmu, responses()[value])
                 .open()
                 .measure(|| spin(WORK));
-            assert_near!(count, WORK / rate(RESPONSES[value]), 1000);
+            assert_near!(count, WORK / rate(responses()[value]), 1000);
         }
     }
 
@@ -187,20 +205,20 @@ tests!(
             {
                 pmu.assert_refuses(pmu.raw(register.code).config1(1 << 60), EINVAL, "reserves");
             }
-            let events = group([0, 1].map(|n| off_core(pmu, RESPONSES[n])));
-            let third = off_core(pmu, RESPONSES[2]).beside(&events[0]);
-            pmu.assert_refuses(third, EINVAL, "too many values");
+            let mut all = responses().into_iter().map(|value| off_core(pmu, value));
+            let (last, events) = (all.next_back().unwrap(), group(all));
+            pmu.assert_refuses(last.beside(&events[0]), EINVAL, "too many values");
         });
     }
 
     fn a_hypervisor_may_leave_the_registers_out() {
-        let options = off_core(&Pmu::ours(), RESPONSES[0]);
+        let options = off_core(&Pmu::ours(), responses()[0]);
         let _restore = driver::unloaded();
         model::pose_as_guest();
         model::ask(Op::SetHealth, &[Health::NoExtraRegisters as u64]);
         driver::load("").unwrap();
         let pmu = Pmu::ours();
-        let options = pmu.raw(options.attr.config).config1(RESPONSES[0]);
+        let options = pmu.raw(options.attr.config).config1(responses()[0]);
         pmu.assert_refuses(options, libc::ENXIO, "hypervisor");
         assert_near!(pmu.instructions().open().measure(|| spin(WORK)), WORK, 1000);
     }

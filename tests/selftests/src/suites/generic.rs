@@ -42,18 +42,24 @@ const TABLES: &[(u64, u64, &[&str])] = tables! {
     6 0xbd "lnl-core" "lnl-atom",
     6 0xc5 "arl-h-core" "lnl-atom" "mtl-atom",
     6 0xcc "lnl-core" "lnl-atom",
+    18 0x01 "nvl-core" "nvl-atom",
+    19 0x01 "dmr-2s",
 };
 
 /// What the one running event has been given.
 fn programmed(chip: &Chip) -> String {
     const EVENT: u64 = 0xf_ff84_ffff;
-    const OFFCORE_RSP_0: u64 = 0x1a6;
+    let responses = if chip.has_off_module_registers() {
+        0x3e0
+    } else {
+        0x1a6
+    };
     match (0..chip.counters)
         .map(|n| peek(chip.select_msr(n)))
         .find(|select| select & crate::support::chip::ENABLE != 0)
     {
         Some(select) if chip.intel && select & EVENT == chip.off_core_codes()[0] => {
-            format!("{:#x} {:#x}", select & EVENT, peek(OFFCORE_RSP_0))
+            format!("{:#x} {:#x}", select & EVENT, peek(responses))
         }
         Some(select) => format!("{:#x}", select & EVENT),
         None => format!("fixed{}", peek(FIXED_CTR_CTRL).trailing_zeros() / 4),
@@ -168,8 +174,9 @@ tests!(
         model::need();
         require(is_drop_in(), "drop-in mode");
         require(!Chip::this().intel, "an AMD CPU");
+        const ZEN: u64 = 0x17;
         let _restore = driver::unloaded();
-        for &(family, number, recorded) in TABLES.iter().filter(|table| table.0 != 6) {
+        for &(family, number, recorded) in TABLES.iter().filter(|table| table.0 >= ZEN) {
             let _restore = driver::unloaded();
             model::pose_as(family, number);
             driver::load("").unwrap();

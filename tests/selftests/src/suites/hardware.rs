@@ -29,7 +29,7 @@ tests!(
             both(|pmu| {
                 for (name, expected) in [
                     ("branches", features::lbr_depth() as u64),
-                    ("max_precise", features::max_precise(pmu)),
+                    ("max_precise", features::max_precise()),
                 ] {
                     let file = pmu.path(&format!("caps/{name}"));
                     let found = if file.exists() {
@@ -37,7 +37,7 @@ tests!(
                     } else {
                         0
                     };
-                    // The built-in driver supports older forms of both too.
+                    // The built-in driver supports older forms too.
                     if pmu.is_ours || expected != 0 {
                         assert_eq!(found, expected, "{name}");
                     }
@@ -374,7 +374,7 @@ tests!(
             (true, true) => (0x14ce, 1),
             (true, false) => (DEBUG_CONTROL, 1),
         };
-        let pebs = (features::pebs() == Some(features::Pebs::Adaptive)).then_some((0x3f1, 1 << 3));
+        let pebs = features::has_debug_store().then_some((0x3f1, 1 << 3));
         let registers = Vec::from_iter(
             [(DEBUG_CONTROL, FREEZE), (control, on)]
                 .into_iter()

@@ -271,6 +271,12 @@ tests!(
         for &cpu in &cpus {
             os::pin(cpu);
             model::set_cpuid(Op::SetOwnCpuid, cpuid::GENERAL_MASK, 0b11);
+            // The counters that can sample precisely, and without bias, are among those.
+            for register in
+                (0..2).filter(|_| features::pebs() == Some(features::Pebs::Architectural))
+            {
+                model::ask(Op::SetOwnCpuid, &[(5 << 32) | 0x23, register, 0b11]);
+            }
         }
         os::pin(0);
         let (_, away) = last_kind_offline();

@@ -48,6 +48,7 @@ mod take_over;
 mod take_over_command;
 mod take_over_races;
 mod throttle;
+mod ties;
 mod top;
 mod topdown;
 mod tracing;
@@ -76,6 +77,7 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("branches", branches::TESTS),
     ("precise", precise::TESTS),
     ("batches", batches::TESTS),
+    ("ties", ties::TESTS),
     ("guests", guests::TESTS),
     ("intel_guests", intel_guests::TESTS),
     ("giving_way", giving_way::TESTS),

@@ -94,7 +94,7 @@ tests!(
     /// An ordinary sample is taken only at the end of the emulator's block, and so on no inner step.
     fn perf_record_names_the_exact_instruction() {
         require(
-            features::max_precise(&Pmu::whichever()) != 0 || pmu::has_ibs(),
+            features::max_precise() != 0 || pmu::has_ibs(),
             "PEBS or IBS",
         );
         both(|pmu| {
@@ -109,7 +109,7 @@ tests!(
 
     fn perf_mem_names_the_array_that_is_read() {
         require(
-            features::has_timed_loads(&Pmu::whichever()) || pmu::has_ibs(),
+            features::has_timed_loads() || pmu::has_ibs(),
             "timed loads or IBS",
         );
         both(|pmu| {
@@ -124,7 +124,10 @@ tests!(
     }
 
     fn perf_record_takes_its_samples_in_batches() {
-        require(features::max_precise(&Pmu::ours()) != 0, "PEBS");
+        require(
+            features::pebs().is_some_and(|own| own != features::Pebs::Haswell),
+            "records with a time",
+        );
         let (file, program) = ("/tmp/rpmu-selftest-batches.data", os::sibling("selftest"));
         let _remove = os::Undo::new(move || drop(std::fs::remove_file(file)));
         let work = format!("for _ in 1 2 3; do {program} --course stairs & done; wait");
@@ -139,16 +142,5 @@ tests!(
             let text = os::run(&["perf", "script", "-F", "ip,sym", "-i", file]);
             assert!(text.contains("stairs"), "{}", tail(&text));
         }
-    }
-
-    fn with_page_table_isolation_perf_record_falls_back() {
-        require(features::is_pebs_isolated(), "PEBS and pti=on");
-        Pmu::ours();
-        // A reason is logged once after each load.
-        driver::reload();
-        let (pmu, mut log) = (Pmu::ours(), Log::start());
-        assert_eq!(os::read_number(pmu.path("caps/max_precise")), 0);
-        assert!(with_perf(&pmu, "record", "stairs", "script -F ip,sym").contains("stairs"));
-        log.expect_once("page-table isolation hides the PEBS buffer");
     }
 );

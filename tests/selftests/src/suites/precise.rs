@@ -17,7 +17,14 @@ const R8: u64 = 1 << 16;
 const XMM3: u64 = 0b11 << 38;
 
 pub fn need_pebs() {
-    require(features::max_precise(&Pmu::whichever()) != 0, "PEBS");
+    require(features::max_precise() != 0, "PEBS");
+}
+
+fn need_details() {
+    require(
+        features::has_pebs_details(),
+        "records with registers and addresses",
+    );
 }
 
 fn need_ibs() {
@@ -29,8 +36,23 @@ fn everywhere<T: PartialEq + std::fmt::Debug>(test: impl Fn(&Pmu) -> T) {
     need_pebs();
     on_each_kind(|_| {
         let _skid = model::is_present().then(|| model::with(Op::DelayInterrupt, 150));
-        both(&test);
+        // With basic records, the built-in driver takes only the events that Skylake could sample.
+        match features::has_pebs_details() {
+            true => both(&test),
+            false => drop(test(&Pmu::ours())),
+        }
     });
+}
+
+/// What can be wrong with a record, and be seen. A fixed one does not tell its size or its groups.
+pub fn record_faults() -> Vec<Spoil> {
+    let mut faults = vec![Spoil::Short];
+    // With one precise counter, a record of Haswell's is that one's whatever it says.
+    faults.extend((features::pebs() != Some(features::Pebs::Haswell)).then_some(Spoil::Nameless));
+    if !features::has_fixed_records() {
+        faults.extend([Spoil::Torn, Spoil::Sizeless, Spoil::Unknown]);
+    }
+    faults
 }
 
 /// The status bit of the buffer.
@@ -83,14 +105,24 @@ fn sample_lines(
 /// The model gives each line its number as the bits of its data source. These have every source,
 /// and each bit above that.
 fn telling_lines() -> impl Iterator<Item = u64> {
-    (0..0x13).chain((5..14).map(|bit| 1 | (1 << bit)))
+    // These have left their module: each source, and some with each flag.
+    let sources =
+        (0..0x10).chain((1..16).flat_map(|flags| [2, 3, 8].map(|own| own | (flags << 4))));
+    let off_module = sources
+        .map(|own| own | 0x100)
+        .filter(|_| Chip::this().has_off_module_registers());
+    (0..0x13)
+        .chain((5..14).map(|bit| 1 | (1 << bit)))
+        .chain(off_module)
 }
 
 tests!(
     fn a_sample_names_the_instruction_that_has_overflowed() {
         model::need();
+        // After a task switch just before a period's end, the counter is loaded with no less than its shortest period.
+        os::take_turns();
         everywhere(|pmu| {
-            for level in 2..=features::max_precise(pmu) {
+            for level in 2..=features::max_precise() {
                 let cycles = pmu.event("cpu-cycles").every(PERIOD).precise(level);
                 let samples = collect(&[cycles], 1, || course::climb_stairs(30 * TEN, 0));
                 assert!(samples.iter().all(|sample| sample.is_exact));
@@ -112,15 +144,27 @@ tests!(
         });
     }
 
+    fn every_sample_of_loads_is_on_the_load() {
+        need_pebs();
+        both(|pmu| {
+            let loads = pmu.raw(0x81d0).every(9973).precise(2);
+            let samples = collect(&[loads], 10, || course::access_table(1, 110_000));
+            let is_on_load = |own: &Sample| own.is_exact && own.ip == course::load_and_store()[0];
+            assert!(samples.iter().all(is_on_load), "{samples:x?}");
+        });
+    }
+
     fn a_sample_has_the_registers_that_its_instruction_has_left() {
         const MARK: u64 = 0x1234_5678_9abc;
+        need_details();
         everywhere(|pmu| {
             let options = pmu
                 .instructions()
                 .every(PERIOD)
                 .precise(2)
                 .sampling(perf::PERF_SAMPLE_REGS_INTR);
-            for (registers, more) in [(R8, 0), (R8 | XMM3, 0), (R8, perf::PERF_SAMPLE_CALLCHAIN)] {
+            let xmm = u64::from(features::has_pebs_groups()) * XMM3;
+            for (registers, more) in [(R8, 0), (R8 | xmm, 0), (R8, perf::PERF_SAMPLE_CALLCHAIN)] {
                 let options = options
                     .sampling(more)
                     .with(|attr| attr.sample_regs_intr = registers);
@@ -141,8 +185,9 @@ tests!(
 
     /// It does not program the records' layout again if it wants the same as the last time.
     fn the_built_in_driver_still_gets_its_records_after_rpmu_has_had_others() {
-        need_pebs();
-        for (own, other) in [(0, R8), (R8, 0), (R8, XMM3)] {
+        need_details();
+        let xmm = u64::from(features::has_pebs_groups()) * XMM3;
+        for (own, other) in [(0, R8), (R8, 0), (R8, xmm)] {
             assert_exact_samples(&Pmu::built_in(), own);
             assert_exact_samples(&Pmu::ours(), other);
             assert_exact_samples(&Pmu::built_in(), own);
@@ -151,7 +196,7 @@ tests!(
 
     /// With any but the smallest records, it loses them after hotplug even on its own.
     fn the_built_in_driver_gets_its_records_on_a_cpu_that_was_offline_meanwhile() {
-        need_pebs();
+        need_details();
         let cpu = os::cpu_count() - 1;
         os::pin(cpu);
         assert_exact_samples(&Pmu::built_in(), 0);
@@ -163,6 +208,11 @@ tests!(
 
     fn several_events_sample_at_once_and_each_counts_on() {
         const TIMES: u64 = 100_000;
+        need_details();
+        require(
+            !Chip::this().is_haswell(),
+            "three counters beside those for loads",
+        );
         rerun_if_stalled();
         everywhere(|pmu| {
             let memory = [0x81d0, 0x82d0].map(|code| {
@@ -207,7 +257,7 @@ tests!(
 
     fn an_access_tells_its_latency_and_its_data_source() {
         model::need();
-        require(features::has_timed_loads(&Pmu::whichever()), "timed loads");
+        require(features::has_timed_loads(), "timed loads");
         everywhere(|pmu| {
             let loads = pmu.timed_loads(1009);
             let fields = loads.last().unwrap().attr.sample_type;
@@ -223,8 +273,9 @@ tests!(
                 assert_eq!(sample.weight as u32 as u64, 40 + line % 200);
             }
             // A load that hit the first level and its TLB, with no snoop and nothing in its way.
-            assert_eq!(loads[1].source, 0x102_6810_0142);
-            assert_eq!(stores[1].source & 0x3ff, 0x144);
+            let hit = 1 + usize::from(features::core() == Some(features::Core::PantherCove));
+            assert_eq!(loads[hit].source, 0x102_6810_0142);
+            assert_eq!(stores[hit].source & 0x3ff, 0x144);
             let all = loads
                 .iter()
                 .chain(&stores)
@@ -235,7 +286,10 @@ tests!(
                 (sum.rotate_left(7) ^ weight).wrapping_add(*source)
             });
             if Chip::this().version >= 6 {
-                let (performance, efficient) = (0x9e2c_8514_80ca_40e6, 0xd13d_5516_8ede_d40b);
+                let (performance, efficient) = match Chip::this().has_off_module_registers() {
+                    true => (0x32e289626d0e4315, 0x1127d07d551db611),
+                    false => (0x9e2c_8514_80ca_40e6, 0xd13d_5516_8ede_d40b),
+                };
                 let is_atom = Chip::this().is_atom;
                 assert_eq!(digest, if is_atom { efficient } else { performance });
             }
@@ -287,6 +341,7 @@ tests!(
     }
 
     fn bpf_and_signals_get_precise_samples() {
+        need_details();
         rerun_if_stalled();
         everywhere(|pmu| {
             let options = pmu
@@ -324,16 +379,9 @@ tests!(
             Log::start(),
         );
         let mut ring = event.map();
-        let faults = [
-            Spoil::Short,
-            Spoil::Sizeless,
-            Spoil::Torn,
-            Spoil::Unknown,
-            Spoil::WildIndex,
-            Spoil::Nameless,
-        ];
+        let faults = [record_faults(), vec![Spoil::WildIndex]].concat();
         event.enable();
-        for fault in faults {
+        for &fault in &faults {
             let stats = Stats::now();
             model::ask(Op::SpoilRecord, &[fault as u64]);
             model::retire(LONG);
@@ -351,6 +399,53 @@ tests!(
         );
         assert_near!(event.count(), 2 * faults.len() as u64 * LONG, 10_000_000);
         log.expect_no_unknown_nmi();
+    }
+
+    fn a_record_that_could_be_either_of_two_events_is_neithers() {
+        rerun_if_stalled();
+        require(
+            features::pebs() == Some(features::Pebs::Haswell),
+            "Haswell's records",
+        );
+        let pmu = Pmu::ours();
+        let precise = |options: Options| options.every(LONG).precise(2).unbatched();
+        let events = group([pmu.raw(0xc0), pmu.raw(0x81d0)].map(precise));
+        let ([mut own, mut other], stats) = ([0, 1].map(|n| events[n].map()), Stats::now());
+        events[0].during(|| {
+            model::ask(Op::SpoilRecord, &[Spoil::Ambiguous as u64]);
+            model::retire(LONG);
+            assert_eq!(stats.growth(["bad_records", "samples"]), [1, 0]);
+            model::retire(LONG);
+        });
+        assert_eq!((own.take().len(), other.take().len()), (1, 0));
+        assert_eq!([0, 1].map(|n| events[n].read().lost), [1, 0]);
+    }
+
+    /// Meltdown reads whatever the page tables of user mode have.
+    fn with_isolated_page_tables_user_mode_reaches_the_records_and_nothing_else() {
+        const DS_AREA: u64 = 0x600;
+        const BYTES: u64 = 0x1_0000;
+        const ENTRY_AREA: std::ops::Range<u64> = 0xffff_fe00_0000_0000..0xffff_fe80_0000_0000;
+        model::need();
+        require(
+            features::has_debug_store() && os::has_cpu_flag("pti"),
+            "PEBS and pti=on",
+        );
+        let read = |address| rpmu_control::request(Op::ReadMapped, [address, 0, 0]);
+        let event = assert_exact_samples(&Pmu::ours(), R8);
+        let mut area = 0;
+        event.during(|| area = model::peek(DS_AREA));
+        let base = read(area + 0x20).expect("the CPU cannot reach the area");
+        let words = || (base..base + BYTES).step_by(8).map(read);
+        assert!(ENTRY_AREA.contains(&base) && (base..base + BYTES).contains(&area));
+        assert!(words().any(|word| course::stairs_code().contains(&word.unwrap())));
+        let is_of_kernel = |word: u64| word >> 48 == 0xffff && !ENTRY_AREA.contains(&word);
+        // A counter's reload is negative too, but has 48 bits.
+        assert_eq!(words().flatten().find(|&word| is_of_kernel(word)), None);
+
+        drop(event);
+        let _restore = driver::unloaded();
+        assert_eq!(words().flatten().count(), 0);
     }
 
     fn the_buffers_bit_without_a_record_is_a_spurious_overflow() {
@@ -431,17 +526,13 @@ tests!(
         require(Chip::this().intel, "an Intel CPU");
         let pmu = Pmu::ours();
         let options = pmu.instructions().every(PERIOD).precise(2);
-        if features::max_precise(&pmu) == 0 {
-            let is_isolated = features::is_pebs_isolated();
-            return pmu.assert_refuses(
-                options,
-                EOPNOTSUPP,
-                if is_isolated {
-                    "pti=off"
-                } else {
-                    "need IBS, or the PEBS"
-                },
-            );
+        if features::max_precise() == 0 {
+            return pmu.assert_refuses(options, EOPNOTSUPP, "need PEBS or IBS");
+        }
+        // The built-in driver takes it, and never gives a sample.
+        if features::has_fixed_records() {
+            let misses = pmu.event("cache-misses").every(PERIOD).precise(2);
+            pmu.assert_refuses(misses, EOPNOTSUPP, "events of retirement");
         }
         both(|pmu| {
             let options = pmu
@@ -494,6 +585,7 @@ tests!(
     }
 
     fn a_sigtrap_has_the_address_of_the_data() {
+        need_details();
         everywhere(|pmu| {
             let options = pmu
                 .raw(0x81d0)

@@ -35,7 +35,15 @@ fn core_events(pmu: &Pmu) -> Vec<String> {
     // Those from sysfs have no topic.
     let is_in_tables = |event: &&Value| {
         let topic = event["Topic"].as_str();
-        event["Unit"] == pmu.name && topic.is_some_and(|topic| !topic.starts_with("legacy"))
+        // The built-in driver lacks the name that perf has for the off-module registers.
+        let is_unknown = !pmu.is_ours
+            && Chip::this().has_off_module_registers()
+            && event["Encoding"]
+                .as_str()
+                .is_some_and(|own| own.contains("offcore_rsp"));
+        !is_unknown
+            && event["Unit"] == pmu.name
+            && topic.is_some_and(|topic| !topic.starts_with("legacy"))
     };
     let names = list
         .iter()

@@ -17,7 +17,6 @@ const PERIODS: std::ops::Range<u64> = 1 << 26..1 << 28;
 
 /// In a code: the rest is the value of an off-core event. There are more than registers for them.
 const OFF_CORE: u64 = 1 << 63;
-const RESPONSES: [u64; 3] = [0x1_0001, 0x1_0002, 0x1_0004];
 
 fn counted(code: u64) -> u64 {
     match code & OFF_CORE {
@@ -102,7 +101,7 @@ impl Run {
                 cpu,
                 chip: Chip::this(),
                 pmu: Pmu::ours(),
-                has_pebs: features::max_precise(&Pmu::ours()) != 0,
+                has_pebs: features::max_precise() != 0,
                 has_lbr: features::lbr_depth() != 0,
             }
         };
@@ -138,9 +137,12 @@ impl Run {
             (true, _) => &[0xc0, 0x3c, 0x01c0],
         };
         let plain = (1..MOST_EVENTS as u64).map(|mask| (mask << 24) | 0xc0);
-        let off_core = RESPONSES
-            .map(|value| OFF_CORE | value)
-            .into_iter()
+        let off_core = (0..if chip.has_off_module_registers() {
+            5
+        } else {
+            3
+        })
+            .map(|number| OFF_CORE | chip.response(number))
             .filter(|_| chip.intel);
         let codes = special.iter().copied().chain(plain).chain(off_core);
         let free: Vec<_> = codes
@@ -186,7 +188,10 @@ impl Run {
         });
         if samples {
             options = options.every(rng.u64(PERIODS));
-            if records && *has_pebs && rng.bool() {
+            // Cycles would be counted under another code.
+            let is_imprecise =
+                features::has_fixed_records() && (code & OFF_CORE != 0 || code == 0x3c);
+            if records && *has_pebs && !is_imprecise && rng.bool() {
                 options = options.precise(2);
             }
             if records && *has_lbr && rng.bool() {

@@ -183,10 +183,11 @@ tests!(
         assert_served(true);
     }
 
-    /// It tells a CPU of an architectural buffer only when that comes online.
+    /// It tells a CPU of an architectural buffer only when that comes online, and remembers each counter's
+    /// configuration.
     fn the_built_in_driver_gets_its_precise_samples_afterwards() {
         let _stock = from_stock();
-        require(features::max_precise(&Pmu::built_in()) != 0, "PEBS");
+        require(features::max_precise() != 0, "PEBS");
         let sample = || {
             on_each_kind(|_| {
                 let event = Pmu::main().instructions().every(100_003).precise(2).open();
@@ -195,6 +196,7 @@ tests!(
                 assert!(ring.take().iter().any(|sample| sample.is_exact));
             })
         };
+        sample();
         take_over().unwrap();
         sample();
         driver::unload().unwrap();

@@ -105,6 +105,23 @@ tests!(
         assert_eq!(recovered, PERIOD);
     }
 
+    /// rr sets its period each time it resumes a task.
+    fn a_period_that_is_set_anew_is_not_stretched_for_a_storm_that_has_passed() {
+        const PERIOD: u64 = 1000;
+        let _restore = driver::reloaded("max_sample_rate=250");
+        let event = Pmu::ours().instructions().every(PERIOD).open();
+        let mut ring = event.map();
+        os::wait_until("a period is stretched far", || {
+            event.during(|| spin(WORK));
+            ring.periods().last() > Some(&(100 * PERIOD))
+        });
+        os::wait_until("a new period ends in time", || {
+            event.set_period(PERIOD).unwrap();
+            event.during(|| spin(3 * PERIOD / 2));
+            ring.periods().contains(&PERIOD)
+        });
+    }
+
     fn max_sample_rate_sets_the_limit() {
         const PERIOD: u64 = 1 << 30;
         rerun_if_stalled();

@@ -70,7 +70,7 @@ tests!(
     fn intel_pt_and_branch_records_refuse_each_other() {
         let trace = tracer("intel_pt");
         features::need_lbr();
-        require(features::pebs().is_none(), "a CPU before Ice Lake");
+        require(!features::has_pebs_groups(), "a CPU before Ice Lake");
         both(|pmu| {
             let branches = pmu
                 .branches()

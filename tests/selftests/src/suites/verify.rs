@@ -44,7 +44,7 @@ fn passed(report: &Value, driver: &str) -> Vec<String> {
 tests!(
     /// How long each takes is the host's business.
     fn the_cost_of_each_path_is_told_for_each_driver_and_kind_of_core() {
-        let has_pebs = features::max_precise(&Pmu::ours()) != 0;
+        let has_pebs = features::max_precise() != 0;
         let (status, json, messages) = verify(&["--cost", "--json"], 0);
         let report: Value = serde_json::from_str(&json).expect(&messages);
         let costs = report["costs"].as_array().unwrap();
@@ -114,7 +114,7 @@ tests!(
                 ("top-down", top_down),
                 (
                     "precise samples",
-                    kinds * usize::from(features::max_precise(&pmu) != 0 || pmu::has_ibs()),
+                    kinds * usize::from(features::max_precise() != 0 || pmu::has_ibs()),
                 ),
                 (
                     "branch stacks",
@@ -153,7 +153,7 @@ tests!(
         let (status, table, _) = verify(&["--built-in"], 0);
         assert!(
             status == 0
-                && table.ends_with("The built-in driver has passed all 12 checks on this host.\n"),
+                && table.ends_with("The built-in driver has passed all 13 checks on this host.\n"),
             "{table}"
         );
     }

@@ -83,10 +83,26 @@ impl Chip {
         self.intel && matches!(self.model, 0x3c | 0x3f | 0x45 | 0x46)
     }
 
-    /// The codes of the off-core response event, for each of its two registers.
+    /// Whether four registers for off-module responses take the place of the two for off-core ones.
+    pub fn has_off_module_registers(&self) -> bool {
+        self.intel && self.family >= 18
+    }
+
+    /// One of several values that such a register takes.
+    pub fn response(&self, number: u32) -> u64 {
+        let any_supplier = if self.has_off_module_registers() {
+            32
+        } else {
+            16
+        };
+        (1 << any_supplier) | (1 << number)
+    }
+
+    /// The codes of the off-core response event, for its first two registers.
     pub fn off_core_codes(&self) -> [u64; 2] {
         match self.model {
             _ if self.is_atom => [0x01b7, 0x02b7],
+            _ if self.has_off_module_registers() => [0x012a, 0x022a],
             0x8f | 0x97 | 0x9a | 0xaa.. => [0x012a, 0x012b],
             _ => [0x01b7, 0x01bb],
         }

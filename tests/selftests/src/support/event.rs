@@ -57,6 +57,10 @@ impl Options {
         self.with(|attr| attr.__bindgen_anon_3.config1 = value)
     }
 
+    pub fn config2(self, value: u64) -> Self {
+        self.with(|attr| attr.__bindgen_anon_4.config2 = value)
+    }
+
     /// For a leader whose counts are to be read with [`Event::read_group`].
     pub fn read_as_group(self) -> Self {
         self.with(|attr| attr.read_format = perf::PERF_FORMAT_GROUP.into())

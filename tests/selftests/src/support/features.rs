@@ -6,7 +6,7 @@
 //! driver that loses a feature fails that feature's tests, and cannot have them skipped.
 
 use super::chip::{self, Chip};
-use super::{model, os, pmu::Pmu};
+use super::{model, os};
 use crate::harness::require;
 use rpmu_abi::cpuid::{self, Cpuid};
 use std::fs::{exists, File};
@@ -24,9 +24,11 @@ pub enum Core {
     GoldenCove,
     RedwoodCove,
     LionCove,
+    PantherCove,
     Tremont,
     Gracemont,
     Crestmont,
+    ArcticWolf,
 }
 
 /// `None` on AMD, and on real hardware that is not in the table.
@@ -46,6 +48,7 @@ pub fn core() -> Option<Core> {
         (6, 0x8f | 0x97 | 0x9a | 0xb7 | 0xba | 0xbf | 0xcf | 0xd7) => (GoldenCove, Gracemont),
         (6, 0xaa | 0xac | 0xad | 0xae | 0xb5) => (RedwoodCove, Crestmont),
         (6, 0xbd | 0xc5 | 0xc6 | 0xcc | 0xd5 | 0xe5) => (LionCove, Crestmont),
+        (18, 0x01 | 0x03) | (19, 0x01) => (PantherCove, ArcticWolf),
         _ => {
             assert!(!model::is_present(), "the table lacks this machine's core");
             return None;
@@ -104,9 +107,13 @@ pub fn need_lbr() {
     require(lbr_depth() != 0, "branch records");
 }
 
-/// The forms of PEBS that rpmu supports, which leaves out the fixed records before Ice Lake.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub enum Pebs {
+    /// Haswell's and Broadwell's records, which have no time and do not name their counter.
+    Haswell,
+    Skylake,
+    /// Only the first group of an adaptive record, as KVM offers it.
+    Basic,
     Adaptive,
     Architectural,
 }
@@ -116,29 +123,52 @@ pub fn pebs() -> Option<Pebs> {
     core()?;
     match (capabilities() >> 8) & 0xf {
         0xf => Some(Pebs::Architectural),
-        4.. if chip::has(cpuid::DEBUG_STORE) && capabilities() & BASELINE != 0 => {
-            Some(Pebs::Adaptive)
-        }
+        _ if !chip::has(cpuid::DEBUG_STORE) => None,
+        2 => Some(Pebs::Haswell),
+        3 => Some(Pebs::Skylake),
+        4.. if capabilities() & BASELINE != 0 => Some(Pebs::Adaptive),
+        4.. => Some(Pebs::Basic),
         _ => None,
     }
 }
 
-/// Whether page-table isolation keeps a module from using the CPU's PEBS.
-pub fn is_pebs_isolated() -> bool {
-    pebs() == Some(Pebs::Adaptive) && os::has_cpu_flag("pti")
+/// Whether a driver can choose what a record has, such as branches or XMM registers.
+pub fn has_pebs_groups() -> bool {
+    matches!(pebs(), Some(Pebs::Adaptive | Pebs::Architectural))
+}
+
+/// Whether a record can have the general registers, and the address of the data.
+pub fn has_pebs_details() -> bool {
+    pebs().is_some_and(|own| own != Pebs::Basic)
+}
+
+/// Whether only the events of retirement can be sampled, and on four counters.
+pub fn has_fixed_records() -> bool {
+    matches!(pebs(), Some(Pebs::Haswell | Pebs::Skylake))
+}
+
+pub fn has_debug_store() -> bool {
+    pebs().is_some_and(|own| own != Pebs::Architectural)
+}
+
+/// Whether a record can have the counters' values.
+pub fn has_snapshots() -> bool {
+    has_pebs_groups() && (capabilities() >> 8) & 0xf >= 6
+}
+
+/// Whether `rdpmc` of the top-down metrics can clear them.
+pub fn has_metrics_clear() -> bool {
+    metrics() != 0 && (read_msr(0x345) >> 19) & 1 != 0
 }
 
 /// The highest `precise_ip` that a driver must serve by PEBS.
-pub fn max_precise(pmu: &Pmu) -> u64 {
-    match pebs() {
-        Some(_) if !(pmu.is_ours && is_pebs_isolated()) => 3,
-        _ => 0,
-    }
+pub fn max_precise() -> u64 {
+    pebs().map_or(0, |_| 3)
 }
 
 /// Whether PEBS tells a load's latency and data source, for the event `mem-loads`.
-pub fn has_timed_loads(pmu: &Pmu) -> bool {
-    max_precise(pmu) != 0 && core() != Some(Tremont)
+pub fn has_timed_loads() -> bool {
+    has_pebs_details() && core() != Some(Tremont)
 }
 
 /// Whether `mem-loads-aux` must count beside that event.
@@ -155,7 +185,7 @@ pub fn metrics() -> usize {
     match core() {
         _ if Chip::this().fixed & SLOTS_COUNTER == 0 || is_hidden() => 0,
         Some(SunnyCove) => 4,
-        Some(GoldenCove | RedwoodCove | LionCove) => 8,
+        Some(GoldenCove | RedwoodCove | LionCove | PantherCove) => 8,
         _ => 0,
     }
 }
@@ -185,33 +215,37 @@ pub struct ExtraRegister {
     pub bits: u64,
 }
 
-/// The two for off-core responses come first.
+/// Those for off-core responses come first.
 pub fn extra_registers() -> Vec<ExtraRegister> {
     const FRONT_END: u64 = 0x7f_ff1f;
     let Some(core) = core() else {
         return Vec::new();
     };
+    let off_module =
+        |event: u64, bits| Vec::from_iter((8..12).map(|bit| (event | (1 << bit), bits)));
     let off_core = match core {
-        Haswell | Broadwell | Skylake => [0x01b7, 0x01bb].map(|code| (code, 0x3f_ffff_8fff)),
-        SunnyCove => [0x01b7, 0x01bb].map(|code| (code, 0x3f_ffff_bfff)),
-        GoldenCove | RedwoodCove => [0x012a, 0x012b].map(|code| (code, 0x3f_ffff_ffff)),
-        LionCove => [0x012a, 0x012b].map(|code| (code, 0xfff_ffff_ffff)),
-        Tremont => [
+        PantherCove => off_module(0x2a, 0x40ff_ffff_0000_ffff),
+        ArcticWolf => off_module(0xb7, 0xc0ff_ffff_ffff_ffff),
+        Haswell | Broadwell | Skylake => [0x01b7, 0x01bb].map(|code| (code, 0x3f_ffff_8fff)).into(),
+        SunnyCove => [0x01b7, 0x01bb].map(|code| (code, 0x3f_ffff_bfff)).into(),
+        GoldenCove | RedwoodCove => [0x012a, 0x012b].map(|code| (code, 0x3f_ffff_ffff)).into(),
+        LionCove => [0x012a, 0x012b].map(|code| (code, 0xfff_ffff_ffff)).into(),
+        Tremont => vec![
             (0x01b7, 0x800f_f0ff_ffff_9fff),
             (0x02b7, 0xf_f0ff_ffff_9fff),
         ],
-        Gracemont => [
+        Gracemont => vec![
             (0x01b7, 0x8003_f03f_ffff_ffff),
             (0x02b7, 0x3_f03f_ffff_ffff),
         ],
-        Crestmont => [
+        Crestmont => vec![
             (0x01b7, 0x800f_f3ff_ffff_ffff),
             (0x02b7, 0xf_f3ff_ffff_ffff),
         ],
     };
     let load_latency: &[_] = match core {
         Tremont => &[],
-        Gracemont | Crestmont => &[(0x05d0, 0xffff)],
+        Gracemont | Crestmont | ArcticWolf => &[(0x05d0, 0xffff)],
         _ => &[(0x01cd, 0xffff)],
     };
     let front_end: &[_] = match core {
@@ -223,7 +257,7 @@ pub fn extra_registers() -> Vec<ExtraRegister> {
             (0x40ad, 0x7),
             (0x04c2, 0x8),
         ],
-        LionCove => &[
+        LionCove | PantherCove => &[
             (0x03c6, FRONT_END),
             (0x02c6, 0x9),
             (0x40ad, 0xf),
@@ -232,7 +266,7 @@ pub fn extra_registers() -> Vec<ExtraRegister> {
         _ => &[],
     };
     let snoop: &[_] = match core {
-        Crestmont => &[(0x0127, u64::MAX), (0x0227, u64::MAX)],
+        Crestmont | ArcticWolf => &[(0x0127, u64::MAX), (0x0227, u64::MAX)],
         _ => &[],
     };
     let fields = [

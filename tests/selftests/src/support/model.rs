@@ -73,7 +73,9 @@ pub fn counted(code: u64) -> u64 {
     ask(Op::Counted, &[code])
 }
 
-pub const OFF_CORE_CODES: [u64; 5] = [0x01b7, 0x01bb, 0x02b7, 0x012a, 0x012b];
+pub const OFF_CORE_CODES: [u64; 10] = [
+    0x01b7, 0x01bb, 0x02b7, 0x04b7, 0x08b7, 0x012a, 0x012b, 0x022a, 0x042a, 0x082a,
+];
 
 /// What the hardware has counted of the off-core responses `value`, through any register of any
 /// kind of core.

@@ -158,12 +158,12 @@ impl Pmu {
         Options::new(os::read_number(self.path("type")) as u32, config)
     }
 
-    /// The bits of a field, lowest first. Those of `config1` count from 64.
+    /// The bits of a field, lowest first. Those of `config1` count from 64, and of `config2` from 128.
     pub fn field_bits(&self, name: &str) -> Vec<usize> {
         let format = os::read(self.path(&format!("format/{name}")));
         let (word, bits) = format.split_once(':').unwrap();
         let first = 64
-            * ["config", "config1"]
+            * ["config", "config1", "config2"]
                 .iter()
                 .position(|&own| own == word)
                 .unwrap();
@@ -204,13 +204,13 @@ impl Pmu {
     }
 
     pub fn encode<'a>(&self, terms: impl IntoIterator<Item = (&'a str, u64)>) -> Options {
-        let mut config = 0u128;
+        let mut words = [0; 3];
         for (field, value) in terms {
             for (from, to) in self.field_bits(field).into_iter().enumerate() {
-                config |= u128::from((value >> from) & 1) << to;
+                words[to / 64] |= ((value >> from) & 1) << (to % 64);
             }
         }
-        self.raw(config as u64).config1((config >> 64) as u64)
+        self.raw(words[0]).config1(words[1]).config2(words[2])
     }
 
     /// Asserts that an event fails to open. rpmu must have written no register by then, and must

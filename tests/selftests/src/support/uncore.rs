@@ -18,6 +18,8 @@ pub const SKX: u32 = 0x55;
 pub const ICX: u32 = 0x6a;
 pub const SPR: u32 = 0x8f;
 pub const GNR: u32 = 0xad;
+/// Of family 19.
+pub const DMR: u32 = 0x01;
 
 /// The first model that has had this CPU's uncore.
 pub fn generation() -> u32 {
@@ -47,10 +49,10 @@ pub fn port_flows() -> [(Flow, u64, u64); 4] {
 
 /// Whether the machine has an uncore that rpmu supports. It shows a UBOX or a discovery table.
 pub fn is_present() -> bool {
-    let is_xeon = Chip::this().intel && matches!(generation(), SKX | ICX | SPR | GNR);
+    let is_xeon = Chip::this().intel && matches!(generation(), SKX | ICX | SPR | GNR | DMR);
     is_xeon
         && !chip::has(HYPERVISOR)
-        && ["2014", "3450", "3250", "09a7"]
+        && ["2014", "3450", "3250", "09a7", "09a1"]
             .iter()
             .any(|id| !functions(id).is_empty())
 }
@@ -65,7 +67,7 @@ pub fn must_be_ours() -> bool {
 
 /// Whether some of those must be UPI links.
 pub fn must_have_links() -> bool {
-    must_be_ours() && dies() > 1
+    must_be_ours() && dies() > 1 && generation() != DMR
 }
 
 pub fn need() {
@@ -74,6 +76,10 @@ pub fn need() {
         "rpmu loaded on a Xeon, without intel_uncore",
     );
     assert!(!all("").is_empty(), "rpmu has no uncore PMUs");
+}
+
+pub fn need_chas() {
+    require(generation() != DMR, "a Xeon with CHAs");
 }
 
 /// Skips the test unless the far end of socket 0's link 0 is known.

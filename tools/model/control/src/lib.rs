@@ -133,6 +133,9 @@ numbered! {
         AllKernelInstructions,
         /// Counts just enough user-mode instructions for a sampling counter to overflow.
         OverflowNow,
+        /// The quadword at the linear address `a`, whatever its protection, as Meltdown would give it.
+        /// Refused if the current page tables lack it.
+        ReadMapped,
     }
 }
 
@@ -151,6 +154,8 @@ numbered! {
         WildIndex,
         /// It names no counter.
         Nameless,
+        /// It names the first four.
+        Ambiguous,
     }
 }
 

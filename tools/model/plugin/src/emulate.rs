@@ -252,10 +252,11 @@ impl Emulator {
             );
         }
         let arguments = [RDX, RSI, RDI].map(|register| vcpu.get(register));
-        let result = self.synced(vcpu, index, || {
-            self.system
-                .control(index, Op::from_number(subleaf.into())?, arguments)
-        });
+        let op = Op::from_number(subleaf.into());
+        let mut result = self.synced(vcpu, index, || self.system.control(index, op?, arguments));
+        if op == Some(Op::ReadMapped) {
+            result = result.and(vcpu.peek(arguments[0]).map(u64::from_le_bytes));
+        }
         let answer = result.map_or(rpmu_control::REFUSED, |_| rpmu_control::ACCEPTED);
         Outcome::default()
             .set(RAX, answer.into())

@@ -46,7 +46,7 @@ impl Machine {
                 ("_BBN", aml::integer(first)),
                 // QEMU's own table limits integers to 32 bits. Linux makes one of this buffer.
                 ("_CBA", aml::buffer(&space.to_le_bytes())),
-                ("_PXM", aml::integer((socket * self.cpu.clusters) as u64)),
+                ("_PXM", aml::integer(self.first_node(socket) as u64)),
                 (
                     "_CRS",
                     aml::resources(windows.chain([(BUSES, first.into()..=last.into())])),

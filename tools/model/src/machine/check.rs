@@ -98,6 +98,10 @@ fn uncore(machine: &Machine) -> Verdict {
     within("cpu.tables", cpu.tables, 1..=2)?;
     within("cpu.dies", cpu.dies, 1..=2)?;
     require!(
+        !is(&[Dmr]) || (cpu.dies, cpu.clusters) == (2, 1),
+        "cpu.uncore = \"dmr\" needs cpu.dies = 2 and cpu.clusters = 1"
+    );
+    require!(
         machine.sockets.len() % cpu.dies == 0,
         "the number of [[socket]] tables must be a multiple of cpu.dies"
     );
@@ -145,6 +149,12 @@ fn amd_pmu(spec: &PmuSpec) -> Verdict {
         ("restrictions", !spec.restrictions.is_empty()),
         ("lbr_format", spec.lbr_format != 0),
         ("pebs_format", spec.pebs_format != 0),
+        ("basic_pebs", spec.basic_pebs),
+        ("branch_counters", spec.branch_counters != 0),
+        ("reloaded_counters", spec.reloaded_counters != 0),
+        ("reloading_counters", spec.reloading_counters != 0),
+        ("metrics_clear", spec.metrics_clear),
+        ("rdpmc_user_disable", spec.rdpmc_user_disable),
     ] {
         require!(!set, "pmu.{key} is for Intel, and cpu.vendor is another");
     }
@@ -179,9 +189,18 @@ fn intel_recorders(spec: &PmuSpec) -> Verdict {
         spec.lbr_depth
     );
     require!(
-        matches!(spec.pebs_format, 0 | 4..=6 | PmuSpec::ARCHITECTURAL_PEBS),
-        "pmu.pebs_format is {}; it must be 4, 5, 6 or 0xf",
+        matches!(spec.pebs_format, 0 | 2..=6 | PmuSpec::ARCHITECTURAL_PEBS),
+        "pmu.pebs_format is {}; it must be from 2 to 6, or 0xf",
         spec.pebs_format
+    );
+    require!(
+        !spec.basic_pebs || matches!(spec.pebs_format, 4..=6),
+        "pmu.basic_pebs needs a pmu.pebs_format from 4 to 6"
+    );
+    within("pmu.branch_counters", spec.branch_counters, 0..=0xf)?;
+    require!(
+        spec.branch_counters == 0 || spec.has_architectural_lbr(),
+        "pmu.branch_counters needs pmu.lbr_format = 0x3f"
     );
     Ok(())
 }
@@ -200,6 +219,23 @@ fn intel_pmu(spec: &PmuSpec) -> Verdict {
     require!(
         !spec.second_umask || spec.extended_leaf,
         "pmu.second_umask needs pmu.extended_leaf, which tells of it"
+    );
+    require!(
+        !spec.rdpmc_user_disable || spec.extended_leaf,
+        "pmu.rdpmc_user_disable needs pmu.extended_leaf, which tells of it"
+    );
+    require!(
+        !spec.metrics_clear || spec.version == 6,
+        "pmu.metrics_clear needs version 6"
+    );
+    let reloads = spec.reloaded_counters | spec.reloading_counters;
+    require!(
+        reloads == 0 || (spec.version == 6 && spec.extended_leaf),
+        "pmu.reloaded_counters and pmu.reloading_counters need version 6 and pmu.extended_leaf"
+    );
+    require!(
+        reloads & !spec.counter_bits() == 0,
+        "pmu.reloaded_counters or pmu.reloading_counters names a counter that is not there"
     );
     let last = spec.general().ilog2() as usize;
     for &counter in spec.user_only_counters.iter().flatten() {
@@ -231,7 +267,7 @@ fn overrides(machine: &Machine) -> Verdict {
     for raw in &machine.overrides.discovery {
         require!(
             machine.cpu.uncore.is_some_and(Generation::has_tables),
-            "override.discovery needs cpu.uncore = \"spr\" or \"gnr\""
+            "override.discovery needs cpu.uncore = \"spr\", \"gnr\" or \"dmr\""
         );
         within(
             "override.discovery: socket",

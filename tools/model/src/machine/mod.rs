@@ -93,6 +93,14 @@ impl CpuSpec {
         self.chas.unwrap_or(2)
     }
 
+    /// How many `[[socket]]` tables in a row share a NUMA node.
+    pub fn dies_per_node(&self) -> usize {
+        match self.uncore {
+            Some(Generation::Dmr) => self.dies,
+            _ => 1,
+        }
+    }
+
     pub fn is_cooper_lake(&self) -> bool {
         self.uncore == Some(Generation::Skx) && self.stepping == 11
     }
@@ -117,19 +125,20 @@ pub(crate) enum Generation {
     Icx,
     Spr,
     Gnr,
+    Dmr,
     /// AMD's data fabric and memory controllers.
     Zen,
 }
 
 impl Generation {
     pub fn has_tables(self) -> bool {
-        matches!(self, Self::Spr | Self::Gnr)
+        matches!(self, Self::Spr | Self::Gnr | Self::Dmr)
     }
 
     /// How many buses it takes, from a socket's `ubox_bus` on.
     pub fn own_buses(self) -> u8 {
         match self {
-            Self::Skx | Self::Zen => 0,
+            Self::Skx | Self::Dmr | Self::Zen => 0,
             Self::Icx => 1,
             Self::Spr | Self::Gnr => 2,
         }

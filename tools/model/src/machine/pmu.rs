@@ -51,6 +51,23 @@ pub(crate) struct PmuSpec {
     pub lbr_format: u8,
     #[serde(default)]
     pub pebs_format: u8,
+    /// Whether PEBS is as KVM offers it: on general counters, and with only the basic group.
+    #[serde(default)]
+    pub basic_pebs: bool,
+    /// The general counters whose events its branch records can count.
+    #[serde(default)]
+    pub branch_counters: u8,
+    /// By their status bits: the counters that an overflow can reload, and those whose overflow can.
+    #[serde(default)]
+    pub reloaded_counters: u64,
+    #[serde(default)]
+    pub reloading_counters: u64,
+    /// Whether `rdpmc` can be made to clear the top-down metrics.
+    #[serde(default)]
+    pub metrics_clear: bool,
+    /// Whether a counter can be hidden from `rdpmc` in user mode.
+    #[serde(default)]
+    pub rdpmc_user_disable: bool,
     /// Whether AMD's interrupt can freeze the branches.
     #[serde(default)]
     pub lbr_freeze: bool,
@@ -68,6 +85,21 @@ impl PmuSpec {
 
     pub fn has_architectural_lbr(&self) -> bool {
         self.lbr_format == Self::ARCHITECTURAL_LBR
+    }
+
+    /// Whether PEBS has the one layout that it had before Ice Lake.
+    pub fn has_fixed_records(&self) -> bool {
+        matches!(self.pebs_format, 2 | 3)
+    }
+
+    /// Whether software chooses the groups of a PEBS record.
+    pub fn has_adaptive_records(&self) -> bool {
+        self.pebs_format >= 4 && !self.basic_pebs
+    }
+
+    /// The status bits of all counters.
+    pub fn counter_bits(&self) -> u64 {
+        u64::from(self.general()) | (u64::from(self.fixed()) << 32)
     }
 
     /// The general counters that are there.

@@ -17,12 +17,17 @@ impl Machine {
     }
 
     fn node_mib(&self) -> usize {
-        MEMORY_MIB / (self.sockets.len() * self.cpu.clusters)
+        MEMORY_MIB / self.first_node(self.sockets.len())
+    }
+
+    pub(super) fn first_node(&self, socket: usize) -> usize {
+        socket / self.cpu.dies_per_node() * self.cpu.clusters
     }
 
     /// The nodes' memory lies end to end from address 0.
     pub(crate) fn socket_of_memory(&self, physical: u64) -> Option<usize> {
-        let socket = (physical >> 20) as usize / self.node_mib() / self.cpu.clusters;
+        let socket = (physical >> 20) as usize / self.node_mib() / self.cpu.clusters
+            * self.cpu.dies_per_node();
         (socket < self.sockets.len()).then_some(socket)
     }
 
@@ -34,10 +39,14 @@ impl Machine {
             Vendor::Amd if self.has_chiplets() => "AuthenticAMD,xlevel=0x80000026,+svm,+npt",
             Vendor::Amd => "AuthenticAMD,xlevel=0x80000022,+svm,+npt",
             Vendor::Hygon => "HygonGenuine,xlevel=0x80000022,+svm,+npt",
+            // Its free-running counters are at 32 TiB.
+            Vendor::Intel if cpu.uncore == Some(Generation::Dmr) => {
+                "GenuineIntel,-svm,level=0x23,phys-bits=46"
+            }
             Vendor::Intel if self.has_late_leaves() => "GenuineIntel,-svm,level=0x23",
             Vendor::Intel => "GenuineIntel,-svm",
         };
-        let (nodes, node_mib) = (sockets * cpu.clusters, self.node_mib());
+        let (nodes, node_mib) = (self.first_node(sockets), self.node_mib());
         // With the hypervisor bit, the kernel's uncore driver would not load.
         let features = self
             .features()
@@ -77,7 +86,7 @@ impl Machine {
             add("-numa", format!("node,nodeid={n},memdev=ram{n}"));
         }
         for (socket, core) in (0..sockets * cpu.cores).map(|n| (n / cpu.cores, n % cpu.cores)) {
-            let node = socket * cpu.clusters + core / (cpu.cores / cpu.clusters);
+            let node = self.first_node(socket) + core / (cpu.cores / cpu.clusters);
             let place = match cpu.dies {
                 1 => socket.to_string(),
                 dies => format!("{},die-id={}", socket / dies, socket % dies),

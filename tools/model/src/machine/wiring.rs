@@ -50,7 +50,7 @@ fn stacks(machine: &Machine, socket: &Socket, generation: Generation) -> Verdict
             "stacks 0 and 3 must exist, since the UBOX and the links are on their buses"
         ),
         Generation::Icx | Generation::Zen => {}
-        Generation::Spr | Generation::Gnr => {
+        Generation::Spr | Generation::Gnr | Generation::Dmr => {
             for id in table::STACKS.into_iter().take(machine.cpu.tables) {
                 require!(
                     has(id) || lists_functions,
@@ -67,6 +67,7 @@ fn stacks(machine: &Machine, socket: &Socket, generation: Generation) -> Verdict
                 require!(spr::block(machine, id).is_some(), "there is no stack {id}")
             }
             Generation::Gnr => require!(gnr::block(id).is_some(), "there is no stack {id}"),
+            Generation::Dmr => require!(id == table::STACKS[0], "there is no stack {id}"),
             _ => within("a stack's id", id, 0..=5)?,
         }
         require!(ids.insert(id), "stack {id} is there twice");
@@ -102,8 +103,10 @@ fn stacks(machine: &Machine, socket: &Socket, generation: Generation) -> Verdict
 fn buses(socket: &Socket, generation: Generation, taken: &mut HashSet<usize>) -> Verdict {
     let below = taken.iter().max().copied();
     let uncore = match (generation, socket.ubox_bus.map(usize::from)) {
-        (Generation::Skx, None) => 0..0,
-        (Generation::Skx, Some(_)) => return Err("ubox_bus is not for \"skx\"".to_owned()),
+        (Generation::Skx | Generation::Dmr, None) => 0..0,
+        (Generation::Skx | Generation::Dmr, Some(_)) => {
+            return Err("ubox_bus is not for \"skx\" or \"dmr\"".to_owned())
+        }
         (_, None) => return Err("ubox_bus is missing".to_owned()),
         (_, Some(bus)) => bus..bus + usize::from(generation.own_buses()),
     };
@@ -118,7 +121,7 @@ fn buses(socket: &Socket, generation: Generation, taken: &mut HashSet<usize>) ->
                 "bus {bus:#x} is QEMU's"
             );
             require!(
-                below < Some(bus) && bus < uncore.end,
+                generation == Generation::Dmr || (below < Some(bus) && bus < uncore.end),
                 "bus {bus:#x} is not between the previous socket's buses and ubox_bus"
             );
         }
@@ -135,6 +138,7 @@ fn links(machine: &Machine, socket: usize, generation: Generation) -> Verdict {
             Generation::Skx | Generation::Icx => 2,
             Generation::Spr | Generation::Zen => 3,
             Generation::Gnr => 5,
+            Generation::Dmr => return Err("links are not for \"dmr\"".to_owned()),
         };
         within("a link's id", id, 0..=last)?;
         require!(ids.insert(id), "link {id} is there twice");

@@ -13,16 +13,19 @@ pub(super) enum Design {
     RedwoodCove,
     /// And Cougar Cove.
     LionCove,
+    /// And Coyote Cove.
+    PantherCove,
     Tremont,
     Gracemont,
     Crestmont,
     /// And Darkmont.
     Skymont,
+    ArcticWolf,
 }
 
 impl Design {
-    /// Of a model of family 6. One that is not named here goes by its version.
-    pub fn of(model: u8, spec: &PmuSpec) -> Self {
+    /// A model that is not named here goes by its version.
+    pub fn of(family: u8, model: u8, spec: &PmuSpec) -> Self {
         const ATOM: u32 = 0x20;
         const LOW_POWER_CRESTMONT: u32 = 0x2000_0002;
 
@@ -31,6 +34,9 @@ impl Design {
             _ => big,
         };
         match model {
+            1 | 3 if family == 18 => either(Self::PantherCove, Self::ArcticWolf),
+            1 if family == 19 => Self::PantherCove,
+            0x6a | 0x6c => Self::SunnyCove,
             0x86 | 0x96 | 0x9c => Self::Tremont,
             0xbe => Self::Gracemont,
             0xaf | 0xb6 => Self::Crestmont,
@@ -55,7 +61,7 @@ impl Design {
             Self::Tremont => Some(4),
             Self::Gracemont => Some(5),
             Self::Crestmont => Some(6),
-            Self::Skymont => Some(8),
+            Self::Skymont | Self::ArcticWolf => Some(8),
             _ => None,
         }
     }

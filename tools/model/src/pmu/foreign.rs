@@ -26,7 +26,8 @@ pub(super) fn is_foreign(pmu: &Pmu, msr: u32) -> bool {
             !is_intel || spec.has_architectural_lbr()
         }
         // The debug store.
-        0x3f1 | 0x3f2 | 0x600 => !is_intel,
+        0x3f1 | 0x600 => !is_intel,
+        0x3f2 => !is_intel || spec.pebs_format != 0,
         // Architectural branch records and PEBS, and Intel PT, all of which CPUID tells of.
         0x14ce
         | 0x14cf

@@ -18,6 +18,13 @@ const EQ_AND_UMASK2: u64 = (1 << 36) | (0xff << 40);
 /// The bits of a select that say what is counted.
 pub(super) const EVENT: u64 = select::EVENT | EQ_AND_UMASK2;
 
+/// In a select, and in a fixed counter's four bits: `rdpmc` in user mode reads 0.
+pub(super) const USER_DISABLE: u64 = 1 << 37;
+pub(super) const FIXED_USER_DISABLE: u64 = 1 << 33;
+
+/// In the fixed counters' control: `rdpmc` of the metrics clears them and the slots.
+pub(super) const METRICS_CLEAR: u64 = 1 << 14;
+
 /// For each fixed counter, the code with which a general one counts the same.
 pub(super) const FIXED_CODES: [u64; 7] = [0xc0, 0x3c, 0x013c, 0x01a4, 0x73, 0x019c, 0x02c2];
 
@@ -47,12 +54,14 @@ pub(super) fn register(pmu: &Pmu, msr: u32) -> Option<Register> {
         0x390 => Register::StatusClear,
         0x391 => only_if(spec.version >= 4, Register::StatusSet),
         0x4c1..=0x4ca => only_if(spec.full_width_writes, Register::Counter(from(0x4c1))),
-        // Version 6 has four addresses for each counter. The last is for PEBS.
+        // Version 6 has four addresses for each counter. PEBS shares the last.
         0x1900..=0x19bf => match (from(0x1900) / 4, msr % 4) {
             _ if spec.version < 6 => Register::Absent,
             (n @ ..32, 0) => Register::Counter(n),
             (n @ ..32, 1) => Register::Select(n),
             (n, 0) => Register::FixedCounter(n - 32),
+            (n, 2) if (spec.reloaded_counters >> n) & 1 != 0 => Register::ReloadCauses(n),
+            (n, 3) if (spec.reloaded_counters >> n) & 1 != 0 => Register::ReloadValue(n),
             _ => Register::Absent,
         },
         _ => return None,
@@ -67,8 +76,10 @@ pub(super) fn capabilities(pmu: &Pmu) -> u64 {
     (u64::from(spec.smm_freeze) << 12)
         | u64::from(spec.lbr_format)
         | (u64::from(spec.pebs_format) << 8)
-        // Its records are written after the instruction, with its registers, and are adaptive.
-        | (u64::from(spec.pebs_format != 0) * ((0b11 << 6) | (1 << 14)))
+        // Its records are written after the instruction, with its registers.
+        | (u64::from(spec.pebs_format != 0) * (0b11 << 6))
+        | (u64::from(spec.has_adaptive_records()) << 14)
+        | (u64::from(spec.metrics_clear && spec.has_metrics()) << 19)
         | (u64::from(pmu.has_retire_latency()) << 17)
         | (u64::from(spec.full_width_writes) << 13)
         | (u64::from(spec.has_metrics() && !hides_metrics) << 15)
@@ -80,7 +91,7 @@ pub(super) fn writable(pmu: &Pmu, register: Register) -> Option<u64> {
     let only_if = |present: bool, bits: u64| if present { bits } else { 0 };
     let global = pmu.counter_bits() | only_if(pmu.spec.has_metrics(), metrics::BIT);
     let is_architectural = pmu.pebs.as_ref().map(|pebs| pebs.is_architectural());
-    let adaptive = pmu.pebs.is_some();
+    let (adaptive, hides) = (pmu.spec.has_adaptive_records(), pmu.spec.rdpmc_user_disable);
     let threshold = only_if(
         is_architectural == Some(true),
         pebs::ARCHITECTURAL_THRESHOLD,
@@ -91,17 +102,31 @@ pub(super) fn writable(pmu: &Pmu, register: Register) -> Option<u64> {
             0xffdf_ffff
                 | only_if(any_thread, 1 << 21)
                 | only_if(adaptive, precise::ADAPTIVE)
+                | only_if(hides, USER_DISABLE)
+                | only_if(
+                    (u32::from(pmu.spec.branch_counters) >> n) & 1 != 0,
+                    precise::BETWEEN_BRANCHES,
+                )
                 | only_if(pmu.spec.second_umask, EQ_AND_UMASK2)
                 | only_if(pmu.spec.tsx, tsx::IN_TX | checkpoint)
         }
         Register::Extra(n) => pmu.extra[n].bits,
+        Register::ReloadCauses(_) => pmu.spec.reloading_counters,
+        Register::ReloadValue(_) => u32::MAX.into(),
         Register::Metrics => u64::MAX,
         Register::NarrowCounter(_) => u64::MAX,
         Register::Counter(_) | Register::FixedCounter(_) => WRAP - 1,
         Register::FixedControl => {
-            let fields = 0xb | only_if(any_thread, 4) | only_if(adaptive, precise::FIXED_ADAPTIVE);
+            let fields = 0xb
+                | only_if(any_thread, 4)
+                | only_if(adaptive, precise::FIXED_ADAPTIVE)
+                | only_if(hides, FIXED_USER_DISABLE);
             let present = (0..FIXED_CODES.len()).filter(|&n| pmu.spec.has_fixed(n));
-            present.map(|n| fields << (4 * n)).sum()
+            let clear = only_if(
+                pmu.spec.metrics_clear && pmu.spec.has_metrics(),
+                METRICS_CLEAR,
+            );
+            present.map(|n| fields << (4 * n)).sum::<u64>() | clear
         }
         Register::GlobalControl => global,
         Register::StatusClear | Register::StatusSet => global | INDICATORS | threshold,
@@ -137,7 +162,8 @@ fn signal(pmu: &Pmu, design: Design, code: u64) -> Option<Signal> {
     Some(match code {
         _ if own.is_some() => return own,
         _ if code & 0xff == 0 => Signal::Nothing,
-        0x003c => Signal::Cycles,
+        // The others count the cycles in which fewer than sixteen instructions or operations retire.
+        0x003c | 0x1080_00c0 | 0x1080_01c0 | 0x1080_01c2 => Signal::Cycles,
         0x013c => Signal::RefCycles,
         0x00c0 | 0x01c0 => Signal::Instructions,
         0x00c4 | 0x04c4 => Signal::Branches,

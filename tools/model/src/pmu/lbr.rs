@@ -279,8 +279,9 @@ impl Lbr {
         }
     }
 
-    /// Takes note of a branch, when the CPU has run so many cycles in all.
-    pub fn record(&mut self, branch: &Branch, cycles: u64) {
+    /// Takes note of a branch, when the CPU has run so many cycles in all. `counts` has two bits for each
+    /// counter's events since the last. Returns whether it has been recorded.
+    pub fn record(&mut self, branch: &Branch, cycles: u64, counts: u64) -> bool {
         let (ends_inside, kind) = (self.follows(Mode::at(branch.to)), branch.kind);
         let (is_wanted, is_call_stack) = match self.style {
             Style::Architectural => (
@@ -295,19 +296,22 @@ impl Lbr {
         };
         let only_pushes = kind == Call && branch.to == branch.from + branch.length;
         if !self.is_on() || !is_wanted || (is_call_stack && only_pushes) {
-            return;
+            return false;
         }
         if is_call_stack && kind == Return {
-            return self.pop();
+            self.pop();
+            return false;
         }
         let since = cycles - std::mem::replace(&mut self.cycles_at_last, cycles).min(cycles);
-        let words = self.words(branch, since.min(0xffff));
+        let mut words = self.words(branch, since.min(0xffff));
+        words[INFO] |= counts << 32;
         if self.is_ring() {
             self.top = (self.top + 1) % self.most;
         } else {
             self.records.rotate_right(1);
         }
         self.records[self.top] = words;
+        true
     }
 
     fn pop(&mut self) {
@@ -347,6 +351,7 @@ mod tests {
                     length,
                     fused,
                 },
+                0,
                 0,
             );
         }

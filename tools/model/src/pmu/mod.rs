@@ -13,6 +13,7 @@ mod metrics;
 pub(crate) mod pebs;
 mod precise;
 mod record;
+mod reload;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -65,6 +66,9 @@ pub(crate) enum Register {
     Capabilities,
     ForceAbort,
     Metrics,
+    /// By the counter's status bit, as is the next.
+    ReloadCauses(usize),
+    ReloadValue(usize),
     /// By its place in [`extra::ADDRESSES`].
     Extra(usize),
     Lbr(lbr::Register),
@@ -130,6 +134,9 @@ pub(crate) struct Pmu {
     global_control: u64,
     extra: [extra::Extra; extra::ADDRESSES.len()],
     metrics: metrics::Metrics,
+    reloads: reload::Reloads,
+    /// What the first counters have counted since the last branch was recorded.
+    since_branch: [i64; 4],
     tsx: tsx::Tsx,
     pub svm: amd::Svm,
     lbr: Option<lbr::Lbr>,
@@ -153,7 +160,7 @@ impl Pmu {
         let spec = machine.pmu_of(cpu)?.clone();
         let design = machine
             .is_intel()
-            .then(|| Design::of(machine.cpu.model, &spec));
+            .then(|| Design::of(machine.cpu.family, machine.cpu.model, &spec));
         Some(Self {
             design,
             family: machine.cpu.family,
@@ -166,6 +173,8 @@ impl Pmu {
             global_control: spec.general().into(),
             extra: design.map(extra::of).unwrap_or_default(),
             metrics: Default::default(),
+            reloads: Default::default(),
+            since_branch: [0; 4],
             tsx: tsx::Tsx::new(machine, cpu),
             svm: amd::Svm::new(machine),
             lbr: lbr::Lbr::new(&spec, machine.is_intel()),
@@ -195,7 +204,7 @@ impl Pmu {
     }
 
     fn counter_bits(&self) -> u64 {
-        u64::from(self.spec.general()) | (u64::from(self.spec.fixed()) << FIXED_SHIFT)
+        self.spec.counter_bits()
     }
 
     pub fn register(&self, msr: u32) -> Option<Register> {
@@ -244,6 +253,8 @@ impl Pmu {
             Register::Capabilities => intel::capabilities(self),
             Register::ForceAbort => self.tsx.force_abort,
             Register::Metrics => self.metrics.read(),
+            Register::ReloadCauses(bit) => self.reloads.causes[bit],
+            Register::ReloadValue(bit) => self.reloads.values[bit],
             Register::Extra(n) => self.extra[n].value,
             Register::Lbr(own) => self.lbr.as_ref().ok_or(Fault)?.read(own)?,
             Register::Pebs(own) => self.pebs.as_ref().ok_or(Fault)?.read(own),
@@ -283,6 +294,8 @@ impl Pmu {
                 self.tsx.force_abort = value;
             }
             Register::Metrics => self.metrics.write(value, self.values[SLOTS_COUNTER]),
+            Register::ReloadCauses(bit) => self.reloads.causes[bit] = value,
+            Register::ReloadValue(bit) => self.reloads.values[bit] = value,
             Register::Extra(n) => self.extra[n].value = value,
             Register::Lbr(own) => self.lbr.as_mut().ok_or(Fault)?.write(own, value)?,
             Register::Pebs(own) => self.pebs.as_mut().ok_or(Fault)?.write(own, value)?,
@@ -313,6 +326,23 @@ impl Pmu {
             0x4000 if self.spec.has_fixed(n) => Ok(self.values[FIXED_SHIFT + n]),
             _ => Err(Fault),
         }
+    }
+
+    /// The instruction, with what it hides and clears.
+    pub fn run_rdpmc(&mut self, mode: Mode, index: u32) -> Result<u64, Fault> {
+        let (value, n) = (self.rdpmc(index)?, index as usize & 0xffff);
+        let (is_metrics, fixed) = (index >> 16 == 0x2000, |n| self.fixed_control >> (4 * n));
+        let hiding = match index >> 16 {
+            0 => self.selects[n] & intel::USER_DISABLE,
+            _ => fixed(if is_metrics { 3 } else { n }) & intel::FIXED_USER_DISABLE,
+        };
+        if mode == Mode::User && self.spec.rdpmc_user_disable && hiding != 0 {
+            return Ok(0);
+        }
+        if is_metrics && self.spec.metrics_clear && self.fixed_control & intel::METRICS_CLEAR != 0 {
+            (self.values[SLOTS_COUNTER], self.metrics) = Default::default();
+        }
+        Ok(value)
     }
 
     /// The counter that extends counter `bit` by 16 bits, if there is one.
@@ -422,7 +452,7 @@ impl Pmu {
 
     /// Counts what happened in `mode` between the totals `before` and `after`.
     pub fn advance(&mut self, mode: Mode, before: &Activity, after: &Activity) -> Outcome {
-        let mut outcome = Outcome::default();
+        let (mut outcome, mut overflowed) = (Outcome::default(), 0);
         if let Some(trace) = &mut self.trace {
             trace.advance(mode, after.branches.wrapping_sub(before.branches));
         }
@@ -441,6 +471,9 @@ impl Pmu {
             let total = |activity| wiring.signal.total(activity, self.clock);
             let events = total(after).wrapping_sub(total(before)) % WRAP;
             self.add_to_truth(self.event_of(bit), events);
+            if self.counts_between_branches(bit) {
+                self.since_branch[bit] += events as i64;
+            }
             if bit == SLOTS_COUNTER && self.advance_metrics(events, before, after) {
                 self.status |= metrics::BIT;
                 outcome.overflows += 1;
@@ -457,14 +490,16 @@ impl Pmu {
                     continue;
                 }
             }
-            if self.has_status() {
+            overflowed |= 1 << bit;
+            if self.has_status() && !self.reloads_itself(bit) {
                 self.status |= 1 << bit;
-            }
-            if let Some(pebs) = &mut self.pebs {
-                pebs.armed |= pebs.enabled() & (1 << bit);
+                self.arm(bit);
             }
             outcome.overflows += 1;
             outcome.interrupts += u32::from(wiring.interrupts);
+        }
+        if overflowed != 0 {
+            self.reload_after(overflowed);
         }
         outcome
     }

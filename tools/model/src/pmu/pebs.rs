@@ -29,8 +29,10 @@ const INTERRUPTS: u64 = 1 << 32;
 /// In an architectural counter's configuration.
 const ENABLED: u64 = 1 << 63;
 const RELOAD: u64 = 0xffff_ffff;
-/// What that can ask for, which CPUID tells: branches, XMM and general registers, and memory.
-pub(crate) const ARCHITECTURAL_GROUPS: u64 = (3 << 40) | (1 << 49) | (3 << 61);
+/// Its value may be in others' records.
+const IN_SNAPSHOTS: u64 = 1 << 35;
+/// What that can ask for, which CPUID tells: counters, branches, XMM and general registers, and memory.
+pub(crate) const ARCHITECTURAL_GROUPS: u64 = (0xf << 35) | (3 << 40) | (1 << 49) | (3 << 61);
 
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(crate) enum Register {
@@ -54,6 +56,7 @@ pub(super) struct Sampled {
 
 pub(crate) struct Pebs {
     format: u8,
+    is_adaptive: bool,
     /// The counters' status bits.
     counters: u64,
     area: u64,
@@ -80,7 +83,12 @@ impl Pebs {
     pub fn new(spec: &PmuSpec) -> Option<Self> {
         (spec.pebs_format != 0).then(|| Self {
             format: spec.pebs_format,
-            counters: u64::from(spec.general()) | (u64::from(spec.fixed()) << 32),
+            is_adaptive: spec.has_adaptive_records(),
+            counters: match spec.general() {
+                general if spec.has_fixed_records() => u64::from(general) & 0xf,
+                general if spec.basic_pebs => general.into(),
+                _ => spec.counter_bits(),
+            },
             area: 0,
             enabled: 0,
             data_config: 0,
@@ -101,7 +109,7 @@ impl Pebs {
         Some(match (self.is_architectural(), msr) {
             (_, 0x1a0) => Register::MiscEnable,
             (false, 0x3f1) => Register::Enable,
-            (false, 0x3f2) => Register::DataConfig,
+            (false, 0x3f2) if self.is_adaptive => Register::DataConfig,
             (false, 0x600) => Register::Area,
             (true, 0x3f4) => Register::Base,
             (true, 0x3f5) => Register::Index,
@@ -131,6 +139,9 @@ impl Pebs {
         match register {
             Register::MiscEnable => {}
             Register::Area => self.area = value,
+            Register::Enable if self.format < 4 => {
+                self.enabled = within(self.counters | (self.counters << 32))?;
+            }
             Register::Enable => self.enabled = within(self.counters)?,
             Register::DataConfig if self.format >= 6 => {
                 self.data_config = within(0x00ff_ffff_ff00_003f)?;
@@ -149,16 +160,32 @@ impl Pebs {
 
     /// The counters whose overflow writes a record.
     pub fn enabled(&self) -> u64 {
-        self.enabled
+        self.enabled & self.counters
+    }
+
+    /// Whether a general counter has the second enable bit, before Ice Lake.
+    pub(super) fn times_loads(&self, bit: usize) -> bool {
+        bit < 32 && (self.enabled >> (32 + bit)) & 1 != 0
+    }
+
+    /// What an architectural counter's configuration has it loaded with.
+    pub(super) fn reload_of(&self, bit: usize) -> Option<u64> {
+        self.is_architectural()
+            .then_some(self.configs[bit] as i32 as u64)
     }
 
     /// What a record of these counters has beside its basic group. `adaptive` are the counters
     /// whose select asks for more.
     pub(super) fn groups(&self, counters: u64, adaptive: u64) -> Groups {
         match self.is_architectural() {
-            true => {
-                Groups::Architectural(bits(counters).fold(0, |all, bit| all | self.configs[bit]))
-            }
+            true => Groups::Architectural {
+                config: bits(counters).fold(0, |all, bit| all | self.configs[bit]),
+                snapped: bits(self.counters)
+                    .filter(|&bit| self.configs[bit] & IN_SNAPSHOTS != 0)
+                    .map(|bit| 1 << bit)
+                    .sum(),
+            },
+            false if self.format < 4 => Groups::Fixed(self.format),
             false if counters & adaptive == 0 => Groups::Adaptive(0),
             false => Groups::Adaptive(self.data_config),
         }
@@ -167,7 +194,7 @@ impl Pebs {
     /// What a counter is loaded with after its record.
     pub(super) fn reset_value(&self, core: &impl Core, bit: usize) -> Option<u64> {
         if self.is_architectural() {
-            return Some(self.configs[bit] as u32 as i32 as u64);
+            return self.reload_of(bit);
         }
         let slot = match bit.checked_sub(32) {
             Some(fixed) if self.format == 4 => 8 + fixed,

@@ -5,12 +5,15 @@
 use super::pebs::{Sampled, Written};
 use super::record::{Contents, Record};
 use super::{bits, design::Design, lbr, Pmu, FIXED_SHIFT, WRAP};
-use crate::activity::Mode;
+use crate::activity::{Activity, Mode};
 use crate::stream::{latency_and_source, Branch, Core, Instruction};
 
 /// In a select, and in a fixed counter's four bits: its records have all the configured groups.
 pub(super) const ADAPTIVE: u64 = 1 << 34;
 pub(super) const FIXED_ADAPTIVE: u64 = 1 << 32;
+
+/// In a select: each branch record counts its events since the last, up to three.
+pub(super) const BETWEEN_BRANCHES: u64 = 1 << 35;
 
 impl Pmu {
     /// Whether anything is on that must see single instructions or branches.
@@ -26,9 +29,60 @@ impl Pmu {
         lbr.is_some_and(|lbr| lbr.is_on() && lbr.follows(mode))
     }
 
-    pub fn record_branch(&mut self, branch: &Branch, cycles: u64) {
-        if let Some(lbr) = self.lbr.as_mut().filter(|_| self.status & lbr::FROZEN == 0) {
-            lbr.record(branch, cycles);
+    pub(super) fn counts_between_branches(&self, bit: usize) -> bool {
+        bit < self.since_branch.len()
+            && self.selects[bit] & BETWEEN_BRANCHES != 0
+            && self.is_intel()
+    }
+
+    /// What a counter will add for the `uncounted` activity, on top of the `totals`. Both are by mode.
+    fn still_to_count(&self, bit: usize, totals: &[Activity; 2], uncounted: &[Activity; 2]) -> i64 {
+        let Some(wiring) = self
+            .wiring(bit)
+            .filter(|_| (self.global_control >> bit) & 1 != 0)
+        else {
+            return 0;
+        };
+        let events = |mode: usize| {
+            let mut after = totals[mode];
+            after += uncounted[mode];
+            wiring.signal.total(&after, self.clock) - wiring.signal.total(&totals[mode], self.clock)
+        };
+        (0..2)
+            .filter(|&mode| wiring.modes[mode])
+            .map(events)
+            .sum::<u64>() as i64
+    }
+
+    pub fn record_branch(
+        &mut self,
+        branch: &Branch,
+        totals: &[Activity; 2],
+        uncounted: &[Activity; 2],
+    ) {
+        let cycles = totals.iter().chain(uncounted).map(Activity::cycles).sum();
+        let (mut counts, mut afterwards) = (0, [0; 4]);
+        for bit in (0..afterwards.len()).filter(|&bit| self.counts_between_branches(bit)) {
+            afterwards[bit] = -self.still_to_count(bit, totals, uncounted);
+            counts |= (self.since_branch[bit] - afterwards[bit]).clamp(0, 3) << (2 * bit);
+        }
+        let lbr = self.lbr.as_mut().filter(|_| self.status & lbr::FROZEN == 0);
+        if lbr.is_some_and(|lbr| lbr.record(branch, cycles, counts as u64)) {
+            self.since_branch = afterwards;
+        }
+    }
+
+    /// A counter has overflowed. Before Ice Lake only the events of retirement can be sampled, and load
+    /// latency only with a second enable bit. Any other then neither writes a record nor interrupts.
+    pub(super) fn arm(&mut self, bit: usize) {
+        let (code, is_limited) = (self.code(bit) as u16, self.spec.has_fixed_records());
+        let Some(pebs) = &mut self.pebs else { return };
+        let is_sampled = match code {
+            0x01cd => pebs.times_loads(bit),
+            _ => matches!(code as u8, 0xc0..=0xd4),
+        };
+        if is_sampled || !is_limited {
+            pebs.armed |= pebs.enabled() & (1 << bit);
         }
     }
 
@@ -65,7 +119,7 @@ impl Pmu {
     /// For an event of memory accesses, whether they are stores.
     fn counts_stores(&self, bit: usize) -> Option<bool> {
         match self.code(bit) as u16 {
-            0x02cd | 0x06d0 | 0x12d0 | 0x42d0 | 0x82d0 => Some(true),
+            0x02cd | 0x06d0 | 0x12d0 | 0x22d0 | 0x42d0 | 0x82d0 => Some(true),
             0x01cd => Some(false),
             code => matches!(code as u8, 0xd0..=0xd4).then_some(false),
         }
@@ -109,12 +163,15 @@ impl Pmu {
         let (latency, source) = latency_and_source(sampled.data_address);
         // From Golden Cove and Gracemont on, the instruction's own latency is there too.
         let latency = match self.design {
-            Some(Design::SunnyCove | Design::Tremont) => latency,
+            Some(Design::Haswell | Design::Skylake | Design::SunnyCove | Design::Tremont) => {
+                latency
+            }
             _ => (latency << 32) | (latency + 5),
         };
         Contents {
             address: sampled.address,
             counters: sampled.counters,
+            status: self.status,
             tsc: core.tsc(),
             retire_latency: if self.has_retire_latency() { 7 } else { 0 },
             memory: match sampled.data_address {
@@ -133,7 +190,7 @@ impl Pmu {
         self.pebs.is_some()
             && matches!(
                 self.design,
-                Some(RedwoodCove | LionCove | Crestmont | Skymont)
+                Some(RedwoodCove | LionCove | PantherCove | Crestmont | Skymont | ArcticWolf)
             )
     }
 

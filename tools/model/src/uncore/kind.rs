@@ -28,6 +28,27 @@ pub(super) enum Kind {
     MdfSbo = 20,
     PcieX16 = 21,
     PcieX8 = 22,
+    // Diamond Rapids.
+    Mse = 19,
+    Sca = 23,
+    HubCxlCm = 24,
+    Hamvf = 30,
+    Cbo = 31,
+    Santa = 32,
+    Cncu = 33,
+    Sncu = 34,
+    Ula = 35,
+    Dda = 36,
+    Sb2ucie = 37,
+    Sbo = 38,
+    Ubr = 43,
+    Pcie4 = 45,
+    Crs = 46,
+    Cpc = 47,
+    Itc = 48,
+    Otc = 49,
+    Cms = 50,
+    Pcie6 = 51,
     /// AMD's data fabric.
     Fabric,
     /// AMD's memory controller.
@@ -35,12 +56,21 @@ pub(super) enum Kind {
 }
 
 impl Kind {
+    pub const OF_COMPUTE_DIES: [Self; 6] = [
+        Self::Cbo,
+        Self::Santa,
+        Self::Cncu,
+        Self::Sncu,
+        Self::Sb2ucie,
+        Self::Sbo,
+    ];
+
     /// How many general counters a Xeon's box has.
     pub fn counters(self, generation: Generation) -> usize {
         match (self, generation) {
             (Self::Ubox, _) | (Self::Irp, Skx | Icx | Spr) => 2,
             (Self::M3upi, Skx) => 3,
-            (Self::CxlCm, _) => 8,
+            (Self::CxlCm | Self::HubCxlCm, _) => 8,
             _ => 4,
         }
     }
@@ -56,8 +86,17 @@ impl Kind {
             (Self::M3upi, _, 0x40 | 0x4e..=0x50) => 0b0111,
             (Self::CxlCm, _, 0x02 | 0x05) => 0x0f,
             (Self::CxlCm, _, 0x40..=0x43 | 0x4b | 0x52) => 0xf0,
+            (Self::HubCxlCm, _, 0x01..=0x24) => 0x0f,
+            (Self::HubCxlCm, _, 0x41 | 0x50..=0x5e | 0x60 | 0x61) => 0xf0,
+            (Self::Cbo, _, 0x11 | 0x19 | 0x1a | 0x21 | 0x36)
+            | (Self::Cbo | Self::Sbo, _, 0x1f | 0x25) => 0b0001,
             _ => u32::MAX,
         }
+    }
+
+    /// Whether its socket's global control can freeze it. Nothing public tells of that of Diamond Rapids' hubs.
+    pub fn has_global_control(self, generation: Generation) -> bool {
+        generation != Dmr || Self::OF_COMPUTE_DIES.contains(&self)
     }
 }
 

@@ -22,7 +22,8 @@ pub(super) enum Target {
         rate: Rate,
         width: u32,
     },
-    GlobalControl,
+    /// Of this socket.
+    GlobalControl(usize),
 }
 
 /// What the offsets of a box's registers count from.

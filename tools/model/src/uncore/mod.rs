@@ -29,12 +29,12 @@ pub(crate) mod spr;
 
 pub(crate) mod gnr;
 
+mod dmr;
+
 pub(crate) mod zen;
 
 #[cfg(test)]
 mod tests;
-
-pub(crate) use xeon::MAPPED;
 
 use crate::machine::{Generation, Machine};
 use crate::pci::{Address, ConfigSpace};
@@ -49,6 +49,17 @@ use std::collections::HashSet;
 use std::sync::{Arc, Mutex};
 use std::time::Duration;
 use traffic::{LinkTraffic, StackTraffic, TrafficClock};
+
+/// Whether the model may have a register at a physical address.
+pub(crate) fn is_mapped(physical: u64) -> bool {
+    xeon::MAPPED.contains(&physical) || dmr::FREE_RUNNING.contains(&physical)
+}
+
+/// The sockets that are frozen when they get power: the compute dies of Diamond Rapids.
+fn frozen_at_reset(machine: &Machine) -> HashSet<usize> {
+    let is_frozen = machine.cpu.uncore == Some(Generation::Dmr);
+    (0..machine.sockets.len()).filter(|_| is_frozen).collect()
+}
 
 fn lay_out(machine: &Machine) -> Layout {
     let mut layout = Layout::default();
@@ -68,6 +79,7 @@ fn lay_out(machine: &Machine) -> Layout {
             Generation::Icx => icx::populate(socket),
             Generation::Spr => spr::populate(socket),
             Generation::Gnr => gnr::populate(socket),
+            Generation::Dmr => dmr::populate(socket),
             Generation::Zen => zen::populate(&mut layout, machine, n),
         }
     }
@@ -81,6 +93,7 @@ pub(crate) struct Uncore {
     routes: Routes,
     clock: TrafficClock,
     frozen_sockets: HashSet<usize>,
+    frozen_at_reset: HashSet<usize>,
     /// Traffic that flows just after the next read of a counter's lower half.
     pub between_halves: Duration,
     ledger: Arc<Mutex<Ledger>>,
@@ -94,7 +107,8 @@ impl Uncore {
             routes: Routes::new(machine, &layout.pmons),
             layout,
             clock: TrafficClock::new(),
-            frozen_sockets: HashSet::new(),
+            frozen_sockets: frozen_at_reset(machine),
+            frozen_at_reset: frozen_at_reset(machine),
             between_halves: Duration::ZERO,
             ledger,
         }
@@ -137,7 +151,7 @@ impl Uncore {
 
     pub fn lose_power(&mut self) {
         self.layout.pmons.iter_mut().for_each(Pmon::lose_power);
-        self.frozen_sockets.clear();
+        self.frozen_sockets.clone_from(&self.frozen_at_reset);
     }
 
     /// A box that is up to date, and about to be accessed.
@@ -169,7 +183,9 @@ impl Uncore {
                 rate.total(self.clock.now()) % (1 << width)
             }
             // Skylake's and Ice Lake's bits can only be written.
-            Target::GlobalControl => 0,
+            Target::GlobalControl(socket) => {
+                (self.has_tables() && self.frozen_sockets.contains(&socket)).into()
+            }
         }
     }
 
@@ -179,12 +195,7 @@ impl Uncore {
 
     /// `None` if the register is not the uncore's.
     pub fn rdmsr(&mut self, socket: usize, address: u32) -> Option<u64> {
-        Some(match *self.layout.msrs.get(&(socket, address))? {
-            Target::GlobalControl if self.has_tables() => {
-                self.frozen_sockets.contains(&socket).into()
-            }
-            target => self.read(target),
-        })
+        Some(self.read(*self.layout.msrs.get(&(socket, address))?))
     }
 
     /// `None` if no register is at this physical address.
@@ -194,10 +205,11 @@ impl Uncore {
 
     /// `None` if no register that can be written is at this physical address.
     pub fn store(&mut self, address: u64, value: u64) -> Option<()> {
-        let Target::Pmon(index, register) = *self.layout.mapped.get(&address)? else {
-            return None;
-        };
-        self.write_pmon(index, register, |_| value);
+        match *self.layout.mapped.get(&address)? {
+            Target::Pmon(index, register) => self.write_pmon(index, register, |_| value),
+            Target::GlobalControl(socket) => self.write_global_control(socket, value),
+            _ => return None,
+        }
         Some(())
     }
 
@@ -245,7 +257,7 @@ impl Uncore {
                 self.ledger.lock().unwrap().violation(what);
                 return Some(Err(Fault));
             }
-            Target::GlobalControl => self.write_global_control(socket, value),
+            Target::GlobalControl(socket) => self.write_global_control(socket, value),
         }
         Some(Ok(()))
     }

@@ -124,6 +124,7 @@ impl Pmon {
 
     /// Counts what has flowed until `now`.
     pub fn settle(&mut self, now: Duration, socket_frozen: bool) {
+        let socket_frozen = socket_frozen && self.name.kind.has_global_control(self.generation);
         let since = std::mem::replace(&mut self.settled, now);
         for n in 0..=FIXED {
             if !self.frozen && !socket_frozen && self.is_enabled(n) && self.can_count(n) {

@@ -21,7 +21,7 @@ const IN_CONFIG: Offsets = Offsets::new(0xf4, 0xd8, 4, 0xa0);
 
 /// Adds the global control, the UBOX's counters and the power unit's.
 pub(super) fn add_controls(socket: &mut Builder<'_>) {
-    socket.add_msr(0x700, Target::GlobalControl);
+    socket.add_msr(0x700, Target::GlobalControl(socket.n));
     let ubox = Offsets {
         control: None,
         fixed: Some([3, 4]),

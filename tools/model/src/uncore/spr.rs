@@ -79,7 +79,7 @@ pub(super) fn populate(socket: &mut Builder<'_>) {
     socket.add_ubox(socket.at(bus, 0, 0), 0x3250);
     socket.add_stack_roots();
     socket.add_bus_list();
-    socket.add_msr(GLOBAL_CONTROL, Target::GlobalControl);
+    socket.add_msr(GLOBAL_CONTROL, Target::GlobalControl(socket.n));
     // It reads 0 on Emerald Rapids.
     let count = if cpu.model == 0xcf {
         0

@@ -32,7 +32,7 @@ pub(crate) struct Home {
     pub address: u64,
 }
 
-fn address(socket: usize, table: usize) -> u64 {
+pub(super) fn address(socket: usize, table: usize) -> u64 {
     TABLES + (table * MOST_SOCKETS + socket) as u64 * u64::from(SIZE)
 }
 
@@ -57,13 +57,18 @@ pub(super) fn config_address(at: Location, offset: u16) -> u64 {
     ((bus & 0x7ff) << 20) | (device << 15) | (function << 12) | u64::from(offset)
 }
 
-pub(super) fn entry(added: &Added) -> Entry {
-    let control = added.offsets.control.unwrap_or(0);
-    let (access, address) = match added.base {
+/// The type of access and the address of a control register, as a table has them.
+fn place(base: Base, offset: u16) -> (u64, u64) {
+    match base {
         Base::Msr(first) => (0, first.into()),
         Base::Memory(start) => (1, start),
-        Base::Config(at) => (2, config_address(at, control)),
-    };
+        Base::Config(at) => (2, config_address(at, offset)),
+    }
+}
+
+pub(super) fn entry(added: &Added) -> Entry {
+    let control = added.offsets.control.unwrap_or(0);
+    let (access, address) = place(added.base, control);
     let [select, counter] =
         [added.offsets.select, added.offsets.counter].map(|at| u64::from(at - control));
     [
@@ -81,16 +86,10 @@ impl Builder<'_> {
             .zip(shares)
             .zip(global_control..)
         {
-            self.add_msr(global, Target::GlobalControl);
-            self.layout.add_table_function(&home);
-            let shape = ((units.len() as u64) << 16) | ((ENTRY_SIZE / 8) << 8);
-            let header = [shape, global.into(), 0];
-            for (start, words) in (home.address..)
-                .step_by(ENTRY_SIZE as usize)
-                .zip([&[header], units].concat())
-            {
-                self.layout.memory.extend((start..).step_by(8).zip(words));
-            }
+            self.add_msr(global, Target::GlobalControl(self.n));
+            self.layout.add_table_function(&home, 0x09a7);
+            self.layout
+                .add_table(home.address, Base::Msr(global), units);
         }
     }
 
@@ -105,8 +104,18 @@ impl Builder<'_> {
 }
 
 impl Layout {
-    fn add_table_function(&mut self, &Home { at, address }: &Home) {
-        self.pci.add(at, 0x09a7);
+    /// `global` is the global control register that it names.
+    pub(super) fn add_table(&mut self, address: u64, global: Base, units: &[Entry]) {
+        let (access, global) = place(global, 0);
+        let shape = (access << 62) | ((units.len() as u64) << 16) | ((ENTRY_SIZE / 8) << 8);
+        let entries = [&[[shape, global, 0]], units].concat();
+        for (start, words) in (address..).step_by(ENTRY_SIZE as usize).zip(entries) {
+            self.memory.extend((start..).step_by(8).zip(words));
+        }
+    }
+
+    pub(super) fn add_table_function(&mut self, &Home { at, address }: &Home, device_id: u16) {
+        self.pci.add(at, device_id);
         self.pci.add_memory(at, address as u32, SIZE);
         for (offset, value) in [
             // It has capabilities and decodes memory.

@@ -224,7 +224,7 @@ fn a_cpu_is_listed_unlisted_or_hopeless() {
 fn a_newer_cpu_needs_no_parameter() {
     let mut host = xeon();
     *host.register(0xa, EAX) = 0x0830_0805;
-    host.set_cpu(INTEL, 19, 1, 0);
+    host.set_cpu(INTEL, 19, 0x7f, 0);
     host.expect("cpu", Warning, "only architectural events", "");
     // The list has that model, but not as a hybrid.
     host.set_cpu(INTEL, 6, 0x6a, 0);

@@ -18,7 +18,7 @@ impl Generation {
             Uncore::Skx => Some(Self::Skx),
             Uncore::Icx => Some(Self::Icx),
             Uncore::Spr => Some(Self::Spr),
-            Uncore::Gnr => None,
+            Uncore::Gnr | Uncore::Dmr => None,
         }
     }
 

@@ -14,6 +14,7 @@ const MOST_FIXED: u32 = 7;
 const SLOTS_COUNTER: u32 = 1 << 3;
 
 const PERF_CAPABILITIES: u32 = 0x345;
+const METRICS_CLEAR: u32 = 19;
 /// The keys that stand for bits of that register.
 const CAPABILITIES: [(&str, u32); 3] = [
     ("full_width_writes", 13),
@@ -38,15 +39,21 @@ fn add_intel_recorders(table: &mut Table, cpuid: &Cpuid, capabilities: u64) {
     if let Some((format, depth)) = lbr {
         table["lbr_format"] = value(hex(format as u8, 1));
         table["lbr_depth"] = value(i64::from(depth));
+        if format == ARCHITECTURAL_LBR && cpuid.has(BRANCH_COUNTERS) {
+            table["branch_counters"] = value(hex(cpuid.get(BRANCH_COUNTERS), 1));
+        }
     }
     let format = (capabilities >> 8) & 0xf;
     let has_pebs = match format {
-        4..=6 => cpuid.has(DEBUG_STORE) && capabilities & ADAPTIVE_RECORDS != 0,
+        2..=6 => cpuid.has(DEBUG_STORE),
         ARCHITECTURAL_PEBS => cpuid.get(PERFMON_VERSION) >= 6 && cpuid.enumerated_masks().is_some(),
         _ => false,
     };
     if has_pebs {
         table["pebs_format"] = value(hex(format as u8, 1));
+        if matches!(format, 4..=6) && capabilities & ADAPTIVE_RECORDS == 0 {
+            table["basic_pebs"] = value(true);
+        }
     }
 }
 
@@ -81,6 +88,9 @@ fn add_capabilities(table: &mut Table, system: &System, layout: &Layout, notes: 
                 // A hypervisor may hide the counter that the metrics are shares of.
                 table["topdown"] = value(false);
             }
+            if (bits >> METRICS_CLEAR) & 1 != 0 && cpuid.get(PERFMON_VERSION) >= 6 {
+                table["metrics_clear"] = value(true);
+            }
             add_intel_recorders(table, cpuid, bits);
             // The other bits are of features that the model lacks.
             comment(
@@ -104,6 +114,9 @@ fn add_core(table: &mut Table, cpuid: &Cpuid, notes: &mut Notes) {
     if cpuid.enumerated_masks().is_some() {
         table["extended_leaf"] = value(true);
         table["second_umask"] = value(cpuid.has(UMASK2));
+        if cpuid.has(RDPMC_USER_DISABLE) {
+            table["rdpmc_user_disable"] = value(true);
+        }
     }
     let host = kinds::masks(cpuid);
     // The model needs a general counter.
@@ -114,6 +127,19 @@ fn add_core(table: &mut Table, cpuid: &Cpuid, notes: &mut Notes) {
             "the general counters {:#x} and the fixed counters {:#x}, which the model does not have all of",
             host.0, host.1
         ));
+    }
+    if cpuid.has(COUNTER_RELOAD)
+        && cpuid.get(PERFMON_VERSION) >= 6
+        && cpuid.enumerated_masks().is_some()
+    {
+        let masks = cpuid.leaf(RELOAD_MASKS);
+        for (key, own) in ["reloaded_counters", "reloading_counters"]
+            .into_iter()
+            .zip(masks.chunks(2))
+        {
+            let mask = (i64::from(own[1] & fixed) << 32) | i64::from(own[0] & general);
+            table[key] = value(mask);
+        }
     }
     let counted = cpuid
         .counters()

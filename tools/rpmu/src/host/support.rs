@@ -65,6 +65,9 @@ macro_rules! uncore {
     (gnr) => {
         Uncore::Gnr
     };
+    (dmr) => {
+        Uncore::Dmr
+    };
 }
 include!("../../../../src/supported/intel.rs");
 
@@ -98,15 +101,17 @@ pub enum Uncore {
     Icx,
     Spr,
     Gnr,
+    Dmr,
 }
 
 impl Uncore {
     /// The slot of the root port whose traffic is a stack's first part. Intel's PCM is the source.
-    pub fn first_root_port(self) -> u8 {
+    pub fn first_root_port(self) -> Option<u8> {
         match self {
-            Self::Skx => 0,
-            Self::Icx | Self::Gnr => 2,
-            Self::Spr => 1,
+            Self::Skx => Some(0),
+            Self::Icx | Self::Gnr => Some(2),
+            Self::Spr => Some(1),
+            Self::Dmr => None,
         }
     }
 }

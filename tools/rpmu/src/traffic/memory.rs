@@ -78,6 +78,7 @@ struct Channel<'a> {
 /// Why there is nothing to measure, if there is not.
 pub fn obstacle(wiring: &Wiring) -> Option<&'static str> {
     match wiring.zen {
+        _ if wiring.generation == Some(Uncore::Dmr) => Some("nothing public tells the events for memory traffic on Diamond Rapids"),
         _ if !wiring.memory.channels.is_empty() => None,
         Some("ZEN2" | "ZEN3") => None,
         Some(_) => Some("there is no PMU amd_umc_0, and amd_df's events for memory are known only for Zen 2 and Zen 3"),

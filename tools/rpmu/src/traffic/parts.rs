@@ -61,7 +61,7 @@ impl<'a> Part<'a> {
         // The chipset's ports are all behind one of the stack's, whatever their slots.
         let generation = generation.filter(|_| !stack.branches.iter().any(Branch::is_chipset));
         let channel = |branch: &Branch| {
-            let number = branch.slot.checked_sub(generation?.first_root_port())?;
+            let number = branch.slot.checked_sub(generation?.first_root_port()?)?;
             let channel = 1u8.checked_shl(number.into())? & all;
             (branch.is_pci_bridge() && branch.address.ends_with(".0") && channel != 0)
                 .then_some(channel)

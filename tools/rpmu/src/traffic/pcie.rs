@@ -77,6 +77,7 @@ fn free_running(
         Uncore::Skx => (Some(0x24), 4.0),
         // Ice Lake has no outbound counters, and the step of later ones follows the request's size.
         Uncore::Icx | Uncore::Spr | Uncore::Gnr => (None, 32.0),
+        Uncore::Dmr => (Some(0x30), 4.0),
     };
     let channels: Vec<u64> = (0..8)
         .filter(|channel| (part.channels >> channel) & 1 != 0)

@@ -18,6 +18,8 @@ use std::time::Duration;
 const PERIOD: u64 = 100_003;
 const PERIODS: u64 = 20;
 const AMD_CYCLES: u64 = 0x76;
+/// Before Ice Lake, the generic event for branches is not precise.
+const PRECISE_BRANCHES: u64 = 0x04c4;
 
 /// The samples that fall into the loop, which runs with context switches in between.
 fn in_the_loop(tested: &PmuUnderTest<'_>, attr: Attr) -> Result<Vec<Sample>> {
@@ -72,10 +74,12 @@ pub fn precise(tested: &PmuUnderTest<'_>) -> Checked {
     {
         return leave_out("the driver offers none on this core");
     }
-    if let Some("haswell" | "broadwell" | "skylake") = tested.pmu.file("caps/pmu_name").as_deref() {
-        return leave_out("the generic event for branches is not precise before Ice Lake");
-    }
-    let mut attr = tested.pmu.generic(BRANCHES);
+    let mut attr = match tested.pmu.file("caps/pmu_name").as_deref() {
+        Some("haswell" | "broadwell" | "skylake") => {
+            event::attr(tested.pmu.pmu_type, PRECISE_BRANCHES)
+        }
+        _ => tested.pmu.generic(BRANCHES),
+    };
     attr.set_precise_ip(2);
     let is_exact = |sample: &Sample| sample.is_exact && sample.ip == spin_branch();
     judge_samples(

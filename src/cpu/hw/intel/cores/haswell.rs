@@ -2,7 +2,11 @@
 
 //! Haswell.
 
-use super::kind::{demand_requests, Events::*, Kind, OffCore, Topdown, ARCHITECTURAL, LOW_FOUR};
+use super::kind::{
+    demand_requests, Events::*, Kind, OffCore, Retirement, Sampling, Topdown, ARCHITECTURAL,
+    BASIC_SAMPLING, LOW_FOUR,
+};
+use super::sources::{self, Accesses::*};
 use crate::cpu::hw::events::Named;
 use crate::sys::perf::Cache;
 
@@ -35,6 +39,37 @@ const CAPACITY: &[Named] = &[
     Named::new("el-capacity", 0x0254),
 ];
 
+/// In a select: the cycles in which it has fewer than sixteen events, which here is all.
+pub(super) const EVERY_CYCLE: u32 = 0x1080_0000;
+
+pub(super) const SAMPLING: Sampling = Sampling {
+    retirement: Some(Retirement {
+        events: &[
+            Selects(0xc0, 0xc9),
+            Selects(0xcd, 0xcd),
+            Selects(0xd0, 0xd3),
+        ],
+        cycles: [EVERY_CYCLE | 0x01c2, EVERY_CYCLE | 0x01c0],
+    }),
+    constraints: &[(Code(0x01c0), 1 << 1)],
+    unbiased: LOW_FOUR,
+    accesses: &[
+        (Code(0x01cd), TimedLoads),
+        (Code(0x11d0), Loads),
+        (Code(0x21d0), Loads),
+        (Code(0x41d0), Loads),
+        (Code(0x81d0), Loads),
+        (Selects(0xd1, 0xd3), Loads),
+        (Code(0x12d0), Stores),
+        (Code(0x22d0), Stores),
+        (Code(0x42d0), Stores),
+        (Code(0x82d0), Stores),
+    ],
+    sources: &sources::HASWELL,
+    named: Some([0x01cd, 0x82d0]),
+    ..BASIC_SAMPLING
+};
+
 pub(super) const KIND: Kind = Kind {
     name: "haswell",
     constraints: &[
@@ -50,6 +85,7 @@ pub(super) const KIND: Kind = Kind {
     load_latency: Some(0x01cd),
     lbr_depth: 16,
     doubles_aborts: true,
+    sampling: Some(SAMPLING),
     topdown: Topdown::Events(0x030d),
     // Erratum HSD29.
     leak_to_sibling: Some(Selects(0xd0, 0xd3)),

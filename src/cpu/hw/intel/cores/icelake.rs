@@ -100,7 +100,7 @@ pub(super) const SERVER: Kind = Kind {
         ..OFF_CORE
     }),
     sampling: Some(Sampling {
-        sources: &sources::ICE_LAKE_SERVER,
+        sources: &sources::SKYLAKE_SERVER,
         ..CLIENT_SAMPLING
     }),
     ..KIND

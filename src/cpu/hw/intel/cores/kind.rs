@@ -43,6 +43,32 @@ pub(in crate::cpu) struct OffCore {
     pub(in crate::cpu) cache: &'static [(Cache, u64)],
 }
 
+/// The off-module response events, which take their place. Each bit of the unit mask stands for one of four
+/// registers.
+pub(in crate::cpu) struct OffModule {
+    /// The event selects that go with them.
+    pub(in crate::cpu) events: &'static [u8],
+    pub(in crate::cpu) bits: u64,
+    /// Whether each register works only with the counter of its number.
+    pub(in crate::cpu) follows_counter: bool,
+    /// As in [`OffCore`].
+    pub(in crate::cpu) cache: &'static [(Cache, u64)],
+}
+
+impl OffModule {
+    pub(in crate::cpu) fn first_code(&self) -> u16 {
+        u16::from_le_bytes([self.events.first().copied().unwrap_or(0), 1])
+    }
+}
+
+/// [`OffModule::cache`], from the responses that stand for a miss, and more that is to be part of each request.
+pub(super) const fn beyond_module(miss: u64, more: u64) -> [(Cache, u64); 4] {
+    const ANY_RESPONSE: u64 = 1 << 62;
+    let [reads, read_misses, writes, write_misses, ..] =
+        demand_requests([ANY_RESPONSE | more, miss | more, 0, 0]);
+    [reads, read_misses, writes, write_misses]
+}
+
 /// [`OffCore::cache`], from the responses that stand for any access to the last-level cache, a miss
 /// in it, this node's memory and another's.
 pub(super) const fn demand_requests([any, miss, local, remote]: [u64; 4]) -> [(Cache, u64); 8] {
@@ -85,9 +111,19 @@ pub(in crate::cpu) fn rule_for<T: Copy>(rules: &[(Events, T)], code: u16) -> Opt
     rule.map(|&(_, value)| value)
 }
 
+/// Before Ice Lake, only instructions that retire can be sampled.
+#[derive(Clone, Copy)]
+pub(in crate::cpu) struct Retirement {
+    /// The events that they cause. Any other would never write a record.
+    pub(in crate::cpu) events: &'static [Events],
+    /// One of those that counts every cycle, and the same without bias.
+    pub(in crate::cpu) cycles: [u32; 2],
+}
+
 /// How a kind of core takes precise samples. In each list, the first entry that matches applies.
 #[derive(Clone, Copy)]
 pub(in crate::cpu) struct Sampling {
+    pub(in crate::cpu) retirement: Option<Retirement>,
     /// Events that only some of their general counters can sample.
     pub(in crate::cpu) constraints: &'static [(Events, u32)],
     /// The general counters that sample without bias, as `precise_ip` 3 asks, and the fixed ones.
@@ -109,13 +145,14 @@ pub(in crate::cpu) struct Sampling {
 
 /// What any core with adaptive records can do.
 pub(super) const BASIC_SAMPLING: Sampling = Sampling {
+    retirement: None,
     constraints: &[],
     unbiased: 0,
     unbiased_fixed: 0,
     shortest_unbiased_period: 0,
     has_untimed_fixed: false,
     accesses: &[],
-    sources: &sources::ICE_LAKE,
+    sources: &sources::SKYLAKE,
     times_instructions: false,
     named: None,
     loads_companion: None,
@@ -138,6 +175,7 @@ pub(in crate::cpu) struct Kind {
     /// The general counters that can leave the kernel out.
     pub(in crate::cpu) user_only: u32,
     pub(in crate::cpu) off_core: Option<OffCore>,
+    pub(in crate::cpu) off_module: Option<OffModule>,
     /// The code that goes with the load latency register.
     pub(in crate::cpu) load_latency: Option<u16>,
     /// The codes that go with the front-end register, and the bits that each may set in it.
@@ -179,6 +217,7 @@ pub(in crate::cpu) const ARCHITECTURAL: Kind = Kind {
     constraints: &[],
     user_only: ANY,
     off_core: None,
+    off_module: None,
     load_latency: None,
     front_end: &[],
     snoop: None,
@@ -204,5 +243,5 @@ pub(in crate::cpu) const UNLISTED: Kind = Kind {
 };
 
 /// Masks of general counters.
-pub(super) const LOW_FOUR: u32 = 0x0f;
+pub(in crate::cpu) const LOW_FOUR: u32 = 0x0f;
 pub(in crate::cpu) const ANY: u32 = u32::MAX;

@@ -17,6 +17,13 @@ pub(super) const OFF_CORE: OffCore = OffCore {
     ..sapphire_rapids::OFF_CORE
 };
 
+pub(super) const SAMPLING: Sampling = Sampling {
+    constraints: &[(Code(0x012a), 1 << 0), (Code(0x012b), 1 << 0)],
+    accesses: &[(Code(0x01cd), TimedLoads), (Code(0x02cd), TimedStores)],
+    sources: &sources::LION_COVE,
+    ..meteor_lake::SAMPLING
+};
+
 pub(super) const KIND: Kind = Kind {
     name: "lunarlake_hybrid",
     counters: CounterMask::new(0x3ff, 0xf),
@@ -42,12 +49,7 @@ pub(super) const KIND: Kind = Kind {
         (0x40ad, 0xf),
         (0x04c2, 0x8),
     ],
-    sampling: Some(Sampling {
-        constraints: &[(Code(0x012a), 1 << 0), (Code(0x012b), 1 << 0)],
-        accesses: &[(Code(0x01cd), TimedLoads), (Code(0x02cd), TimedStores)],
-        sources: &sources::LION_COVE,
-        ..meteor_lake::SAMPLING
-    }),
+    sampling: Some(SAMPLING),
     ..meteor_lake::REFRESH
 };
 

@@ -37,6 +37,10 @@ mod arrow_lake;
 
 mod panther_lake;
 
+mod diamond_rapids;
+
+mod nova_lake;
+
 macro_rules! kind {
     ($core:ident) => {
         $core::KIND

@@ -3,8 +3,12 @@
 //! Skylake, and its successors up to Comet Lake and Cooper Lake.
 
 use super::{
-    haswell,
-    kind::{demand_requests, Events::*, Kind, OffCore, Topdown, ARCHITECTURAL, LOW_FOUR},
+    haswell::{self, EVERY_CYCLE},
+    kind::{
+        demand_requests, Events::*, Kind, OffCore, Retirement, Sampling, Topdown, ARCHITECTURAL,
+        LOW_FOUR,
+    },
+    sources,
 };
 use crate::sys::perf::Cache;
 
@@ -34,6 +38,19 @@ pub(super) const OFF_CORE: OffCore = OffCore {
     ..haswell::OFF_CORE
 };
 
+const SAMPLING: Sampling = Sampling {
+    retirement: Some(Retirement {
+        events: &[
+            Selects(0xc0, 0xc9),
+            Selects(0xcd, 0xcd),
+            Selects(0xd0, 0xd4),
+        ],
+        cycles: [EVERY_CYCLE | 0x00c0, EVERY_CYCLE | 0x01c0],
+    }),
+    sources: &sources::SKYLAKE,
+    ..haswell::SAMPLING
+};
+
 pub(super) const KIND: Kind = Kind {
     name: "skylake",
     constraints: &[
@@ -46,8 +63,18 @@ pub(super) const KIND: Kind = Kind {
     load_latency: Some(0x01cd),
     front_end: &[(0x01c6, 0x7f_ff17)],
     lbr_depth: 32,
+    sampling: Some(SAMPLING),
     topdown: Topdown::Events(0x010d),
     cache: CACHE,
     transactional: haswell::KIND.transactional,
     ..ARCHITECTURAL
+};
+
+/// The Xeons, which can have persistent memory.
+pub(super) const SERVER: Kind = Kind {
+    sampling: Some(Sampling {
+        sources: &sources::SKYLAKE_SERVER,
+        ..SAMPLING
+    }),
+    ..KIND
 };

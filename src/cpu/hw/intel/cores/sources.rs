@@ -21,6 +21,8 @@ pub(in crate::cpu) struct Sources {
     /// By the number in the low bits, which are as many as there are in `mask`. Others are reserved.
     places: &'static [u64],
     mask: u64,
+    /// The bit, if any, with which the low eight are an off-module response instead.
+    left_module: u64,
     /// The bits for a miss in the second-level TLB and for a locked access.
     tlb_miss: u64,
     locked: u64,
@@ -73,27 +75,33 @@ const fn of_core(far: u64) -> [u64; 16] {
     with(INHERITED, &changes)
 }
 
-pub(super) const ICE_LAKE: Sources = Sources {
-    places: &of_core(LEVEL_L4),
+pub(super) const HASWELL: Sources = Sources {
+    places: &INHERITED,
     mask: 0xf,
+    left_module: 0,
     tlb_miss: 1 << 4,
     locked: 1 << 5,
     blocked: [0; 2],
     blocks_stores: false,
 };
 
-pub(super) const ICE_LAKE_SERVER: Sources = Sources {
+pub(super) const SKYLAKE: Sources = Sources {
+    places: &of_core(LEVEL_L4),
+    ..HASWELL
+};
+
+pub(super) const SKYLAKE_SERVER: Sources = Sources {
     places: &of_core(LEVEL_PERSISTENT),
-    ..ICE_LAKE
+    ..SKYLAKE
 };
 
 pub(super) const GOLDEN_COVE: Sources = Sources {
     blocked: [1 << 6, 1 << 7],
-    ..ICE_LAKE
+    ..SKYLAKE
 };
 
 pub(super) const GOLDEN_COVE_SERVER: Sources = Sources {
-    places: ICE_LAKE_SERVER.places,
+    places: SKYLAKE_SERVER.places,
     ..GOLDEN_COVE
 };
 
@@ -119,10 +127,50 @@ pub(super) const LION_COVE: Sources = Sources {
         RAM | NO_SNOOP,
     ],
     mask: 0xff,
+    left_module: 0,
     tlb_miss: 1 << 10,
     locked: 1 << 11,
     blocked: [1 << 12, 1 << 13],
     blocks_stores: true,
+};
+
+const NOT_CACHEABLE: u64 = OLD_UNKNOWN | RESERVED;
+
+pub(super) const PANTHER_COVE: Sources = Sources {
+    places: &with(
+        [RESERVED; 16],
+        &[
+            (0x0, NOT_CACHEABLE),
+            (0x1, HIT | LEVEL_L0 | NO_SNOOP),
+            (0x2, L1 | NO_SNOOP),
+            (0x3, FILL_BUFFER | NO_SNOOP),
+            (0x4, L2 | NO_SNOOP),
+            (0x7, L2 | SNOOP_HIT),
+            (0x8, L2 | SNOOP_MODIFIED),
+            (0x9, L2 | NO_SNOOP),
+            (0xa, L2 | NO_SNOOP),
+            (0xf, INHERITED[0xf]),
+        ],
+    ),
+    mask: 0xf,
+    left_module: 1 << 8,
+    tlb_miss: 1 << 11,
+    locked: 1 << 12,
+    blocked: [1 << 13, 1 << 14],
+    blocks_stores: true,
+};
+
+pub(super) const ARCTIC_WOLF: Sources = Sources {
+    places: &[
+        NOT_CACHEABLE,
+        L1 | NO_SNOOP,
+        FILL_BUFFER | NO_SNOOP,
+        L2 | NO_SNOOP,
+        L2 | SNOOP_HIT,
+        L2 | SNOOP_MODIFIED,
+        INHERITED[0xf],
+    ],
+    ..PANTHER_COVE
 };
 
 pub(super) const GRACEMONT: Sources = Sources {
@@ -135,6 +183,7 @@ pub(super) const GRACEMONT: Sources = Sources {
         ],
     ),
     mask: 0xf,
+    left_module: 0,
     tlb_miss: 1 << 5,
     locked: 1 << 4,
     blocked: [1 << 6, 0],
@@ -161,6 +210,42 @@ pub(super) const CRESTMONT: Sources = Sources {
 
 const RESERVED: u64 = LEVEL_UNKNOWN | SNOOP_UNKNOWN;
 
+/// Where an access that has missed its module's cache has found its data.
+#[inline(never)]
+fn off_module(response: u8) -> u64 {
+    let (source, flag) = (u64::from(response & 0xf), |bit: u8| {
+        response >> bit & 1 != 0
+    });
+    let (is_remote, is_modified, has_snooped, is_promoted) = (flag(4), flag(5), flag(6), flag(7));
+    let either = |test: bool, set: u64, clear: u64| if test { set } else { clear };
+    let cache = L3 | region(source) | either(is_remote, OLD_REMOTE_CACHE, 0);
+    let memory = HIT | LEVEL_RAM | region(source) | NO_SNOOP;
+    let place = match source {
+        0 => NOT_CACHEABLE | NO_SNOOP,
+        1 => NO_SNOOP,
+        // The shared cache of its own caching agent.
+        2 => {
+            cache
+                | match (is_modified, is_promoted, has_snooped) {
+                    (true, ..) => SNOOP_MODIFIED,
+                    (_, false, false) => SNOOP_UNKNOWN,
+                    (_, false, true) => SNOOP_MISS,
+                    (_, true, false) => SNOOP_HIT,
+                    (_, true, true) => NO_SNOOP,
+                }
+        }
+        3..=6 => {
+            cache
+                | either(is_modified, SNOOP_MODIFIED, SNOOP_HIT)
+                | either(has_snooped, SNOOP_FORWARD, 0)
+        }
+        // A device's.
+        7 => memory,
+        _ => memory | either(is_remote, OLD_REMOTE_RAM, OLD_RAM),
+    };
+    place | either(is_remote, REMOTE, 0)
+}
+
 impl Sources {
     /// A `union perf_mem_data_src`, for a record that has these `bits`.
     pub(in crate::cpu) fn decode(&self, accesses: Option<Accesses>, bits: u64) -> u64 {
@@ -178,11 +263,15 @@ impl Sources {
                 reasons if reasons != 0 && blocks => reasons,
                 _ => NOT_BLOCKED,
             };
-        operation
-            | self
+        let place = match bits & self.left_module {
+            0 => *self
                 .places
                 .get((bits & self.mask) as usize)
-                .unwrap_or(&RESERVED)
+                .unwrap_or(&RESERVED),
+            _ => off_module(bits as u8),
+        };
+        operation
+            | place
             | either(self.tlb_miss, TLB_MISS, TLB_HIT)
             | either(self.locked, LOCKED, 0)
             | blocked

@@ -25,10 +25,11 @@ fn replayed(host: &Fake) -> String {
 }
 
 /// Machines of which a dump has the cores, but not all of the uncore or its traffic.
-const BEYOND_A_DUMP: [&str; 7] = [
+const BEYOND_A_DUMP: [&str; 8] = [
     "clx-ap",
     "cpx-2s",
     "cwf-1s",
+    "dmr-2s",
     "gnr-2s",
     "spr-mcc",
     "srf-1s",

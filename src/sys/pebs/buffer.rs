@@ -1,17 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! The memory that one CPU writes its PEBS records to, and the registers that make it do so.
-//!
-//! Whoever uses these must have the counters reserved, or the built-in driver may point the CPU at
-//! memory of its own.
+//! One CPU's buffer.
 
-use super::{bindings, local::Local, percpu::ThisCpu};
+use super::{
+    configuration::{self, ENABLED, GROUPS},
+    window::{self, Window},
+};
+use crate::sys::{bindings, local::Local, percpu::ThisCpu};
 use core::{iter::zip, slice};
 use kernel::{
-    bindings::{
-        MSR_IA32_DS_AREA, MSR_IA32_PEBS_BASE, MSR_IA32_PEBS_ENABLE, MSR_IA32_PEBS_INDEX,
-        MSR_IA32_PMC_V6_GP0_CFG_C, MSR_IA32_PMC_V6_STEP,
-    },
+    bindings::{MSR_IA32_DS_AREA, MSR_IA32_PEBS_BASE, MSR_IA32_PEBS_ENABLE, MSR_IA32_PEBS_INDEX},
     cpu::CpuId,
     prelude::*,
     sync::atomic::{Atomic, Full},
@@ -21,6 +19,7 @@ use kernel::{
 const ORDER: u64 = 4;
 const BYTES: usize = 4096 << ORDER;
 const WORDS: usize = BYTES / 8;
+kernel::static_assert!(BYTES == window::BYTES);
 
 /// The debug store area takes the end of it.
 const AREA: usize = WORDS - 128;
@@ -32,7 +31,7 @@ const THRESHOLD: usize = AREA + 7;
 const RELOADS: usize = AREA + 8;
 
 /// No record with the groups that may be asked for is longer, in words.
-const LONGEST_RECORD: usize = 176;
+const LONGEST_RECORD: usize = 200;
 /// In bytes. This leaves room for the records that are written until the interrupt comes.
 const HIGHEST_THRESHOLD: u64 = 8 * AREA as u64 - 4096;
 
@@ -45,9 +44,9 @@ const fn empty_until(bytes: u64) -> u64 {
     (1 << 32) | (bytes.div_ceil(16) << 36)
 }
 const EMPTY: u64 = empty_until(1);
-/// In an architectural counter's configuration: it writes records, and what they have.
-const ENABLED: u64 = 1 << 63;
-const GROUPS: u64 = (3 << 61) | (1 << 49) | (3 << 40);
+
+/// No CPU has more counters.
+const COUNTERS: usize = 17;
 
 /// In the low bits of the memory's address.
 const IS_ARCHITECTURAL: usize = BYTES / 2;
@@ -78,6 +77,7 @@ pub(crate) struct Filled {
 /// - `memory` is 0 or, from then on, the address of [`BYTES`] from `kmalloc()`. The bits that their
 ///   alignment leaves free have the buffer's CPU and its interface, which so cannot change either.
 /// - That CPU writes to it only for the counters in `enabled`, and then is installed.
+/// - It is in the CPU's [`Window`] only if `window` is not 0.
 pub(crate) struct Buffer {
     memory: Atomic<usize>,
     is_installed: Local<bool>,
@@ -85,7 +85,13 @@ pub(crate) struct Buffer {
     is_in_doubt: Local<bool>,
     /// What the two architectural registers held for the built-in driver.
     found: [Local<u64>; 2],
+    /// What each counter's [`configuration`] held, while `has_configurations`.
+    configurations: [Local<u64>; COUNTERS],
+    has_configurations: Local<bool>,
     enabled: Local<u64>,
+    /// Before Ice Lake, the second enable bit of those that time loads.
+    timing: Local<u64>,
+    window: Local<u64>,
 }
 
 impl Default for Buffer {
@@ -95,20 +101,31 @@ impl Default for Buffer {
             is_installed: Local::new(false),
             is_in_doubt: Local::new(false),
             found: Default::default(),
+            configurations: Default::default(),
+            has_configurations: Local::new(false),
             enabled: Local::new(0),
+            timing: Local::new(0),
+            window: Local::new(0),
         }
     }
 }
 
-/// The register that has one counter write architectural records.
-fn configuration_of(counter: u32) -> u32 {
-    MSR_IA32_PMC_V6_GP0_CFG_C + MSR_IA32_PMC_V6_STEP * (counter % 48)
+fn bits(mut mask: u64) -> impl Iterator<Item = u32> {
+    core::iter::from_fn(move || {
+        let bit = (mask != 0).then(|| mask.trailing_zeros());
+        mask &= mask.wrapping_sub(1);
+        bit
+    })
+}
+
+fn physical(words: &[Local<u64>; WORDS]) -> u64 {
+    // SAFETY: The memory is in the direct map.
+    unsafe { bindings::rpmu_virt_to_phys(words.as_ptr().cast()) }
 }
 
 /// The value of the base register for this memory.
 fn architectural_base(words: &[Local<u64>; WORDS]) -> u64 {
-    // SAFETY: The memory is in the direct map.
-    unsafe { bindings::rpmu_virt_to_phys(words.as_ptr().cast()) | ORDER }
+    physical(words) | ORDER
 }
 
 impl Buffer {
@@ -117,6 +134,9 @@ impl Buffer {
         kernel::static_assert!(kernel::bindings::NR_CPUS as usize <= CPU + 1);
         if self.words().is_some() {
             return Ok(());
+        }
+        if interface == Interface::DebugStore && window::is_needed() {
+            Window::of(cpu).ok_or(ENODEV)?;
         }
         // SAFETY: A `CpuId` is in range.
         let memory = unsafe { bindings::rpmu_kzalloc_for_cpu(BYTES, cpu.into()) };
@@ -160,8 +180,29 @@ impl Buffer {
         self.enabled.get()
     }
 
-    fn install(&self, words: &[Local<u64>; WORDS], interface: Interface) {
-        let address = |index: usize| words.as_ptr().wrapping_add(index) as u64;
+    /// The linear address at which the CPU is to reach one of the `words`.
+    fn address_of(&self, words: &[Local<u64>; WORDS], index: usize) -> u64 {
+        let first = match self.window.get() {
+            0 => words.as_ptr() as u64,
+            window => window,
+        };
+        first.wrapping_add((index as u64).wrapping_mul(8))
+    }
+
+    /// The buffer must be this CPU's.
+    #[cold]
+    #[inline(never)]
+    fn install(&self, cpu: &ThisCpu, words: &[Local<u64>; WORDS], interface: Interface) {
+        let is_hidden = interface == Interface::DebugStore && window::is_needed();
+        // `allocate` has found that there is one.
+        if let Some(window) = is_hidden.then(|| Window::of(CpuId::current())).flatten() {
+            // INVARIANT: Noted first.
+            self.window.set(window.address() as u64);
+            // SAFETY: The window is this CPU's. So much memory is pages of its own, with no address of the
+            // kernel's in its area, and `drop` closes the window.
+            unsafe { window.open(cpu, physical(words)) };
+        }
+        let address = |index| self.address_of(words, index);
         words[BASE].set(address(0));
         words[INDEX].set(address(0));
         words[MAXIMUM].set(address(AREA));
@@ -184,8 +225,8 @@ impl Buffer {
     /// The area must describe the buffer.
     fn point_to_area(&self, words: &[Local<u64>; WORDS]) {
         // SAFETY: The CPU writes within the area's bounds, and only while a counter is enabled. The
-        // kernel's direct map is always present, accessed and dirty, as the debug store must be.
-        unsafe { bindings::rpmu_wrmsrq(MSR_IA32_DS_AREA, words[AREA..].as_ptr() as u64) };
+        // direct map and the window are always present, accessed and dirty, as the debug store must be.
+        unsafe { bindings::rpmu_wrmsrq(MSR_IA32_DS_AREA, self.address_of(words, AREA)) };
         self.is_in_doubt.set(false);
     }
 
@@ -194,10 +235,35 @@ impl Buffer {
         self.is_in_doubt.set(true);
     }
 
+    /// Leaves no old record where Meltdown could read it. No counter is enabled.
+    pub(crate) fn wipe(&self, cpu: &ThisCpu) {
+        let words = self.words().filter(|_| self.window.get() != 0);
+        if let Some(words) = words.filter(|_| self.is_installed.get() && self.is_of(cpu)) {
+            // SAFETY: These are cells of the memory, and end before the debug store area.
+            unsafe { words.as_ptr().cast_mut().write_bytes(0, AREA) };
+        }
+    }
+
+    /// Gives the `configured` counters the [`configuration`] that [`Self::reset`] has found. The built-in driver
+    /// remembers what it has written there, and would not write it again.
+    pub(crate) fn put_configurations_back(&self, cpu: &ThisCpu, configured: u64) {
+        let is_left = self.enabled.get() == 0 && (self.words().is_none() || self.is_of(cpu));
+        if !self.has_configurations.get() || !is_left {
+            return;
+        }
+        self.put_back(cpu);
+        self.has_configurations.set(false);
+        for (counter, found) in zip(bits(configured), &self.configurations) {
+            // SAFETY: The value was there, and the CPU has the buffer that it had then.
+            unsafe { bindings::rpmu_wrmsrq_safe(configuration::address(counter), found.get()) };
+        }
+    }
+
     /// Gives the built-in driver its architectural buffer back. It tells a CPU of that only when the CPU
     /// comes online, and would otherwise have records written to this memory.
     pub(crate) fn put_back(&self, cpu: &ThisCpu) {
-        let Some(words) = self.words().filter(|_| self.is_of(cpu)) else {
+        let is_architectural = self.interface() == Interface::Architectural;
+        let Some(words) = self.words().filter(|_| is_architectural && self.is_of(cpu)) else {
             return;
         };
         // SAFETY: These values were there, and have not been replaced since: that driver frees its
@@ -214,16 +280,14 @@ impl Buffer {
     /// Has the overflow of the counter with this status bit write a record, and the first record
     /// interrupt. `layout` is its size in bytes with the debug store, and otherwise its groups.
     ///
-    /// Does nothing without memory for this CPU, nor where that would vanish from the page tables
-    /// in user mode.
+    /// Does nothing without memory for this CPU.
     pub(crate) fn enable(&self, cpu: &ThisCpu, counter: u32, layout: u64) {
         let interface = self.interface();
-        let is_mapped = interface == Interface::Architectural || !isolates_page_tables();
-        let Some(words) = self.words().filter(|_| is_mapped && self.is_of(cpu)) else {
+        let Some(words) = self.words().filter(|_| self.is_of(cpu)) else {
             return;
         };
         if !self.is_installed.get() {
-            self.install(words, interface);
+            self.install(cpu, words, interface);
         } else if self.is_in_doubt.get() && interface == Interface::DebugStore {
             self.point_to_area(words);
         }
@@ -231,11 +295,29 @@ impl Buffer {
         self.enabled.or(1u64.wrapping_shl(counter));
         words[THRESHOLD].set(words[BASE].get().wrapping_add(layout));
         let (msr, value) = match interface {
-            Interface::DebugStore => (MSR_IA32_PEBS_ENABLE, self.enabled.get()),
-            Interface::Architectural => (configuration_of(counter), ENABLED | (layout & GROUPS)),
+            Interface::DebugStore => (MSR_IA32_PEBS_ENABLE, self.enabled.get() | self.timing.get()),
+            Interface::Architectural => {
+                (configuration::address(counter), ENABLED | (layout & GROUPS))
+            }
         };
         // SAFETY: The memory is installed, and `drop` does not free it while a counter is enabled.
         unsafe { bindings::rpmu_wrmsrq(msr, value) };
+    }
+
+    /// Before Ice Lake, has one of the first four counters time loads once it is [enabled](Self::enable).
+    pub(crate) fn time_loads(&self, counter: u32) {
+        self.timing.or(1 << (32 + counter % 4));
+    }
+
+    /// With the debug store, has no counter that has overflowed write the record that it owes.
+    pub(crate) fn disarm(&self, cpu: &ThisCpu) {
+        if self.enabled.get() != 0 && self.interface() == Interface::DebugStore && self.is_of(cpu) {
+            turn_off(cpu);
+            // SAFETY: That is what it held.
+            unsafe {
+                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_ENABLE, self.enabled.get() | self.timing.get())
+            };
+        }
     }
 
     /// Has a counter that is enabled go on from `value` after each record, and not from 0. `layout` is
@@ -250,7 +332,7 @@ impl Buffer {
             _ => {
                 let value = ENABLED | (layout & GROUPS) | u64::from(value as u32);
                 // SAFETY: The counter writes records already.
-                unsafe { bindings::rpmu_wrmsrq(configuration_of(counter), value) };
+                unsafe { bindings::rpmu_wrmsrq(configuration::address(counter), value) };
             }
         }
     }
@@ -275,29 +357,40 @@ impl Buffer {
         if others == self.enabled.get() || !self.is_of(cpu) {
             return;
         }
+        self.timing.and(others << 32);
         let (msr, value) = match self.interface() {
-            Interface::DebugStore => (MSR_IA32_PEBS_ENABLE, others),
-            Interface::Architectural => (configuration_of(counter), 0),
+            Interface::DebugStore => (MSR_IA32_PEBS_ENABLE, others | self.timing.get()),
+            Interface::Architectural => (configuration::address(counter), 0),
         };
         // SAFETY: This only takes one counter away.
         unsafe { bindings::rpmu_wrmsrq(msr, value) };
         self.enabled.set(others);
     }
 
-    /// Has none of `counters` write a record, whatever has happened to the registers.
-    pub(crate) fn reset(&self, cpu: &ThisCpu, interface: Interface, counters: u64) {
-        let all = counters | self.enabled.get();
-        // SAFETY: These only turn records off. A fault is caught.
-        unsafe {
-            match interface {
-                Interface::DebugStore => _ = bindings::rpmu_wrmsrq_safe(MSR_IA32_PEBS_ENABLE, 0),
-                Interface::Architectural => (0..u64::BITS)
-                    .filter(|bit| all >> bit & 1 != 0)
-                    .for_each(|bit| _ = bindings::rpmu_wrmsrq_safe(configuration_of(bit), 0)),
+    /// Has no counter write a record, whatever has happened to the registers. The `configured` ones have a
+    /// [`configuration`], and must be the same each time.
+    pub(crate) fn reset(&self, cpu: &ThisCpu, interface: Interface, configured: u64) {
+        if !self.has_configurations.get() && self.enabled.get() == 0 {
+            self.has_configurations.set(true);
+            for (counter, found) in zip(bits(configured), &self.configurations) {
+                // SAFETY: Reading does no harm, and a fault is caught.
+                found.set(unsafe { bindings::rpmu_rdmsrq(configuration::address(counter)) });
             }
+        }
+        let all = match interface {
+            Interface::DebugStore => {
+                turn_off(cpu);
+                configured
+            }
+            Interface::Architectural => configured | self.enabled.get(),
+        };
+        for counter in bits(all) {
+            // SAFETY: This only turns records off. A fault is caught.
+            unsafe { bindings::rpmu_wrmsrq_safe(configuration::address(counter), 0) };
         }
         if self.is_of(cpu) && interface == self.interface() {
             self.enabled.set(0);
+            self.timing.set(0);
             self.is_installed.set(false);
         }
     }
@@ -360,6 +453,10 @@ impl Buffer {
 impl Drop for Buffer {
     fn drop(&mut self) {
         if let Some(words) = self.words().filter(|_| self.enabled.get() == 0) {
+            let cpu = CpuId::from_u32((self.tagged() & CPU) as u32);
+            if let Some(window) = cpu.filter(|_| self.window.get() != 0).and_then(Window::of) {
+                window.close(physical(words));
+            }
             // SAFETY: By the invariant the CPU writes to it no more.
             unsafe { kernel::bindings::kfree(words.as_ptr().cast()) };
         }
@@ -376,10 +473,4 @@ pub(crate) fn turn_off(_cpu: &ThisCpu) {
 pub(crate) fn is_available() -> bool {
     // SAFETY: No preconditions.
     unsafe { bindings::rpmu_has_pebs() }
-}
-
-/// Whether user mode runs with page tables that lack the kernel's memory.
-pub(crate) fn isolates_page_tables() -> bool {
-    // SAFETY: No preconditions.
-    unsafe { bindings::rpmu_has_pti() }
 }

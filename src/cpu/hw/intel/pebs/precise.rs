@@ -1,45 +1,30 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Precise event-based sampling: which counters can do it, and one CPU's buffer.
+//! One CPU's buffer of records.
 //!
 //! Outside a batch the first record interrupts, and the counter starts again from 0 after it. So a record
 //! stands for an overflow like any other, and the event's count does not depend on what is in one.
 
 use super::{
-    config::IntelConfig,
-    cores::kind::{rule_for, Kind, Sampling},
-    cores::sources::Accesses,
-    record,
-    regs::*,
+    offer::{Pebs, Wanted},
+    record::{self, Format, Words},
 };
-use crate::assign::Constraint;
 use crate::counter::{Counter, CounterMask, LocalMask, Number};
 use crate::cpu::hw::{
     events::Encoding,
-    precise::{Lookup, Loss, Overflows, Precise, Record},
-    probe::Environment,
+    intel::{config::IntelConfig, regs::*},
+    precise::{Coverage, Lookup, Loss, Overflows, Precise, Record},
     refusal::Refusal,
     registers::Registers,
-    trial,
 };
 use crate::sys::{
     local::Local,
-    pebs::{Buffer, Interface},
+    pebs::{configuration, Buffer, Interface},
     percpu::ThisCpu,
     perf::{Access, Attr, Instruction},
+    x86,
 };
 use kernel::{cpu::CpuId, error::Result};
-
-/// The fixed counter for instructions, which samples them without bias.
-const INSTRUCTIONS: CounterMask = CounterMask::new(0, 1);
-
-/// What an event wants of its records.
-pub(in crate::cpu) struct Wanted {
-    groups: DataConfig,
-    accesses: Option<Accesses>,
-    /// The code of an event that must be in its group.
-    companion: Option<u16>,
-}
 
 /// What the driver remembers of one CPU.
 #[derive(Default)]
@@ -59,92 +44,52 @@ pub(in crate::cpu) struct State {
     length: Local<u32>,
     fresh: Local<u64>,
     lost: Local<u64>,
-}
-
-/// One kind of core's PEBS.
-pub(in crate::cpu) struct Pebs {
-    interface: Interface,
-    sampling: &'static Sampling,
-    /// As in [`Kind`].
-    load_latency: Option<u16>,
-    counters: CounterMask,
-    /// The counters that sample without bias, where CPUID tells.
-    unbiased: Option<CounterMask>,
-    has_retire_latency: bool,
-    /// In the debug store, the number of the first fixed counter's word to be loaded from.
-    first_fixed_reload: u32,
-    counter_bits: u64,
+    /// For Haswell's records: the counters that they can be of, and the time-stamp counter as the batch began.
+    suspects: Local<u64>,
+    begun: Local<u64>,
 }
 
 impl Pebs {
-    /// On a CPU of another kind, unless `is_here`, all `counters` are presumed to have it.
-    pub(super) fn find(
-        cpu: &impl Registers,
-        (kind, environment): (&'static Kind, &Environment),
-        capabilities: PerfCapabilities,
-        (counters, width, is_here): (CounterMask, u32, bool),
-    ) -> Result<Self, Refusal> {
-        let sampling = kind.sampling.as_ref().ok_or(Refusal::NoPreciseSamples)?;
-        let plain = Self {
-            interface: Interface::DebugStore,
-            sampling,
-            load_latency: kind.load_latency,
-            counters,
-            unbiased: None,
-            has_retire_latency: capabilities.pebs_timing(),
-            first_fixed_reload: if capabilities.pebs_format().get() < 5 {
-                8
-            } else {
-                32
-            },
-            counter_bits: u64::MAX.wrapping_shr(u64::BITS.wrapping_sub(width)),
-        };
-        match capabilities.pebs_format().get() {
-            4..=6
-                if environment.has_pebs
-                    && capabilities.pebs_baseline()
-                    && trial::is_there(cpu, environment, DATA_CONFIG) =>
-            {
-                match environment.isolates_page_tables {
-                    true => Err(Refusal::Isolation),
-                    false => Ok(plain),
-                }
-            }
-            0xf if PerfMonSubleaves::from_raw(cpu.cpuid(0x23)[0]).pebs().get() == 0b11 => {
-                let [general, unbiased, fixed, unbiased_fixed] = cpu.cpuid_count(0x23, 5);
-                let groups = u64::from(cpu.cpuid_count(0x23, 4)[1]) << 32;
-                let own = CounterMask::new(general, fixed);
-                (groups & FragmentHeader::GROUPS == FragmentHeader::GROUPS)
-                    .then_some(Self {
-                        interface: Interface::Architectural,
-                        counters: if is_here { counters & own } else { counters },
-                        unbiased: is_here.then_some(CounterMask::new(unbiased, unbiased_fixed)),
-                        has_retire_latency: true,
-                        ..plain
-                    })
-                    .ok_or(Refusal::NoPreciseSamples)
-            }
-            _ => Err(Refusal::NoPreciseSamples),
+    /// Takes the first record off `rest`. After one that is not sound, the next cannot be found.
+    #[inline(always)]
+    fn parse<'a>(&self, state: &State, rest: &mut &'a Words) -> Option<Record<'a>> {
+        match self.format {
+            Format::Adaptive => record::adaptive(rest),
+            Format::Architectural => record::architectural(rest),
+            Format::Skylake => record::skylake(rest),
+            Format::Haswell => record::haswell(rest, state.suspects.get(), state.begun.get()),
         }
     }
 
-    /// Those of an event's `counters` that can sample it as `attr` asks.
-    fn narrow(&self, counters: CounterMask, code: u16, attr: &Attr) -> CounterMask {
-        let sampling = self.sampling;
-        let general = rule_for(sampling.constraints, code).unwrap_or(u32::MAX);
-        let mut counters = counters & self.counters & CounterMask::new(general, u32::MAX);
-        // On a P-core, the fixed counter tells no latency.
-        if self.has_retire_latency && sampling.has_untimed_fixed && attr.samples_weight() {
-            counters = counters - INSTRUCTIONS;
+    /// The same, for the counters that it names. With the match outside, nothing else of it is read.
+    #[inline(always)]
+    fn parse_counters(&self, state: &State, rest: &mut &Words) -> Option<u64> {
+        match self.format {
+            Format::Adaptive => Some(record::adaptive(rest)?.counters),
+            _ => Some(self.parse(state, rest)?.counters),
         }
-        match self.unbiased {
-            _ if attr.precision() < 3 => counters,
-            Some(unbiased) => counters & unbiased,
-            None if sampling.has_untimed_fixed && !(counters & INSTRUCTIONS).is_empty() => {
-                INSTRUCTIONS
-            }
-            None => counters & CounterMask::new(sampling.unbiased, sampling.unbiased_fixed),
+    }
+
+    /// With the debug store, has all counters' records have these groups.
+    #[inline(always)]
+    fn choose(&self, cpu: &ThisCpu, state: &State, groups: u64) {
+        if groups != state.groups.get() || state.bytes.get() == 0 {
+            self.change_groups(cpu, state, groups);
         }
+    }
+
+    #[inline(never)]
+    fn change_groups(&self, cpu: &ThisCpu, state: &State, groups: u64) {
+        state.groups.set(groups);
+        if !self.has_groups() {
+            return state.bytes.set(self.fixed_bytes);
+        }
+        if !state.is_borrowed.get() {
+            state.is_borrowed.set(true);
+            state.found.set(cpu.rdmsr(DATA_CONFIG));
+        }
+        state.bytes.set(record::adaptive_bytes(groups));
+        cpu.wrmsr(DATA_CONFIG, groups);
     }
 }
 
@@ -153,7 +98,11 @@ impl Precise<IntelConfig> for Pebs {
     type State = State;
 
     fn max_precision(&self) -> u8 {
-        2 + u8::from(self.unbiased.is_some() || self.sampling.unbiased != 0)
+        self.highest_precision()
+    }
+
+    fn has_xmm(&self) -> bool {
+        self.has_groups()
     }
 
     fn encode(
@@ -161,45 +110,8 @@ impl Precise<IntelConfig> for Pebs {
         event: &mut Encoding<IntelConfig>,
         attr: &Attr,
         branches: u32,
-    ) -> Result<Wanted, Refusal> {
-        let (select, precision) = (event.config.select, attr.precision());
-        let code = select.code();
-        let counters = self.narrow(event.constraint.counters(), code, attr);
-        if precision > self.max_precision() {
-            return Err(Refusal::TooPrecise);
-        } else if !attr.is_sampling() {
-            return Err(Refusal::PreciseCount);
-        } else if select.in_tx() || select.in_tx_cp() {
-            return Err(Refusal::PreciseTransaction);
-        } else if counters.is_empty() {
-            return Err(Refusal::NoPreciseCounter);
-        }
-        // The buffer interrupts in the counter's place. With the debug store, a select must ask for
-        // the groups of `DATA_CONFIG`.
-        event.config.select = select
-            .with_int(false)
-            .with_adaptive(self.interface == Interface::DebugStore);
-        event.constraint = Constraint::one_of(counters);
-        if precision == 3 {
-            event.periods.min = event
-                .periods
-                .min
-                .max(self.sampling.shortest_unbiased_period);
-        }
-        let has_source_of_loads = attr.samples_data_source() && Some(code) == self.load_latency;
-        Ok(Wanted {
-            groups: DataConfig::from_raw(0)
-                .with_memory(attr.samples_access())
-                .with_registers(attr.samples_registers())
-                .with_xmm(attr.names_xmm()[0])
-                .with_branches(branches != 0)
-                .with_last_branch(branches.saturating_sub(1) as u8),
-            accesses: rule_for(self.sampling.accesses, code),
-            companion: self
-                .sampling
-                .loads_companion
-                .filter(|_| has_source_of_loads),
-        })
+    ) -> Result<(Wanted, Coverage), Refusal> {
+        self.make_precise(event, attr, branches)
     }
 
     fn admit<'a>(
@@ -208,7 +120,7 @@ impl Precise<IntelConfig> for Pebs {
         mut others: impl Iterator<Item = &'a IntelConfig>,
     ) -> Result<(), Refusal> {
         match wanted.companion {
-            Some(code) if !others.any(|other| other.select.code() == code) => {
+            Some(code) if !others.any(|other| other.select().code() == code) => {
                 Err(Refusal::LoneMemoryLoads)
             }
             _ => Ok(()),
@@ -226,27 +138,29 @@ impl Precise<IntelConfig> for Pebs {
             Interface::Architectural => FragmentHeader::asking_for(own),
             // All counters' records have the same groups.
             Interface::DebugStore => {
-                let others = if state.buffer.enabled() == 0 {
-                    0
-                } else {
-                    state.groups.get()
+                // The same counters are likely to be wanted in them again.
+                let kept = match state.buffer.enabled() {
+                    0 if !own.counts() => 0,
+                    0 => u64::MAX << 32,
+                    _ => u64::MAX,
                 };
-                let groups = own.into_raw() | others;
-                if groups != state.groups.get() || state.bytes.get() == 0 {
-                    if !state.is_borrowed.get() {
-                        state.is_borrowed.set(true);
-                        state.found.set(cpu.rdmsr(DATA_CONFIG));
-                    }
-                    state.groups.set(groups);
-                    state
-                        .bytes
-                        .set(record::adaptive_bytes(DataConfig::from_raw(groups)));
-                    cpu.wrmsr(DATA_CONFIG, groups);
+                self.choose(cpu, state, own.into_raw() | (state.groups.get() & kept));
+                if wanted.times_loads {
+                    state.buffer.time_loads(counter.bit());
                 }
                 state.bytes.get()
             }
         };
         state.buffer.enable(cpu, counter.bit(), layout);
+    }
+
+    fn snap(&self, cpu: &ThisCpu, state: &State, counters: CounterMask) {
+        if self.interface == Interface::Architectural {
+            let allow = |counter: Counter| configuration::allow_snapshots(cpu, counter.bit());
+            return (counters & self.configured).iter().for_each(allow);
+        }
+        let groups = state.groups.get() | DataConfig::counts_of(counters);
+        self.choose(cpu, state, groups);
     }
 
     #[inline(never)]
@@ -281,16 +195,22 @@ impl Precise<IntelConfig> for Pebs {
             let filled = filled.filter(|own| !own.is_full).map(|own| own.length);
             let mut rest = state.buffer.records(filled.unwrap_or(0));
             is_sound = filled.is_some();
+            let outdated = state.outdated.take().bits();
+            state.suspects.set(enabled | outdated);
             while is_sound && !rest.is_empty() {
-                match record::parse(&mut rest, self.interface) {
-                    Some(record) if record.counters & self.counters.bits() != 0 => {
-                        written |= record.counters & self.counters.bits();
+                match self.parse_counters(state, &mut rest) {
+                    Some(named) if named & self.counters.bits() != 0 => {
+                        written |= named & self.counters.bits();
                     }
                     _ => is_sound = false,
                 }
             }
             length = filled.unwrap_or(0);
-            state.fresh.set(written & !state.outdated.take().bits());
+            state.fresh.set(written & !outdated);
+            // All are going to be loaded again, and a record that one of them owes would undo that.
+            if !is_sound {
+                state.buffer.disarm(cpu);
+            }
             // With nothing else to show, the bit counts as a spurious overflow.
             if written == 0 && (is_sound || enabled == 0) {
                 written = own.bits();
@@ -308,9 +228,13 @@ impl Precise<IntelConfig> for Pebs {
     fn record_of<'a>(&self, state: &'a State, counter: Counter, wanted: &Wanted) -> Lookup<'a> {
         let bit = CounterMask::from(counter).bits();
         let mut rest = state.buffer.records(state.length.get() as usize);
-        while let Some(record) = record::parse(&mut rest, self.interface) {
+        while let Some(record) = self.parse(state, &mut rest) {
             if record.counters & state.fresh.get() & bit != 0 {
-                return Lookup::Found(self.instruction(&record, wanted), record.branches);
+                return Lookup::Found(
+                    self.instruction(&record, wanted),
+                    record.branches,
+                    record.counts,
+                );
             }
         }
         match state.lost.get() & bit {
@@ -349,7 +273,16 @@ impl Precise<IntelConfig> for Pebs {
         state.buffer.set_reload(cpu, counter.bit(), layout, value);
     }
 
+    #[inline(always)]
+    fn tells_apart(&self, counters: CounterMask) -> bool {
+        self.format != Format::Haswell || counters.len() == 1
+    }
+
     fn collect(&self, cpu: &ThisCpu, state: &State, bytes: u64) {
+        if self.format == Format::Haswell {
+            state.suspects.set(state.buffer.enabled());
+            state.begun.set(x86::tsc());
+        }
         state.buffer.set_threshold(cpu, bytes);
     }
 
@@ -368,7 +301,7 @@ impl Precise<IntelConfig> for Pebs {
         };
         let mut rest = state.buffer.records(filled.length);
         let (mut left, mut size) = (rest.len(), state.bytes.get() as usize / 8);
-        while let Some(record) = record::parse(&mut rest, self.interface) {
+        while let Some(record) = self.parse(state, &mut rest) {
             if record.counters & self.counters.bits() == 0 {
                 break;
             }
@@ -397,6 +330,8 @@ impl Precise<IntelConfig> for Pebs {
                 let [address, source, latencies, transaction] = words.map(Local::get);
                 let (latency, instruction_latency) = match self.sampling.times_instructions {
                     true => (u32::from((latencies >> 32) as u16), latencies as u16),
+                    // For any other event, the word is reserved.
+                    false if self.format.is_before_groups() && !wanted.times_loads => (0, 0),
                     false => (latencies as u32, 0),
                 };
                 // `xabort` leaves its code in the accumulator, and bit 0 set.
@@ -426,6 +361,8 @@ impl Precise<IntelConfig> for Pebs {
         Instruction {
             ip: record.ip,
             registers: record.registers.filter(|_| wanted.groups.registers()),
+            is_by_names: self.format.is_before_groups(),
+            has_counts: false,
             xmm: record.xmm,
             access,
             retire_latency: if self.has_retire_latency {
@@ -439,7 +376,7 @@ impl Precise<IntelConfig> for Pebs {
     fn reset(&self, cpu: &ThisCpu, state: &State) {
         state
             .buffer
-            .reset(cpu, self.interface, self.counters.bits());
+            .reset(cpu, self.interface, self.configured.bits());
         state.bytes.set(0);
         state.outdated.take();
     }
@@ -451,13 +388,17 @@ impl Precise<IntelConfig> for Pebs {
 
     /// The built-in driver remembers what it last wrote to [`DATA_CONFIG`], and drops each record of
     /// another size. On a CPU that has just come online, it may have written that anew already.
-    fn put_back(&self, cpu: &ThisCpu, state: &State) {
+    fn put_back(&self, cpu: &ThisCpu, state: &State, still_ours: bool) {
         if state.is_borrowed.get() && cpu.rdmsr(DATA_CONFIG) == state.groups.get() {
             cpu.wrmsr(DATA_CONFIG, state.found.get());
         }
         state.is_borrowed.set(false);
-        if self.interface == Interface::Architectural {
-            state.buffer.put_back(cpu);
+        state.buffer.wipe(cpu);
+        state.buffer.put_back(cpu);
+        if still_ours {
+            state
+                .buffer
+                .put_configurations_back(cpu, self.configured.bits());
         }
     }
 }
