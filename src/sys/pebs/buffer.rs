@@ -309,14 +309,15 @@ impl Buffer {
         self.timing.or(1 << (32 + counter % 4));
     }
 
-    /// With the debug store, has no counter that has overflowed write the record that it owes.
-    pub(crate) fn disarm(&self, cpu: &ThisCpu) {
+    /// With the debug store, has none of these `counters` write the record that it owes.
+    pub(crate) fn disarm(&self, cpu: &ThisCpu, counters: u64) {
         if self.enabled.get() != 0 && self.interface() == Interface::DebugStore && self.is_of(cpu) {
-            turn_off(cpu);
-            // SAFETY: That is what it held.
+            let all = self.enabled.get() | self.timing.get();
+            // SAFETY: This only takes counters away, and then gives the register what it held.
             unsafe {
-                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_ENABLE, self.enabled.get() | self.timing.get())
-            };
+                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_ENABLE, all & !counters);
+                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_ENABLE, all);
+            }
         }
     }
 

@@ -69,9 +69,9 @@ fn all_paths(pmu: &Pmu) -> Vec<(String, probe::Figures)> {
 }
 
 /// The same in drop-in mode, against the built-in driver's figures in the results `beside`.
-fn measure_drop_in(beside: &Value) {
+fn measure_drop_in(beside: &Value, paths: fn(&Pmu) -> Vec<(String, probe::Figures)>) {
     os::pin(0);
-    let rows = figures(paths::core(&Pmu::ours()));
+    let rows = figures(paths(&Pmu::ours()));
     let rows = rows.iter().zip(beside["rows"].as_array().unwrap());
     let rows: Vec<_> = rows
         .map(|((name, ours), other)| row(name, ours, &other["c"]))
@@ -83,11 +83,30 @@ fn measure_drop_in(beside: &Value) {
     );
 }
 
+/// With perfmon 6 the drivers cannot share a boot. These results are for [`measure_drop_in`].
+fn measure_built_in(machine: &str) {
+    os::pin(0);
+    let rows = figures(paths::recording(&Pmu::built_in()));
+    let rows = Vec::from_iter(rows.iter().map(|(_, own)| json!({ "c": own })));
+    let kernel = os::read("/proc/sys/kernel/osrelease");
+    println!(
+        "{}",
+        json!({ "machine": machine, "kernel": kernel, "rows": rows })
+    );
+}
+
 pub fn main(words: &[&str]) {
     match words {
         ["measure", machine] => measure(machine, all_paths),
         ["opening", machine] => measure(machine, paths::opening),
-        ["drop-in", file] => measure_drop_in(&serde_json::from_str(&os::read(file)).unwrap()),
+        ["built-in", machine] => measure_built_in(machine),
+        ["drop-in", file] => {
+            measure_drop_in(&serde_json::from_str(&os::read(file)).unwrap(), paths::core)
+        }
+        ["recording", file] => measure_drop_in(
+            &serde_json::from_str(&os::read(file)).unwrap(),
+            paths::recording,
+        ),
         ["commands", machine, words @ ..] => println!("{}", commands::measure(machine, words)),
         ["commands-table", file] => print!(
             "{}",

@@ -219,7 +219,7 @@ pub fn recording(pmu: &Pmu) -> Vec<(String, Figures)> {
     let plain = pmu.instructions().every(PERIOD);
     let stack =
         PERF_SAMPLE_BRANCH_CALL_STACK | PERF_SAMPLE_BRANCH_NO_FLAGS | PERF_SAMPLE_BRANCH_NO_CYCLES;
-    let (has_branches, has_pebs) = (features::lbr_depth() != 0, features::max_precise() != 0);
+    let (has_branches, has_pebs) = (features::lbr_depth() != 0, features::has_pebs_details());
     let has_stack = has_branches && Chip::this().intel;
     let requests = [
         (

@@ -122,7 +122,9 @@ tests!(
         // After a task switch just before a period's end, the counter is loaded with no less than its shortest period.
         os::take_turns();
         everywhere(|pmu| {
-            for level in 2..=features::max_precise() {
+            // Broadwell's event for the highest level has periods only in steps of 64.
+            let is_coarse = features::core() == Some(features::Core::Broadwell);
+            for level in 2..=features::max_precise() - u64::from(is_coarse) {
                 let cycles = pmu.event("cpu-cycles").every(PERIOD).precise(level);
                 let samples = collect(&[cycles], 1, || course::climb_stairs(30 * TEN, 0));
                 assert!(samples.iter().all(|sample| sample.is_exact));

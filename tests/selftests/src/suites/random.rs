@@ -316,7 +316,10 @@ fn run_with_records(batches: bool) {
     note(format_args!(
             "figure: {operations} operations with branches and precise samples; {samples} samples, {batched} in batches"
         ));
-    assert!(samples > operations / 10 && bad == 0 && (batched != 0) == batches);
+    // Haswell's records do not tell two counters apart that have both overflowed.
+    let may_be_bad = u64::from(features::pebs() == Some(features::Pebs::Haswell)) * samples / 10;
+    assert!(bad <= may_be_bad, "{bad} bad records");
+    assert!(samples > operations / 10 && (batched != 0) == batches);
     log.expect_no_unknown_nmi();
 }
 

@@ -207,9 +207,14 @@ impl Precise<IntelConfig> for Pebs {
             }
             length = filled.unwrap_or(0);
             state.fresh.set(written & !outdated);
-            // All are going to be loaded again, and a record that one of them owes would undo that.
-            if !is_sound {
-                state.buffer.disarm(cpu);
+            // These are going to be loaded again, and a record that one of them owes would undo that.
+            let reloaded = if is_sound {
+                written & outdated & status.bits()
+            } else {
+                enabled
+            };
+            if reloaded != 0 {
+                state.buffer.disarm(cpu, reloaded);
             }
             // With nothing else to show, the bit counts as a spurious overflow.
             if written == 0 && (is_sound || enabled == 0) {
