@@ -25,7 +25,7 @@ job() {
 	echo "$1: $counts$((SECONDS - start))s"
 	[ -z "${RPMU_STRESS-}" ] || sed -n 's/^# # figure: /    /p' "$base.out"
 	if grep -q ^fail "$base.results"; then
-		grep -av -e '^\(# \)\?ok ' -e '^# \(# rpmu:\|# Totals\|KTAP\|timeout\|1\.\.\)' "$base.out" | tail -n 60 | cut -c1-300
+		grep -av -e '^\(# \)\?ok ' -e '^# \(# rpmu:$\|# Totals\|KTAP\|timeout\|1\.\.\)' "$base.out" | tail -n 60 | cut -c1-300
 	fi
 }
 

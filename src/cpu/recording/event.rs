@@ -32,11 +32,10 @@ fn branches<V: Vendor>(
     Ok(Some(filter.ok_or(Refusal::CountsWithoutBranches)?).filter(|_| attr.is_sampling()))
 }
 
-/// Why an event's records may not have all that it asks for: they never do; its samples must tell which
-/// registers the newest branch was in; or its group has counts that the hardware has not.
-const LACKS_SOMETHING: u8 = 1 << 0;
-const LACKS_INDEX: u8 = 1 << 1;
-const LACKS_COUNTS: u8 = 1 << 2;
+/// An event's records may not have all that it asks for: from now on, or while its group has counts that
+/// the hardware has not.
+const LACKS_FOR_GOOD: u8 = 1 << 0;
+const LACKS_COUNTS: u8 = 1 << 1;
 
 /// What an event has to do with the other counters of its group.
 #[derive(Default)]
@@ -97,7 +96,7 @@ impl<V: Vendor> Recording<V> {
             is_empty: branches.is_none() && precise.is_none() && !is_tied,
             is_tied,
             reads_branches: branches.is_some() && !coverage.has_branches,
-            lacks: Local::new(u8::from(!coverage.has_all || lacks_index) * LACKS_SOMETHING),
+            lacks: Local::new(u8::from(!coverage.has_all || lacks_index) * LACKS_FOR_GOOD),
             ties: Ties {
                 is_between_branches: attr.branch_request().is_some_and(|own| own.counters()),
                 wants_counts: coverage.has_counts,
@@ -157,7 +156,7 @@ impl<V: Vendor> Recording<V> {
 
     /// From now on its samples must tell which registers the newest branch was in. No record has that.
     pub(super) fn note_need_of_index(&self) {
-        self.lacks.set(self.lacks.get() | LACKS_INDEX);
+        self.lacks.set(self.lacks.get() | LACKS_FOR_GOOD);
     }
 
     /// Whether it has any [`Ties`] of its own. On a CPU without records this costs nothing.

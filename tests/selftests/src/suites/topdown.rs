@@ -26,6 +26,18 @@ fn steps_across_switches(pmu: &Pmu) -> u64 {
     }
 }
 
+/// Runs `count`, and asserts that it returns what the hardware has counted. The built-in driver may try
+/// again: a group that it has stopped before the first slot later starts from what another has left.
+fn assert_right_among_groups(pmu: &Pmu, count: impl Fn() -> Vec<u64>) {
+    let tries = if pmu.is_ours { 1 } else { 10 };
+    for tries_left in (0..tries).rev() {
+        let (truth, counts) = (Truth::now(), count());
+        if tries_left == 0 || counts[0] <= truth.since()[0] {
+            return truth.assert_equals(&counts, steps_across_switches(pmu));
+        }
+    }
+}
+
 /// Has two groups count until each has had to wait, and returns the sums of their counts.
 fn take_turns(pmu: &Pmu) -> Vec<u64> {
     let groups = [(); 2].map(|()| topdown::open(pmu));
@@ -129,30 +141,33 @@ tests!(
         });
     }
 
-    /// Now and then the built-in driver gives one group the other's slots too, so it may try again.
     fn two_groups_take_turns() {
-        both(|pmu| {
-            let tries = if pmu.is_ours { 1 } else { 10 };
-            let runs = std::iter::repeat_with(|| (Truth::now(), take_turns(pmu)));
-            let exact = runs
-                .take(tries)
-                .find(|(truth, sums)| truth.since()[0] == sums[0]);
-            let (truth, sums) = exact.expect("the slots are not the hardware's");
-            truth.assert_equals(&sums, steps_across_switches(pmu));
-        });
+        both(|pmu| assert_right_among_groups(pmu, || take_turns(pmu)));
+    }
+
+    /// The built-in driver gives it all of those.
+    fn a_group_that_has_counted_nothing_gets_no_slots_of_another() {
+        let pmu = Pmu::ours();
+        let in_no_mode = |options: Options| options.with(|attr| attr.set_exclude_user(1));
+        let idle = group(topdown::events(&pmu).into_iter().map(in_no_mode));
+        let busy = topdown::open(&pmu);
+        for events in [&idle, &busy, &idle] {
+            events[0].during(|| spin(WORK));
+        }
+        assert_near!(busy[0].read_group()[0], 4 * WORK, 4000);
+        assert_eq!(Vec::from_iter(idle.iter().map(Event::count)), vec![0; idle.len()]);
     }
 
     fn children_add_to_an_inherited_group() {
         both(|pmu| {
             let inherited = |options: Options| options.with(|attr| attr.set_inherit(1));
-            let (events, truth) = (
-                group(topdown::events(pmu).into_iter().map(inherited)),
-                Truth::now(),
-            );
-            events[0].during(|| (0..4).for_each(|round| os::spawn(|| mixed(round)).join()));
-            let counts: Vec<_> = events.iter().map(Event::count).collect();
-            assert!(counts[0] > 3 * 4 * WORK);
-            truth.assert_equals(&counts, steps_across_switches(pmu));
+            assert_right_among_groups(pmu, || {
+                let events = group(topdown::events(pmu).into_iter().map(inherited));
+                events[0].during(|| (0..4).for_each(|round| os::spawn(|| mixed(round)).join()));
+                let counts: Vec<_> = events.iter().map(Event::count).collect();
+                assert!(counts[0] > 3 * 4 * WORK);
+                counts
+            });
         });
     }
 

@@ -9,7 +9,7 @@ use crate::host::affinity::pin;
 use crate::host::cores::{CorePmu, Driver};
 use crate::host::system::System;
 use crate::table;
-use anyhow::{anyhow, ensure, Context, Result};
+use anyhow::{anyhow, Context, Result};
 use perf_event_open_sys::bindings::{
     self as perf, PERF_COUNT_HW_CPU_CYCLES as CYCLES, PERF_COUNT_HW_INSTRUCTIONS as INSTRUCTIONS,
 };
@@ -22,6 +22,8 @@ use std::time::{Duration, Instant};
 
 const ROUNDS: usize = 7;
 const ROUND: Duration = Duration::from_millis(50);
+/// In a guest whose host is busy, a whole round can pass while the thread hardly runs.
+const MOST_EMPTY_ROUNDS: usize = 100;
 
 /// As `perf record` has them.
 const FREQUENCY: u64 = 4000;
@@ -119,13 +121,16 @@ fn sample(tested: &PmuUnderTest<'_>, mut attr: Attr, precision: u64) -> Measured
     let event = opener.join().map_err(|_| anyhow!("a thread has failed"))?;
     let event = event.map_err(|error| tested.pmu.explain(error))?;
     let mut ring = Ring::new(&event, RING_ORDER).context("cannot map a buffer for samples")?;
-    let each = median(|| {
+    let mut round = || -> Measured {
         let without = stolen(|| event.disable())?;
         event.enable()?;
         let with = stolen(|| event.disable())?;
         let samples = ring.take()?.len();
-        ensure!(samples != 0, "{} has taken no sample", tested.pmu.name);
-        Ok((with - without) / samples as f64)
+        Ok((samples != 0).then(|| (with - without) / samples as f64))
+    };
+    let each = median(|| {
+        let first = (0..MOST_EMPTY_ROUNDS).find_map(|_| round().transpose());
+        first.with_context(|| format!("{} has taken no sample", tested.pmu.name))?
     });
     each.map(Some)
 }
