@@ -134,26 +134,24 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         Some(room)
     }
 
+    /// Whether a free counter is of use to the new event or to another. While events take turns none is,
+    /// and a plan would only find that out slowly.
+    #[inline(always)]
+    fn may_have_room(&self, new: &Encoding<V::Config>) -> bool {
+        let used = self.state().used.get();
+        let free = self.all.hw.counters().layout().counters - used;
+        let is_of_use =
+            |event: &Encoding<V::Config>| !(event.constraint.counters() & free).is_empty();
+        let mut others = used.iter().filter_map(|counter| self.event_on(counter));
+        !free.is_empty() && (is_of_use(new) || others.any(|own| is_of_use(&own.data().encoding)))
+    }
+
     /// Moves events to other counters so that one more fits, and returns the counter for that one.
     #[cold]
     #[inline(never)]
     fn make_room(all: &Cpus<V>, this_cpu: &ThisCpu, new: &Encoding<V::Config>) -> Option<Counter> {
         let cpu = all.this(this_cpu);
-        let free = all.hw.counters().layout().counters - cpu.state().used.get();
-        let is_of_use =
-            |event: &Encoding<V::Config>| !(event.constraint.counters() & free).is_empty();
-        let mut others = cpu
-            .state()
-            .used
-            .get()
-            .iter()
-            .filter_map(|counter| cpu.event_on(counter));
-        // While events take turns this is the rule, and a plan would only find that out slowly.
-        if free.is_empty()
-            || !(is_of_use(new) || others.any(|event| is_of_use(&event.data().encoding)))
-        {
-            return None;
-        }
+        cpu.may_have_room(new).then_some(())?;
         cpu.carry_out(&cpu.plan(new, |event| event.constraint.get())?, new)
     }
 
@@ -172,13 +170,24 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         if new.config.leaks() {
             thread.note_leak();
         }
+        let beside = |sibling: Claim, event: &Encoding<V::Config>| {
+            let barred = sibling.bars(event.config.leaks());
+            event.constraint.get().without(barred)
+        };
+        let is_fair = |claim: Claim, own: Claim, sibling: Claim| {
+            claim.used.len() <= half.max(own.used.len())
+                || (claim.leaking | sibling.leaking).is_empty() && !thread.sibling_has_leaked()
+        };
+        let free = thread.negotiate(|own, sibling| {
+            let counter = beside(sibling, new).free_counter(cpu.state().used.get())?;
+            let claim = own.with(counter, new.config.leaks());
+            is_fair(claim, own, sibling).then_some((claim, counter))
+        });
+        if free.is_some() || !cpu.may_have_room(new) {
+            return free;
+        }
         let plan = thread.negotiate(|own, sibling| {
-            let plan = cpu.plan(new, |event| {
-                event
-                    .constraint
-                    .get()
-                    .without(sibling.bars(event.config.leaks()))
-            })?;
+            let plan = cpu.plan(new, |event| beside(sibling, event))?;
             let used = plan.used().general();
             let leaks = cpu
                 .assigned()
@@ -189,10 +198,8 @@ impl<'a, V: Vendor> Cpu<'a, V> {
                 .zip(leaks)
                 .filter_map(|(counter, leaks)| leaks.then_some(counter))
                 .collect();
-            let is_contested =
-                !(leaking | sibling.leaking).is_empty() || thread.sibling_has_leaked();
-            let is_fair = !is_contested || used.len() <= half.max(own.used.len());
-            is_fair.then_some((Claim { used, leaking }, plan))
+            let claim = Claim { used, leaking };
+            is_fair(claim, own, sibling).then_some((claim, plan))
         })?;
         cpu.carry_out(&plan, new)
     }

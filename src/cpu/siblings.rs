@@ -5,7 +5,7 @@
 //! Such an event also adds to the other thread's counter of the same number. So a counter with one
 //! must be idle on the other thread. The two agree on that through one word for each core.
 
-use crate::counter::CounterMask;
+use crate::counter::{Counter, CounterMask};
 use crate::sys::{local::Local, percpu::ThisCpu, topology, x86};
 use kernel::{
     cpu::nr_cpu_ids,
@@ -34,6 +34,15 @@ impl Claim {
 
     fn to_bytes(self) -> [u8; 2] {
         [self.used, self.leaking].map(|counters| counters.bits() as u8)
+    }
+
+    /// This and one more counter, for an event that `leaks` or not.
+    pub(super) fn with(self, counter: Counter, leaks: bool) -> Self {
+        let added = CounterMask::from(counter).general();
+        Self {
+            used: self.used | added,
+            leaking: self.leaking | if leaks { added } else { CounterMask::EMPTY },
+        }
     }
 
     /// The counters that this keeps from an event of the other thread.
@@ -93,7 +102,7 @@ impl Thread<'_> {
             let (claim, result) = plan(Claim::from_bytes([a, b]), Claim::from_bytes([c, d]))?;
             let [a, b] = claim.to_bytes();
             let after = u32::from_le_bytes([a, b, c, d]).rotate_left(rotation);
-            if self.core.claims.cmpxchg(before, after, Full).is_ok() {
+            if after == before || self.core.claims.cmpxchg(before, after, Full).is_ok() {
                 return Some(result);
             }
         }
