@@ -11,6 +11,7 @@ mod hw;
 mod stats;
 
 mod refusals;
+mod reserved;
 
 mod recording;
 

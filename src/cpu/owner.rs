@@ -9,13 +9,13 @@
 
 use super::{
     hw::{late, GeneralRegisters},
+    reserved::{self, Reserved},
     zeroing::Zeroing,
 };
 use crate::notice::Pace;
 use crate::sys::{
     cpuhp,
     local::Local,
-    msr::Reservation,
     nmi::{self, Nmi},
     percpu::ThisCpu,
     perf::{BuiltIn, SoftwarePmu},
@@ -72,29 +72,6 @@ pub(super) trait Machine: Send + Sync + 'static {
     fn set_in_guest(&self, this_cpu: &ThisCpu, in_guest: bool);
 }
 
-/// No CPU has more general counters.
-type Reserved = [Option<Reservation>; 16];
-
-pub(super) fn reserve(registers: impl Iterator<Item = GeneralRegisters>) -> Result<Reserved> {
-    let mut reserved = Reserved::default();
-    for (place, GeneralRegisters { counter, select }) in reserved.iter_mut().zip(registers) {
-        *place = Some(Reservation::new(counter, select)?);
-    }
-    Ok(reserved)
-}
-
-/// Says who has the counters, after [`reserve`] has failed.
-pub(super) fn print_reserved(built_in: Option<BuiltIn>) {
-    const CURE: &str = "after rpmu take-over, all can share them";
-    match built_in
-        .map(|own| own.holders())
-        .filter(|own| !own.is_empty())
-    {
-        Some(holders) => pr_notice!("the counters are in use by {}; {}\n", holders, CURE),
-        None => pr_notice!("the counters are in use by BTS or another driver\n"),
-    }
-}
-
 #[pin_data]
 struct Handler<M> {
     #[pin]
@@ -120,8 +97,8 @@ impl<M: Machine> nmi::Handler for Handler<M> {
 #[derive(Default)]
 struct Lease {
     events: usize,
-    /// `None` without events, and while those wait for the built-in driver to finish.
-    reserved: Option<Reserved>,
+    /// Not held without events, nor while those wait for the built-in driver to finish.
+    reserved: Reserved,
     /// Whether the counters are being left to that driver, or to the next kernel.
     is_giving_way: bool,
 }
@@ -179,7 +156,7 @@ impl<M: Machine> Owner<M> {
     fn take(&self, lease: &mut Lease) -> Result {
         if lease.is_giving_way {
             return Err(EBUSY);
-        } else if lease.reserved.is_some() {
+        } else if lease.reserved.is_held() {
             return Ok(());
         } else if self
             .rivals
@@ -188,14 +165,14 @@ impl<M: Machine> Owner<M> {
         {
             return Err(EBUSY);
         }
-        let reserved = reserve(self.machine().registers())?;
-        // Events that have been waiting may be precise, and are added as soon as they can be.
-        if let Some(built_in) = self.rivals.built_in.filter(|_| lease.events != 0) {
-            built_in.wait_for_release();
-        }
-        self.zeroing.get_over_with()?;
-        self.nmi.turn_on()?;
-        lease.reserved = Some(reserved);
+        lease.reserved.acquire(self.machine().registers(), || {
+            // Events that have been waiting may be precise, and are added as soon as they can be.
+            if let Some(built_in) = self.rivals.built_in.filter(|_| lease.events != 0) {
+                built_in.wait_for_release();
+            }
+            self.zeroing.get_over_with()?;
+            self.nmi.turn_on()
+        })?;
         self.rivals
             .built_in
             .inspect(|built_in| built_in.set_muted(true));
@@ -206,13 +183,14 @@ impl<M: Machine> Owner<M> {
 
     /// Undoes [`Self::take`]. No event is added anywhere.
     fn give_back(&self, lease: &mut Lease) {
-        if let Some(_reserved) = lease.reserved.take() {
+        if lease.reserved.is_held() {
             self.nmi.owned.set(false);
             self.machine().hand_back();
             self.rivals
                 .built_in
                 .inspect(|built_in| built_in.set_muted(false));
             self.nmi.turn_off_later();
+            lease.reserved.release();
         }
     }
 
@@ -225,7 +203,7 @@ impl<M: Machine> Owner<M> {
         if !is_inherited {
             self.take(&mut lease).inspect_err(|&error| {
                 if error == EBUSY && self.refused.allows() {
-                    print_reserved(self.rivals.built_in);
+                    reserved::print_holders(self.rivals.built_in);
                 }
             })?;
         }
@@ -253,7 +231,7 @@ impl<M: Machine> Owner<M> {
         let has_counters = {
             let mut lease = self.lease.lock();
             lease.is_giving_way = true;
-            lease.reserved.is_some()
+            lease.reserved.is_held()
         };
         let leave = || {
             self.machine().close();
@@ -270,7 +248,7 @@ impl<M: Machine> Owner<M> {
         let result = if has_counters { leave() } else { Ok(()) }.and_then(|()| open());
         let mut lease = self.lease.lock();
         lease.is_giving_way = false;
-        if lease.reserved.is_some() {
+        if lease.reserved.is_held() {
             self.machine().open();
         }
         result

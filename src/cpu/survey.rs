@@ -7,7 +7,7 @@ use super::{
         probe::{Environment, Unsupported},
         trial, Counters, Vendor,
     },
-    owner,
+    reserved::{self, Reserved},
 };
 use crate::sys::{percpu::ThisCpu, perf::BuiltIn, smp};
 use kernel::prelude::*;
@@ -31,14 +31,15 @@ pub(super) fn test_registers<V: Vendor>(
     built_in: Option<BuiltIn>,
 ) -> Result {
     let first = kinds.iter().take(1).map(V::counters);
-    let _reserved = match owner::reserve(first.flat_map(Counters::general_registers)) {
+    let mut reserved = Reserved::default();
+    match reserved.acquire(first.flat_map(Counters::general_registers), || Ok(())) {
         // Whoever has the counters has found that they work.
         Err(error) if error == EBUSY => {
-            owner::print_reserved(built_in);
+            reserved::print_holders(built_in);
             return Ok(());
         }
         other => other?,
-    };
+    }
     let mut running = None;
     for (kind, hw) in kinds.iter().enumerate() {
         let found = on_kind::<V, _>(environment, kind, |this_cpu| {
