@@ -39,6 +39,12 @@ fn order_of<V: Vendor>(event: &Scheduled<'_, Data<V>>) -> u32 {
     u32::from_le_bytes(order)
 }
 
+/// The period that the hardware is to begin for an event, as the throttle has made it.
+fn reload_period<V: Vendor>(event: &Event<V>) -> u32 {
+    let range = &event.data().encoding.periods;
+    event.last_period().get().max(range.min).min(range.max) as u32
+}
+
 impl<V: Vendor> Cpu<'_, V> {
     /// Sets all that up for the events that are running. None is counting.
     #[inline(always)]
@@ -82,15 +88,20 @@ impl<V: Vendor> Cpu<'_, V> {
         let members = event.members().flatten().zip(0..u32::BITS);
         let causes = members.filter(|&(_, place)| recording.ties.causes >> place & 1 != 0);
         let causes: CounterMask = causes.filter_map(|(own, _)| counter_of(own)).collect();
-        // That is what the throttle has made of it.
-        let period = event.last_period().get();
-        reloaded.set(period.max(encoding.periods.min).min(encoding.periods.max) as u32);
+        reloaded.set(reload_period(event));
         self.all.hw.counters().set_reload(
             self.this_cpu,
             (counter, &encoding.config),
             causes - counter.into(),
             reloaded.get(),
         );
+    }
+
+    /// The same for an event that has had that done since it was started.
+    pub(super) fn retie_reload(&self, counter: Counter, event: &Scheduled<'_, Data<V>>) {
+        if event.data().reloaded.get() != reload_period(event) {
+            self.tie_reload(counter, event);
+        }
     }
 
     /// Brings an event whose counter has written a record up to its overflow.

@@ -304,21 +304,27 @@ impl<'a, V: Vendor> Cpu<'a, V> {
         {
             cpu.reach_overflow(event);
         }
-        cpu.tie_reload(counter, event);
-        let (Lookup::Found(mut instruction, branches, counts), true) = (record, is_snapped) else {
+        cpu.retie_reload(counter, event);
+        let Lookup::Found(mut instruction, branches, counts) = record else {
             deferral.set(Ready);
             return false;
         };
-        // The sample comes first, since its own count is to be as of the record too.
-        cpu.catch_up((counter, event), counts);
+        match is_snapped {
+            true => cpu.catch_up((counter, event), counts),
+            false => cpu.refresh(counter, event),
+        }
         let ended = cpu.end_period(event, moment);
+        // With a snapshot the sample comes first, since its own count is to be as of the record too.
+        if !is_snapped {
+            cpu.reload(counter, event, 0);
+        }
         deferral.set(Ready);
-        instruction.has_counts = true;
+        instruction.has_counts = is_snapped;
         cpu.account_for_sample(event, ended, |period| {
             let (event, ended) = ((event, &data.recording), (period, moment.now, &**nmi));
             recorder.sample_with_record(event, ended, (instruction, branches))
         });
-        if event.is_running() {
+        if is_snapped && event.is_running() {
             cpu.leave_due(counter, event);
         }
         true

@@ -110,6 +110,10 @@ impl<V: Vendor> Driver for CorePmu<V> {
             if event.has_slot() && !event.is_running() {
                 cpu.freeze_and_end_batch();
                 cpu.start(event);
+                if event.data().recording.is_tied() {
+                    let own = cpu.events(event.data().counter.get().into());
+                    own.for_each(|(counter, event)| cpu.tie_reload(counter, &event));
+                }
             }
         });
     }

@@ -309,14 +309,24 @@ impl Buffer {
         self.timing.or(1 << (32 + counter % 4));
     }
 
-    /// With the debug store, has none of these `counters` write the record that it owes.
+    /// Has none of these `counters` write the record that it owes.
+    #[cold]
+    #[inline(never)]
     pub(crate) fn disarm(&self, cpu: &ThisCpu, counters: u64) {
-        if self.enabled.get() != 0 && self.interface() == Interface::DebugStore && self.is_of(cpu) {
-            let all = self.enabled.get() | self.timing.get();
-            // SAFETY: This only takes counters away, and then gives the register what it held.
-            unsafe {
-                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_ENABLE, all & !counters);
-                bindings::rpmu_wrmsrq(MSR_IA32_PEBS_ENABLE, all);
+        let counters = counters & self.enabled.get();
+        if counters == 0 || !self.is_of(cpu) {
+            return;
+        }
+        // SAFETY: This only takes counters away, and then gives the register what it held.
+        let blink = |msr, enabling: u64| unsafe {
+            let held = bindings::rpmu_rdmsrq(msr);
+            bindings::rpmu_wrmsrq(msr, held & !enabling);
+            bindings::rpmu_wrmsrq(msr, held);
+        };
+        match self.interface() {
+            Interface::DebugStore => blink(MSR_IA32_PEBS_ENABLE, counters),
+            Interface::Architectural => {
+                bits(counters).for_each(|counter| blink(configuration::address(counter), ENABLED))
             }
         }
     }

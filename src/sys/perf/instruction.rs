@@ -8,7 +8,7 @@ use crate::sys::{
     pt_regs::PtRegs,
     x86::is_kernel_address,
 };
-use core::ptr;
+use core::{mem::MaybeUninit, ptr};
 use kernel::prelude::*;
 
 /// In the flags register: the bit that is always set, and perf's mark of an exact address.
@@ -48,18 +48,34 @@ pub(crate) struct Instruction<'a> {
 }
 
 impl Instruction<'_> {
-    /// The instruction's own registers. What was not recorded is the `interrupt`'s if that came in
+    /// Puts the instruction's own registers in `place`. What was not recorded is the `interrupt`'s if that came in
     /// the same mode, and otherwise 0.
     #[inline(always)]
-    pub(super) fn own_registers(&self, interrupt: &PtRegs) -> x86_perf_regs {
-        let mut all = x86_perf_regs::zeroed();
-        if is_kernel_address(self.ip) != interrupt.is_user() {
-            // SAFETY: The registers are readable.
-            all.regs = unsafe { *interrupt.as_raw() };
+    pub(super) fn own_registers<'p>(
+        &self,
+        interrupt: &PtRegs,
+        place: &'p mut MaybeUninit<x86_perf_regs>,
+    ) -> &'p x86_perf_regs {
+        const WORDS: usize = size_of::<bindings::pt_regs>() / size_of::<usize>();
+        kernel::static_assert!(size_of::<x86_perf_regs>() == size_of::<[usize; WORDS + 1]>());
+        let all = if is_kernel_address(self.ip) != interrupt.is_user() {
+            let (from, to) = (
+                interrupt.as_raw().cast::<usize>(),
+                place.as_mut_ptr().cast::<usize>(),
+            );
+            // SAFETY: Both begin with so many words of registers, and only a pointer follows those in `place`.
+            // An assignment would call `memmove()`, at twice the cost.
+            unsafe {
+                (0..WORDS).for_each(|word| to.add(word).write(from.add(word).read_volatile()));
+                to.add(WORDS).write(0);
+                place.assume_init_mut()
+            }
         } else {
-            self.set_mode(&mut all);
-        }
-        self.set_recorded(&mut all);
+            let all = place.write(x86_perf_regs::zeroed());
+            self.set_mode(all);
+            all
+        };
+        self.set_recorded(all);
         all
     }
 

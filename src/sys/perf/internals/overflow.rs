@@ -201,19 +201,20 @@ impl<D> Scheduled<'_, D> {
                 }),
             );
         };
-        let (own, unwinding);
-        own = instruction.own_registers(regs);
+        let (mut place, unwinding);
+        place = MaybeUninit::uninit();
+        let own = instruction.own_registers(regs, &mut place);
         // SAFETY: The event is alive, and this attribute never changes.
         let shown = match unsafe { (*self.as_raw()).attr.sample_type } & UNWINDING {
-            0 => &own,
+            0 => own,
             _ => {
-                unwinding = instruction.for_unwinding(&own, regs);
+                unwinding = instruction.for_unwinding(own, regs);
                 &unwinding
             }
         };
         // SAFETY: They begin with a `struct pt_regs`, which perf only reads.
         let shown = unsafe { &*ptr::from_ref(shown).cast::<PtRegs>() };
-        let instruction = Some((instruction, &own));
+        let instruction = Some((instruction, own));
         self.deliver(
             period,
             now,

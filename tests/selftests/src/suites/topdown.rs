@@ -155,7 +155,10 @@ tests!(
             events[0].during(|| spin(WORK));
         }
         assert_near!(busy[0].read_group()[0], 4 * WORK, 4000);
-        assert_eq!(Vec::from_iter(idle.iter().map(Event::count)), vec![0; idle.len()]);
+        assert_eq!(
+            Vec::from_iter(idle.iter().map(Event::count)),
+            vec![0; idle.len()]
+        );
     }
 
     fn children_add_to_an_inherited_group() {

@@ -66,6 +66,7 @@ impl Pebs {
     fn parse_counters(&self, state: &State, rest: &mut &Words) -> Option<u64> {
         match self.format {
             Format::Adaptive => Some(record::adaptive(rest)?.counters),
+            Format::Architectural => record::architectural_counters(rest),
             _ => Some(self.parse(state, rest)?.counters),
         }
     }

@@ -154,9 +154,20 @@ pub(super) fn adaptive<'a>(buffer: &mut &'a Words) -> Option<Record<'a>> {
     (others == DataConfig::COUNTS_MASK && last.is_empty()).then_some(record)
 }
 
-/// An architectural record is a chain of fragments, each with some of its groups.
 #[inline(never)]
 pub(super) fn architectural<'a>(buffer: &mut &'a Words) -> Option<Record<'a>> {
+    fragments(buffer)
+}
+
+/// The same, for the counters that it names.
+#[inline(never)]
+pub(super) fn architectural_counters(buffer: &mut &Words) -> Option<u64> {
+    Some(fragments(buffer)?.counters)
+}
+
+/// An architectural record is a chain of fragments, each with some of its groups.
+#[inline(always)]
+fn fragments<'a>(buffer: &mut &'a Words) -> Option<Record<'a>> {
     let mut record = Record::default();
     loop {
         let header = FragmentHeader::from_raw(buffer.first()?.get());
