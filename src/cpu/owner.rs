@@ -54,7 +54,10 @@ pub(super) trait Machine: Send + Sync + 'static {
     /// driver's code.
     fn hand_back(&self);
 
-    /// For a CPU that was offline at that time: touches no counter.
+    /// Says whether a CPU is going offline. If so, each event that perf takes off it leaves its counter clear.
+    fn set_leaving(&self, this_cpu: &ThisCpu, is_leaving: bool);
+
+    /// For a CPU that was offline at [`Self::hand_back`]: touches no counter.
     fn abandon(&self, this_cpu: &ThisCpu);
 
     /// As [`nmi::Handler::handle`], while the counters are ours.
@@ -297,7 +300,10 @@ impl<M: Machine> Owner<M> {
 impl<M: Machine> cpuhp::Handler for Owner<M> {
     fn online(&self, cpu: CpuId) {
         let _lease = self.lease.lock();
-        smp::on_this_cpu(|this_cpu| self.machine().identify(this_cpu));
+        smp::on_this_cpu(|this_cpu| {
+            self.machine().identify(this_cpu);
+            self.machine().set_leaving(this_cpu, false);
+        });
         if !self.nmi.owned.get() {
             smp::on_this_cpu(|this_cpu| self.machine().abandon(this_cpu));
             return self.zeroing.note_use();
@@ -306,6 +312,10 @@ impl<M: Machine> cpuhp::Handler for Owner<M> {
         smp::on_this_cpu(|this_cpu| self.machine().suspend(this_cpu));
         self.zeroing.get_over_with_on(cpu);
         smp::on_this_cpu(|this_cpu| self.machine().resume(this_cpu));
+    }
+
+    fn offline(&self, _cpu: CpuId) {
+        smp::on_this_cpu(|this_cpu| self.machine().set_leaving(this_cpu, true));
     }
 }
 

@@ -6,7 +6,7 @@
 //! overflow.
 
 use super::{
-    counters::{Config, Counters, Reading},
+    counters::{Config, Counters, Reading, Tidy},
     events::Encoding,
     late::Credits,
     lvtpc,
@@ -221,8 +221,19 @@ impl<C: Counters, R: Registers> Bank<'_, C, R> {
 
     /// Leaves nothing for the next owner to trip over. No counter is running.
     pub(in crate::cpu) fn hand_back(&self) {
-        self.hw.tidy(self.cpu, &self.state.vendor);
+        self.hw
+            .tidy(self.cpu, &self.state.vendor, Tidy::ForNextOwner);
         self.discard_overflows();
+    }
+
+    /// Says whether the CPU is going offline. It may not be there for [`Self::hand_back`] then.
+    pub(in crate::cpu) fn set_leaving(&self, is_leaving: bool) {
+        let when = if is_leaving {
+            Tidy::Eagerly
+        } else {
+            Tidy::Lazily
+        };
+        self.hw.tidy(self.cpu, &self.state.vendor, when);
     }
 
     fn discard_overflows(&self) {

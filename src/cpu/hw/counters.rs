@@ -57,6 +57,17 @@ pub(in crate::cpu) enum Reading {
     ShareOf(Counter),
 }
 
+/// When the select of a counter that has stopped is cleared.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(in crate::cpu) enum Tidy {
+    /// Once it is in the way, as is usual.
+    Lazily,
+    /// Now and at each stop, since the CPU is going offline and may miss the next.
+    Eagerly,
+    /// Now, and what the built-in driver remembers is restored too.
+    ForNextOwner,
+}
+
 /// What a vendor programs for an event. All that others may know of it is here.
 pub(in crate::cpu) trait Config: Send + Sync + 'static {
     fn reading(&self) -> Reading {
@@ -203,9 +214,8 @@ pub(in crate::cpu) trait Counters: Send + Sync {
         0
     }
 
-    /// Deselects the counters that [`Self::enable_all`] has left selected because none was running, and
-    /// restores what the built-in driver remembers.
-    fn tidy(&self, _cpu: &impl Registers, _state: &Self::State) {}
+    /// Sees to the counters that [`Self::enable_all`] leaves selected because none is running.
+    fn tidy(&self, _cpu: &impl Registers, _state: &Self::State, _when: Tidy) {}
 
     /// Keeps the `running` counters from counting. An overflow that has happened still interrupts.
     fn disable_all(&self, cpu: &impl Registers, state: &Self::State, running: CounterMask);

@@ -150,6 +150,12 @@ impl<V: Vendor> Machine for Kinds<V> {
         }
     }
 
+    fn set_leaving(&self, this_cpu: &ThisCpu, is_leaving: bool) {
+        if let Some(cpu) = self.this(this_cpu) {
+            cpu.exclusive(|| cpu.bank().set_leaving(is_leaving));
+        }
+    }
+
     fn abandon(&self, this_cpu: &ThisCpu) {
         if let Some(cpu) = self.taken(this_cpu) {
             cpu.abandon();

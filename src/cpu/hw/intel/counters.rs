@@ -13,7 +13,7 @@ use super::{
 };
 use crate::counter::{Counter, CounterMask, Number, COUNTERS};
 use crate::cpu::hw::{
-    counters::{Counters, GeneralRegisters, Layout, Reading, BRANCHES_FROZEN},
+    counters::{Counters, GeneralRegisters, Layout, Reading, Tidy, BRANCHES_FROZEN},
     registers::Registers,
     toggle::Toggle,
 };
@@ -329,9 +329,14 @@ impl Counters for IntelCounters {
         causes
     }
 
-    fn tidy(&self, cpu: &impl Registers, state: &State) {
-        self.clear_selects(cpu, state, self.layout.counters);
-        state.leftovers.put_back(cpu, self.reloaded);
+    fn tidy(&self, cpu: &impl Registers, state: &State, when: Tidy) {
+        let all = self.layout.counters;
+        match when {
+            Tidy::Lazily => return state.selects.set_always_urgent(CounterMask::EMPTY),
+            Tidy::Eagerly => state.selects.set_always_urgent(all),
+            Tidy::ForNextOwner => state.leftovers.put_back(cpu, self.reloaded),
+        }
+        self.clear_selects(cpu, state, all);
     }
 
     fn disable_all(&self, cpu: &impl Registers, _state: &State, _running: CounterMask) {

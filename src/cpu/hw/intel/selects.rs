@@ -47,6 +47,8 @@ pub(in crate::cpu) struct Selects {
     stale: LocalMask,
     /// Those that cannot stay so. It may have others too.
     urgent: LocalMask,
+    /// All counters while the CPU is going offline, where nobody could clear a select later.
+    always_urgent: LocalMask,
     /// The last event on each counter, by [`place`].
     tenants: [Local<u64>; 32],
     aborts_transactions: Local<bool>,
@@ -65,6 +67,12 @@ impl Selects {
             true => self.stale.get() & self.urgent.get(),
             false => self.stale.get(),
         }
+    }
+
+    pub(super) fn set_always_urgent(&self, counters: CounterMask) {
+        self.always_urgent.take();
+        self.always_urgent.insert(counters);
+        self.urgent.insert(counters);
     }
 
     pub(super) fn is_checkpointed(&self) -> bool {
@@ -192,7 +200,9 @@ impl<R: Registers> Writer<'_, R> {
     pub(super) fn clear_stale(&self, among: CounterMask) {
         let stale = self.state.stale.get() & among;
         self.state.stale.remove(stale);
-        self.state.urgent.remove(stale);
+        self.state
+            .urgent
+            .remove(stale - self.state.always_urgent.get());
         stale.iter().for_each(|counter| self.clear(counter));
         if self.state.aborts_transactions.get() && stale.contains(Counter::from_bit(TSX_COUNTER)) {
             force_abort(self.cpu, self.state, false);

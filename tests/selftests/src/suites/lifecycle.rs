@@ -162,6 +162,25 @@ tests!(
         }
     }
 
+    fn a_cpu_that_is_offline_when_the_last_event_goes_keeps_no_counter_selected() {
+        model::need();
+        let (pmu, cpu) = (Pmu::ours(), os::cpu_count() - 1);
+        // One has stopped before the CPU goes, and perf takes the other off it.
+        for is_running in [false, true] {
+            os::pin(cpu);
+            let event = match is_running {
+                true => pmu.instructions().all_on(cpu).open(),
+                false => pmu.instructions().open(),
+            };
+            event.during(|| spin(WORK));
+            if is_running {
+                event.enable();
+            }
+            drop((event, os::offline(cpu)));
+            model::assert_idle();
+        }
+    }
+
     fn the_two_drivers_take_turns() {
         let drivers = [Pmu::ours(), Pmu::built_in()];
         for turn in 0..4 {

@@ -136,8 +136,8 @@ tests!(
                 "perf record {target} -q -B -N --no-bpf-event -o {file} taskset -c 0-{} sh -c",
                 os::cpu_count() - 1
             );
-            let stats = Stats::now();
-            Pmu::ours().serve(&Vec::from_iter(record.split(' ').chain([&*work])));
+            let (ours, stats) = (Pmu::ours(), Stats::now());
+            ours.serve(&Vec::from_iter(record.split(' ').chain([&*work])));
             assert_ne!(stats.growth(["batched"]), [0]);
             let text = os::run(&["perf", "script", "-F", "ip,sym", "-i", file]);
             assert!(text.contains("stairs"), "{}", tail(&text));

@@ -122,11 +122,10 @@ tests!(
                 let (mut ring, mut seen) = (events[0].map(), 0);
                 events[0].during(|| run_tour(30 * PERIOD));
                 for sample in ring.take() {
-                    // The oldest may follow a gap.
-                    for (branch, &found) in
-                        sample.branches.iter().zip(&sample.branch_counts).take(7)
-                    {
-                        if let Some(&(_, count)) = known.iter().find(|own| own.0 == branch.from) {
+                    let find = |from| known.iter().find(|own| own.0 == from);
+                    // The oldest may follow a gap, and an interrupt's return takes some of the next one's count.
+                    for (pair, &found) in sample.branches.windows(2).zip(&sample.branch_counts).take(7) {
+                        if let Some(&(_, count)) = find(pair[1].from).and(find(pair[0].from)) {
                             assert_eq!(
                                 found,
                                 if is_swapped {

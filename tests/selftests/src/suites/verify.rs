@@ -44,11 +44,11 @@ fn passed(report: &Value, driver: &str) -> Vec<String> {
 tests!(
     /// How long each takes is the host's business.
     fn the_cost_of_each_path_is_told_for_each_driver_and_kind_of_core() {
-        let has_pebs = features::max_precise() != 0;
-        let (status, json, messages) = verify(&["--cost", "--json"], 0);
+        let (has_pebs, has_ours) = (features::max_precise() != 0, pmu::must_be_ours());
+        let (status, json, messages) = verify(&["--cost", "--json", "--built-in"][..if has_ours { 2 } else { 3 }], 0);
         let report: Value = serde_json::from_str(&json).expect(&messages);
         let costs = report["costs"].as_array().unwrap();
-        let pmus = chip::kinds().len() * if pmu::is_drop_in() { 1 } else { 2 };
+        let pmus = chip::kinds().len() * (usize::from(has_ours) + usize::from(!pmu::is_drop_in()));
         for (name, is_there) in [
             ("sample", true),
             ("precise sample", has_pebs),
