@@ -129,7 +129,7 @@ impl Pmus {
         let (mut all, dies) = (KVec::new(), Dies::new()?);
         for of_type in wiring.boxes.chunk_by(|a, b| a.id.type_id == b.id.type_id) {
             let box_type = generation.layout.box_type(of_type[0].id.type_id);
-            let files = sysfs::describe_type(box_type)?;
+            let files = sysfs::describe_type(box_type, &dies)?;
             let ids = || {
                 of_type
                     .chunk_by(|a: &Found, b| a.id == b.id)

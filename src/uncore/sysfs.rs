@@ -1,10 +1,14 @@
 // SPDX-License-Identifier: GPL-2.0
 
 //! A PMU's name and its directory in sysfs. Both are as `intel_uncore` has them, but for the files
-//! `untrained` and `provider`, and for an `alias` by which perf finds its events.
+//! `untrained`, `provider` and `last_refusal`, and for an `alias` by which perf finds its events.
 
 use super::{
-    count::pmu::{Connection, Uncore},
+    count::{
+        dies::Dies,
+        pmu::{Connection, Uncore},
+        refusal::Refusal,
+    },
     hw::box_type::{BoxType, Place},
     topology::{BoxId, TypeId},
 };
@@ -129,6 +133,14 @@ impl Text for Untrained {
     }
 }
 
+struct LastRefusal(Arc<Dies>);
+
+impl Text for LastRefusal {
+    fn show(&self, out: &mut Formatter<'_>) -> Result {
+        Ok(out.write_str(self.0.refusal.get().map_or("none", Refusal::text))?)
+    }
+}
+
 fn events(box_type: &BoxType) -> Result<Group> {
     let mut events = Group::new(Some(c"events"))?;
     for named in box_type.events {
@@ -151,9 +163,10 @@ fn events(box_type: &BoxType) -> Result<Group> {
 }
 
 /// The files that all PMUs of a type have in common.
-pub(super) fn describe_type(box_type: &BoxType) -> Result<Arc<Groups>> {
+pub(super) fn describe_type(box_type: &BoxType, dies: &Arc<Dies>) -> Result<Arc<Groups>> {
     let mut own = Group::new(None)?;
     own.add(fmt!("provider"), fmt!("rpmu"))?;
+    own.add_live(fmt!("last_refusal"), LastRefusal(dies.clone()))?;
     let mut groups = kernel::kvec![own, Field::group(box_type.format.iter().copied())?]?;
     if !box_type.events.is_empty() {
         groups.push(events(box_type)?, GFP_KERNEL)?;

@@ -61,6 +61,7 @@ const TYPES: Types = &[
             ..narrow("mdf_sbo")
         },
     ),
+    (Programmable(UBOX), narrow("ubox")),
     (Programmable(21), wide("pciex16")),
     (Programmable(22), wide("pciex8")),
 ];
@@ -71,7 +72,7 @@ pub(super) const GRANITE_RAPIDS: Generation = Generation {
         anchor: Anchor::Tables(discovery::ID),
         types: &[spr::LASTING, TYPES],
         upi: None,
-        // Intel's PCM is the only source. It gives two answers for stacks 16, 20, 26 and 29.
+        // Intel's PCM is the only source. Where UPI's lanes serve as PCIe, it has 10 and 13 for stacks 26 and 29.
         root_buses: RootBuses::InMsm(&[
             (0, 0),
             (1, 2),
@@ -81,7 +82,11 @@ pub(super) const GRANITE_RAPIDS: Generation = Generation {
             (5, 7),
             (8, 1),
             (12, 6),
+            (16, 14),
+            (20, 9),
+            (26, 12),
             (28, 8),
+            (29, 11),
         ]),
         global: None,
         controllers: None,

@@ -81,7 +81,6 @@ pub(super) const LASTING: Types = &[
     ),
     (Programmable(IRP), wide("irp")),
     (Programmable(PCU), narrow("pcu")),
-    (Programmable(UBOX), narrow("ubox")),
     (
         Programmable(12),
         BoxType {
@@ -117,6 +116,18 @@ const TYPES: Types = &[
         BoxType {
             constraints: &[(0x14..=0x14, 0b11), (0x2d..=0x2d, 0b11)],
             ..wide("m2pcie")
+        },
+    ),
+    (
+        Programmable(UBOX),
+        BoxType {
+            // Intel's PCM is the only source for the fixed counter, and expects it of a PMU with this name.
+            place: Place::Discovered(Discovered {
+                first_msr: Some(0x2fd0),
+                fixed: Some((0xe, 0xf)),
+                ..Discovered::PLAIN
+            }),
+            ..narrow("ubox")
         },
     ),
     (Programmable(IMC), IMC_TYPE),
@@ -233,10 +244,21 @@ pub(super) const SAPPHIRE_RAPIDS: Generation = Generation {
     },
 };
 
-/// The one source for the numbering of its stacks contradicts itself.
 pub(super) const EMERALD_RAPIDS: Generation = Generation {
     layout: Layout {
-        root_buses: RootBuses::Unknown,
+        // These are the numbers by which Intel's PCM counts. It names the stacks by others.
+        root_buses: RootBuses::InMsm(&[
+            (0, 7),
+            (1, 1),
+            (2, 2),
+            (3, 3),
+            (4, 8),
+            (5, 6),
+            (8, 0),
+            (9, 4),
+            (10, 5),
+            (11, 9),
+        ]),
         ..SAPPHIRE_RAPIDS.layout
     },
     ..SAPPHIRE_RAPIDS

@@ -2,9 +2,10 @@
 
 //! What all of the uncore's PMUs share.
 
+use super::refusal::Refusal;
 use crate::notice::Notice;
 use crate::sys::{
-    local::Local,
+    local::{Local, LocalByte},
     topology::{self, Die},
 };
 use kernel::{cpu::CpuId, prelude::*, sync::Arc};
@@ -21,6 +22,8 @@ struct State {
 #[pin_data]
 pub(in crate::uncore) struct Dies {
     states: KVec<State>,
+    /// The latest of any box.
+    pub(in crate::uncore) refusal: LocalByte<Option<Refusal>>,
     /// A count has a hole in it.
     #[pin]
     pub(in crate::uncore) gap: Notice,
@@ -45,7 +48,7 @@ impl Dies {
                 GFP_KERNEL,
             )?;
         }
-        let dies = pin_init!(Self { states, gap <- Notice::recurring(print_gap) });
+        let dies = pin_init!(Self { states, refusal: LocalByte::default(), gap <- Notice::recurring(print_gap) });
         Arc::pin_init(dies, GFP_KERNEL)
     }
 

@@ -5,6 +5,7 @@
 use super::{
     boxes::{self, PolledBox},
     dies::Dies,
+    refusal::Refusal,
     total::{Reading, Setting},
 };
 use crate::assign::Assignment;
@@ -21,6 +22,7 @@ use crate::uncore::{
     chips::Generation,
     hw::{
         box_type::{BoxType, SPECIAL_EVENT},
+        pmon::ENABLE,
         upi,
     },
     topology::{BoxId, Found, Peer, RootBus, TypeId, Wiring},
@@ -151,6 +153,8 @@ impl Uncore {
             filter,
             ..
         } = *self.box_type;
+        // Intel's PCM passes whole selects.
+        let config = config & !ENABLE;
         let filter_bits = filter.map_or(0, |bits| bits(config));
         let is_known = Field::covers(format.iter().copied(), config)
             && (filter.is_some() || attr.config1() == 0)
@@ -220,21 +224,29 @@ fn begin(event: &Event, reading: Reading) {
     event.set_running(true);
 }
 
-/// Whether a box can count an event together with the others of its group.
-fn can_count(
+/// Refuses an event that a box cannot count together with the others of its group.
+fn admit(
     polled: &PolledBox,
     setting: Setting,
     others: impl Iterator<Item = Setting> + Clone,
-) -> bool {
+) -> Result<(), Refusal> {
     let is_special = setting.config as u8 == SPECIAL_EVENT;
     if polled.constraint(setting.config).is_none() {
-        return is_special && polled.free_running_register(setting.config).is_some();
+        let register = polled.free_running_register(setting.config);
+        return register
+            .filter(|_| is_special)
+            .map(drop)
+            .ok_or(Refusal::NoCounter);
     }
-    let group = Iterator::chain(others.clone(), [setting]);
-    (!is_special || setting.config == SPECIAL_EVENT.into())
-        && polled.can_select(setting.config)
-        && others.into_iter().all(|other| other.agrees_with(setting))
-        && Assignment::find(group.filter_map(|member| polled.constraint(member.config))).is_some()
+    if (is_special && setting.config != SPECIAL_EVENT.into()) || !polled.can_select(setting.config)
+    {
+        return Err(Refusal::UnknownBits);
+    }
+    if !others.clone().all(|other| other.agrees_with(setting)) {
+        return Err(Refusal::MixedFilters);
+    }
+    let group = Iterator::chain(others, [setting]).filter_map(|own| polled.constraint(own.config));
+    Assignment::find(group).map(drop).ok_or(Refusal::NoCounter)
 }
 
 #[vtable]
@@ -246,22 +258,26 @@ impl perf::Driver for Uncore {
         let EventType::Raw(config) = attr.event_type()? else {
             return Err(ENOENT);
         };
+        let refuse = |why| {
+            self.dies.refusal.set(Some(why));
+            EINVAL
+        };
+        if attr.is_sampling() {
+            return Err(refuse(Refusal::Sampling));
+        }
         let setting = self
             .setting(config, attr)
-            .filter(|_| !attr.is_sampling())
-            .ok_or(EINVAL)?;
+            .ok_or_else(|| refuse(Refusal::UnknownBits))?;
         // A CPU that has never been online seems to be on die 0.
-        let cpu = request.cpu().ok_or(EINVAL)?;
+        let cpu = request.cpu().ok_or_else(|| refuse(Refusal::NoCpu))?;
         let die = smp::is_online(cpu)
             .then(|| topology::die_of(cpu))
             .ok_or(ENODEV)?;
-        let reader = self.reader(die).ok_or(EINVAL)?;
+        let found = self.reader(die).zip(self.box_on(die));
+        let (reader, polled) = found.ok_or_else(|| refuse(Refusal::NoBox))?;
 
         let others = request.group().map(|event| event.data().setting);
-        let polled = self
-            .box_on(die)
-            .filter(|polled| can_count(polled, setting, others))
-            .ok_or(EINVAL)?;
+        admit(polled, setting, others).map_err(refuse)?;
         request.move_to(reader);
         Ok(EventData {
             polled: polled.clone(),

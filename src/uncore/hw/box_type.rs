@@ -89,7 +89,7 @@ pub(in crate::uncore) struct Discovered {
     pub(in crate::uncore) first_msr: Option<u32>,
     /// As in a [`Shape`], for a box in MSRs.
     pub(in crate::uncore) filter: &'static [u16],
-    /// As in a [`Shape`], for a box in memory.
+    /// As in a [`Shape`], for a box in memory or one with a `first_msr`.
     pub(in crate::uncore) fixed: Option<(u16, u16)>,
     /// From one select to the next, for a box in memory.
     pub(in crate::uncore) select_step: u16,

@@ -214,7 +214,7 @@ mod suite {
     fn only_the_known_variants_of_sapphire_rapids_are_mapped() -> Result {
         let mut script = sapphire_rapids(&[0])?;
         assert!(roots(&script.survey(0x8f, 8)?).eq([(0, 0, 0, 0x6a), (0, 1, 0, 0)]));
-        assert_eq!(roots(&script.survey(0xcf, 2)?).count(), 0);
+        assert!(roots(&script.survey(0xcf, 2)?).eq([(0, 0, 0, 0x6a), (0, 7, 0, 0)]));
         script.set(at(0, 0x7f, 0x1e, 3), &[(0x94, 0x40)])?;
         assert!(roots(&script.survey(0x8f, 8)?).eq([(0, 3, 0, 0x6a)]));
         for capid4 in [0x80, !0] {

@@ -104,6 +104,7 @@ fn locate(
             Address::Msr(address as u32),
             Shape {
                 filter: known.filter,
+                fixed: known.first_msr.and(known.fixed),
                 ..Shape::in_msrs(select, counter)
             },
         ),

@@ -8,7 +8,7 @@ use perf_event_open_sys::{bindings as perf, ioctls, perf_event_open};
 use std::ffi::CStr;
 use std::fs::File;
 use std::io::{self, Read};
-use std::os::fd::{AsRawFd, FromRawFd, RawFd};
+use std::os::fd::{AsFd, AsRawFd, BorrowedFd, FromRawFd, RawFd};
 
 pub use perf::perf_event_attr as Attr;
 
@@ -124,6 +124,12 @@ impl Event {
         check(unsafe { libc::ioctl(self.as_raw_fd(), perf::PERIOD.into(), &period) }).map(drop)
     }
 
+    /// Sends its records to the ring of another event on the same CPU.
+    pub fn set_output(&self, other: &Self) -> io::Result<()> {
+        // SAFETY: The request takes a plain number.
+        check(unsafe { ioctls::SET_OUTPUT(self.as_raw_fd(), other.as_raw_fd()) }).map(drop)
+    }
+
     /// Has a BPF program decide on each sample.
     pub fn set_bpf(&self, program: &impl AsRawFd) -> io::Result<()> {
         // SAFETY: The request takes a plain number.
@@ -159,6 +165,12 @@ impl Event {
         let mut buffer = vec![[0; 8]; reading::MOST_WORDS * (most + 1)];
         let mut words = self.read_words(&mut buffer)?;
         Ok(reading::parse(self.attr.read_format, &mut words).unwrap_or_default())
+    }
+}
+
+impl AsFd for Event {
+    fn as_fd(&self) -> BorrowedFd<'_> {
+        self.file.as_fd()
     }
 }
 

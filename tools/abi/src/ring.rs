@@ -24,8 +24,8 @@ pub fn rdpmc(operand: u32) -> u64 {
 pub enum Record {
     /// A `PERF_RECORD_SAMPLE`.
     Sample(Box<Sample>),
-    /// The `PERF_RECORD_*` type of any other.
-    Other(u32),
+    /// The `PERF_RECORD_*` type of any other, and what follows its header.
+    Other(u32, Vec<u64>),
 }
 
 /// The mapping. It keeps its event alive.
@@ -75,7 +75,7 @@ impl Ring {
     pub fn take(&mut self) -> io::Result<Vec<Sample>> {
         let sample = |record| match record {
             Record::Sample(sample) => Some(*sample),
-            Record::Other(_) => None,
+            Record::Other(..) => None,
         };
         Ok(self.take_all()?.into_iter().filter_map(sample).collect())
     }
@@ -98,14 +98,14 @@ impl Ring {
             if !(8..=head - tail).contains(&size) {
                 return Err(malformed());
             }
+            let mut words = (tail + 8..tail + size)
+                .step_by(8)
+                .map(|position| self.word(position));
             if record_type == perf::PERF_RECORD_SAMPLE {
-                let mut words = (tail + 8..tail + size)
-                    .step_by(8)
-                    .map(|position| self.word(position));
                 let sample = Sample::parse(&self.attr, misc, &mut words).ok_or_else(malformed)?;
                 records.push(Record::Sample(sample.into()));
             } else {
-                records.push(Record::Other(record_type));
+                records.push(Record::Other(record_type, words.collect()));
             }
             tail += size;
         }

@@ -19,7 +19,8 @@ pub(crate) const FIELDS: u32 = perf::PERF_SAMPLE_IP
     | perf::PERF_SAMPLE_BRANCH_STACK
     | perf::PERF_SAMPLE_WEIGHT_STRUCT
     | perf::PERF_SAMPLE_DATA_SRC
-    | perf::PERF_SAMPLE_REGS_INTR;
+    | perf::PERF_SAMPLE_REGS_INTR
+    | perf::PERF_SAMPLE_CGROUP;
 
 /// In `branch_sample_type`: the event is counted between branches.
 pub const BRANCH_COUNTERS: u32 = 1 << 19;
@@ -57,6 +58,8 @@ pub struct Sample {
     pub source: u64,
     /// The registers of `sample_regs_intr`, in the order of their bits.
     pub registers: Vec<u64>,
+    /// The ID of the task's cgroup.
+    pub cgroup: u64,
 }
 
 /// An entry of a branch stack.
@@ -142,6 +145,7 @@ impl Sample {
                 0 => Vec::new(),
                 _ => list(attr.sample_regs_intr.count_ones().into(), words)?,
             },
+            cgroup: word_if(fields, perf::PERF_SAMPLE_CGROUP, words)?,
         };
         words.next().is_none().then_some(sample)
     }
@@ -159,7 +163,7 @@ mod tests {
             ..Default::default()
         };
         let words = [
-            10, 11, 8, 12, 9, 13, 14, 2, 15, 16, 12, 17, 1, 18, 19, 20, 21, 22, 2, 23, 24,
+            10, 11, 8, 12, 9, 13, 14, 2, 15, 16, 12, 17, 1, 18, 19, 20, 21, 22, 2, 23, 24, 25,
         ];
         let parse = |words: &[u64]| Sample::parse(&attr, 1 << 14, &mut words.iter().copied());
         let sample = parse(&words).unwrap();
@@ -171,7 +175,7 @@ mod tests {
             (sample.weight, sample.source, sample.is_exact),
             (21, 22, true)
         );
-        assert_eq!((sample.time, sample.cpu), (8, 9));
+        assert_eq!((sample.time, sample.cpu, sample.cgroup), (8, 9, 25));
         let Branch { from, to, flags } = sample.branches[0];
         assert_eq!((from, to, flags), (18, 19, 20));
         assert_eq!(

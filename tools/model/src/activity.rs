@@ -20,6 +20,10 @@ pub struct Activity {
     pub loads: u64,
     /// Instructions that write memory.
     pub stores: u64,
+    /// Cache lines that non-temporal loads have read from the memory of the CPU's own socket.
+    pub local_lines: u64,
+    /// The same from another's.
+    pub remote_lines: u64,
 }
 
 impl Activity {
@@ -47,6 +51,8 @@ impl Sub for Activity {
             conditional: self.conditional - earlier.conditional,
             loads: self.loads - earlier.loads,
             stores: self.stores - earlier.stores,
+            local_lines: self.local_lines - earlier.local_lines,
+            remote_lines: self.remote_lines - earlier.remote_lines,
         }
     }
 }
@@ -58,6 +64,8 @@ impl AddAssign for Activity {
         self.conditional += more.conditional;
         self.loads += more.loads;
         self.stores += more.stores;
+        self.local_lines += more.local_lines;
+        self.remote_lines += more.remote_lines;
     }
 }
 
@@ -154,6 +162,10 @@ pub(crate) enum Signal {
     RefCycles,
     /// One branch in 32.
     BranchMisses,
+    /// Lines from the memory of the CPU's own socket: the non-temporal loads', and one for 256 loads.
+    LocalReads,
+    /// Lines from another socket's memory.
+    RemoteReads,
     /// This many for each instruction.
     PerInstruction(u64),
     /// One for this many instructions.
@@ -190,6 +202,8 @@ impl Signal {
                 (ticks / u128::from(clock.core_mhz)) as u64
             }
             Self::BranchMisses => activity.branches / 32,
+            Self::LocalReads => activity.local_lines + activity.loads / 256,
+            Self::RemoteReads => activity.remote_lines,
             Self::PerInstruction(rate) => activity.instructions.wrapping_mul(rate),
             Self::EveryNth(n) => activity.instructions / n,
             Self::Slots(category) => (sum(&[category]) / 16) as u64,

@@ -50,6 +50,8 @@ pub struct Cpu {
     ledger: Arc<Mutex<Ledger>>,
     /// By [`Mode`].
     pub(crate) totals: [Activity; 2],
+    /// Lines that it has read from memory, and that go with its next instructions in user mode.
+    pub(crate) lines: Activity,
     halted: Duration,
     pub(crate) cpuid: Vec<Patch>,
     pub(crate) pmu: Option<Pmu>,
@@ -90,6 +92,7 @@ impl Cpu {
             clock: machine.clock(),
             ledger,
             totals: Default::default(),
+            lines: Activity::default(),
             halted: Duration::ZERO,
             cpuid: cpuid::patches(machine, index),
             pmu: Pmu::new(machine, index),
@@ -147,7 +150,10 @@ impl Cpu {
     }
 
     /// Counts instructions that have run.
-    pub fn retire(&mut self, mode: Mode, activity: Activity) {
+    pub fn retire(&mut self, mode: Mode, mut activity: Activity) {
+        if mode == Mode::User && activity.instructions != 0 {
+            activity += std::mem::take(&mut self.lines);
+        }
         let before = self.totals[mode as usize];
         self.totals[mode as usize] += activity;
         let Some(pmu) = self.pmu.as_mut().filter(|_| activity.instructions != 0) else {
@@ -213,7 +219,9 @@ impl Cpu {
         // On Intel, an overflow joins the interrupt that is under way, and cannot trail its handler.
         let joins = self.pmu.as_ref().is_some_and(Pmu::masks_lvtpc) && self.transit.is_busy();
         let noise = self.noise.as_mut().filter(|_| !joins);
-        let delay = self.interrupt_delay + noise.map_or(0, Noise::delay);
+        // A test can delay one behind a handler, but Intel's one line cannot have two on their way.
+        let is_second = joins && self.transit.next_arrival().is_some();
+        let delay = self.interrupt_delay * u64::from(!is_second) + noise.map_or(0, Noise::delay);
         self.transit.raise(self.instructions() + delay);
     }
 

@@ -122,7 +122,7 @@ fn amd(pmu: &PmuSpec) -> Vec<Patch> {
     ]
 }
 
-fn fabric(machine: &Machine, cpu: usize) -> [Patch; 7] {
+fn fabric(machine: &Machine, cpu: usize) -> [Patch; 8] {
     let zen::Counters {
         fabric,
         controllers,
@@ -135,6 +135,8 @@ fn fabric(machine: &Machine, cpu: usize) -> [Patch; 7] {
         // TopologyExtensions and PerfCtrExtNB
         Patch::flag(0x8000_0001, ECX, 22, true),
         Patch::flag(0x8000_0001, ECX, 24, true),
+        // PerfCtrExtLLC
+        Patch::flag(0x8000_0001, ECX, 28, controllers != 0),
         // The APIC ID, the core and the node.
         Patch::whole(0x8000_001e, EAX, machine.apic_id(cpu)),
         Patch::whole(0x8000_001e, EBX, (cpu % machine.cpu.cores) as u32),

@@ -101,7 +101,7 @@ pub struct Decoded {
     pub hook: Option<Hook>,
     /// In kernel mode, whether it may reach a device.
     pub moves: Option<Move>,
-    /// In user mode, whether it is a non-temporal store, which no cache keeps from memory.
+    /// In user mode, whether it is a non-temporal load or store, which no cache keeps from memory.
     pub streams: bool,
     /// What it is, if it is a branch. An instruction that only raises an exception is none.
     pub branch: Option<BranchKind>,
@@ -168,7 +168,7 @@ impl Classifier {
         decoded.reads_tsc = matches!(insn.mnemonic(), Mnemonic::Rdtsc | Mnemonic::Rdtscp);
         decoded.hook = hook(&insn, mode);
         decoded.moves = Move::of(&insn).filter(|_| mode == Mode::Kernel);
-        decoded.streams = mode == Mode::User && is_non_temporal_store(insn.mnemonic());
+        decoded.streams = mode == Mode::User && is_non_temporal(insn.mnemonic());
         decoded.may_leave = decoded.hook.is_some()
             || decoded.activity.cycles() > 1
             || insn.is_privileged()
@@ -218,11 +218,19 @@ fn branch_kind(insn: &Instruction) -> Option<BranchKind> {
     })
 }
 
-fn is_non_temporal_store(mnemonic: Mnemonic) -> bool {
+fn is_non_temporal(mnemonic: Mnemonic) -> bool {
     use Mnemonic::*;
     matches!(
         mnemonic,
-        Movnti | Movntdq | Movntps | Movntpd | Vmovntdq | Vmovntps | Vmovntpd
+        Movnti
+            | Movntdq
+            | Movntps
+            | Movntpd
+            | Vmovntdq
+            | Vmovntps
+            | Vmovntpd
+            | Movntdqa
+            | Vmovntdqa
     )
 }
 

@@ -11,7 +11,7 @@ use crate::noise::Noise;
 use crate::pci::Address;
 use crate::siblings::Thread;
 use crate::tally::Ledger;
-use crate::uncore::{is_mapped, zen::fabric_counter, Uncore};
+use crate::uncore::{is_mapped, zen::shared_counter, Uncore};
 use crate::Fault;
 use rpmu_control::Tally;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -118,10 +118,10 @@ impl System {
         shared.or_else(|| self.cpu(cpu).wrmsr(msr, value))
     }
 
-    /// Reads a counter of the core, or of AMD's data fabric.
+    /// Reads a counter of the core, or of AMD's data fabric or L3.
     pub fn rdpmc(&self, cpu: usize, mode: Mode, index: u32) -> Result<u64, Fault> {
-        let fabric = fabric_counter(&self.machine, index);
-        let shared = fabric.and_then(|msr| self.uncore().rdmsr(self.machine.socket_of(cpu), msr));
+        let msr = shared_counter(&self.machine, index);
+        let shared = msr.and_then(|msr| self.uncore().rdmsr(self.machine.socket_of(cpu), msr));
         shared.map_or_else(|| self.cpu(cpu).rdpmc(mode, index), Ok)
     }
 
@@ -146,6 +146,11 @@ impl System {
     /// Whether programs read the model's TSC.
     pub fn answers_rdtsc(&self) -> bool {
         self.model_tsc.load(Ordering::Relaxed)
+    }
+
+    /// Whether anything but the cores has counters.
+    pub fn has_uncore(&self) -> bool {
+        self.machine.cpu.uncore.is_some()
     }
 
     /// Whether configuration space and other devices' memory need watching.
@@ -187,10 +192,17 @@ impl System {
         }
     }
 
-    /// A CPU writes a cache line straight to memory.
-    pub fn stream_line(&self, cpu: usize, physical: u64) {
-        if let Some(home) = self.machine.socket_of_memory(physical) {
-            self.uncore().send_line(self.machine.socket_of(cpu), home);
+    /// A CPU writes a cache line straight to memory, or reads one from there.
+    pub fn stream_line(&self, cpu: usize, physical: u64, is_store: bool) {
+        let Some(home) = self.machine.socket_of_memory(physical) else {
+            return;
+        };
+        let socket = self.machine.socket_of(cpu);
+        self.uncore().carry_line([socket, home], physical, is_store);
+        match (is_store, home == socket) {
+            (true, _) => {}
+            (false, true) => self.cpu(cpu).lines.local_lines += 1,
+            (false, false) => self.cpu(cpu).lines.remote_lines += 1,
         }
     }
 

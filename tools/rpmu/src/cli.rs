@@ -7,12 +7,13 @@ use clap::{Args, CommandFactory, Parser, Subcommand, ValueEnum, ValueHint};
 use clap_mangen::{roff::Roff, Man};
 use std::ffi::OsString;
 use std::io;
+use std::net::SocketAddr;
 use std::path::PathBuf;
 
 /// Checks a host for the rpmu driver, and shows a server's wiring and traffic.
 ///
-/// iostat, top and topology need the uncore PMUs of the rpmu module or of the kernel's intel_uncore.
-/// On AMD, iostat and top use the kernel's amd_uncore.
+/// iostat, top, export and topology need the uncore PMUs of the rpmu module or of the kernel's
+/// intel_uncore. On AMD, iostat, top and export use the kernel's amd_uncore.
 #[derive(Parser)]
 #[command(
     version,
@@ -131,7 +132,7 @@ Examples:
         command: Vec<OsString>,
     },
 
-    /// List the links and root ports, or measure their traffic and the memory's
+    /// List the links and root ports, or measure their traffic, the memory's and who causes it
     #[command(
         subcommand,
         after_help = "\
@@ -139,14 +140,15 @@ Examples:
   rpmu iostat list
   rpmu iostat upi -- sleep 10
   rpmu iostat memory -- sleep 10
+  rpmu iostat processes -I 1000
   rpmu iostat pcie -I 1000 --sort traffic --hide-idle"
     )]
     Iostat(Iostat),
 
-    /// Watch the sockets, their links, their memory and PCIe devices, the busiest first
+    /// Watch the sockets, their links, their memory, PCIe devices and processes, the busiest first
     ///
-    /// A bar shows how full the fuller direction is; for a socket, that of its fullest link or port.
-    /// q quits. It needs root, or kernel.perf_event_paranoid at 0 or below.
+    /// A bar shows how full the fuller direction is; for a socket, that of its fullest link, port
+    /// or memory. q quits. It needs root, or kernel.perf_event_paranoid at 0 or below.
     #[command(after_help = "\
 Examples:
   rpmu top
@@ -155,15 +157,31 @@ Examples:
         /// Show new rates every MS milliseconds
         #[arg(short = 'I', long, value_name = "MS", default_value_t = 1000, value_parser = clap::value_parser!(u32).range(1..))]
         interval: u32,
+        /// Leave out the processes, which take two counters on each CPU and a record at each context switch
+        #[arg(long)]
+        no_processes: bool,
     },
+
+    /// Serve every table to Prometheus, at /metrics
+    ///
+    /// Its counters lose nothing between scrapes. It has no TLS and no passwords, and listens on the
+    /// loopback unless told otherwise. To run it at each boot, enable rpmu-export.service.
+    #[command(after_help = "\
+Examples:
+  sudo rpmu export
+  sudo rpmu export --listen [::]:9747 --tables upi,memory,pcie")]
+    Export(Export),
 
     /// Show how many UPI links lie between any two sockets
     ///
-    /// A link whose two ends disagree is flagged, and is not counted as a path.
+    /// A link whose two ends disagree is flagged, and is not counted as a path. With --measure the
+    /// exit status is 3 if the traffic contradicts the driver, and 4 if some pair of sockets could not be
+    /// told.
     #[command(after_help = "\
 Examples:
   rpmu topology
-  rpmu topology --dot | dot -Tsvg >sockets.svg")]
+  rpmu topology --dot | dot -Tsvg >sockets.svg
+  sudo rpmu topology --measure --keep")]
     Topology(Topology),
 
     /// Print a completion script for a shell
@@ -237,7 +255,7 @@ Examples:
         measure: Measure,
     },
 
-    /// Measure the reads and writes of each memory channel and socket, and the share that is remote
+    /// Measure the reads and writes of each memory channel and socket, how full it is, and its latency
     ///
     /// Remote is what other sockets ask of a socket's memory. It works on a Xeon, and on AMD from
     /// Zen 2 on. A GB is 10^9 bytes. It needs root, or kernel.perf_event_paranoid at 0 or below.
@@ -255,6 +273,25 @@ Examples:
 Examples:
   rpmu iostat xgmi -- numactl --cpunodebind=0 --membind=1 ./program")]
     Xgmi(Measure),
+
+    /// Measure what each process reads from local and from remote memory
+    ///
+    /// The last row is what no task has read. A GB is 10^9 bytes. It needs root, or
+    /// kernel.perf_event_paranoid at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu iostat processes -- make
+  rpmu iostat processes -I 1000 --hide-idle")]
+    Processes(Measure),
+
+    /// Measure what the tasks of each cgroup read from local and from remote memory
+    ///
+    /// A cgroup's row leaves out those below it. The last row is what no task has read. A GB is 10^9
+    /// bytes. It needs root, or kernel.perf_event_paranoid at 0 or below.
+    #[command(after_help = "\
+Examples:
+  rpmu iostat cgroups -I 1000")]
+    Cgroups(Measure),
 }
 
 /// An item of a list, which may have been typed with spaces.
@@ -366,11 +403,59 @@ pub struct Count {
     pub command: Vec<OsString>,
 }
 
+/// What rpmu iostat calls them.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, ValueEnum)]
+pub enum TableName {
+    Upi,
+    Xgmi,
+    Memory,
+    Pcie,
+    Iio,
+    Processes,
+    Cgroups,
+}
+
+/// An address and a port, or a port on the loopback.
+fn listen_address(text: &str) -> Result<SocketAddr, &'static str> {
+    let text = text.trim();
+    let on_loopback = || {
+        let port = text
+            .strip_prefix("localhost:")
+            .unwrap_or(text)
+            .parse()
+            .ok()?;
+        Some(SocketAddr::from(([127, 0, 0, 1], port)))
+    };
+    let address = text.parse().ok().or_else(on_loopback);
+    address.ok_or("expected a port, or an address and a port such as 127.0.0.1:9747 or [::]:9747")
+}
+
+fn table_name(text: &str) -> Result<TableName, String> {
+    TableName::from_str(text.trim(), true)
+        .map_err(|_| "expected upi, xgmi, memory, pcie, iio, processes or cgroups".into())
+}
+
+#[derive(Args)]
+pub struct Export {
+    /// Listen here; [::]:9747 is every address of this host
+    #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9747", value_parser = listen_address)]
+    pub listen: SocketAddr,
+    /// Only these of upi, xgmi, memory, pcie, iio, processes and cgroups; without it, all that this host has
+    #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = table_name)]
+    pub tables: Vec<TableName>,
+}
+
 #[derive(Args)]
 pub struct Topology {
     /// Print a picture for Graphviz
     #[arg(long, conflicts_with_all = ["json", "csv"])]
     pub dot: bool,
+    /// Find out where the links lead by sending traffic between each pair of sockets
+    #[arg(long)]
+    pub measure: bool,
+    /// Keep what is measured, for the other reports to use where the driver cannot tell
+    #[arg(long, requires = "measure")]
+    pub keep: bool,
     #[command(flatten)]
     pub output: Output,
 }
@@ -428,8 +513,8 @@ pub fn man_page() -> io::Result<Vec<u8>> {
     let mut roff = Roff::new();
     add(roff.control("SH", ["COMMANDS"]), &mut command);
     for (title, text) in [
-        ("EXIT STATUS", "With a CMD, its status, or 126 or 127 if it cannot be run. Otherwise 0, 1 after an error, or 2 after a mistake on the command line. doctor also gives 3 if the driver is blocked, and 4 if it could not read what it needed. verify gives 3 if a check has failed, and 4 if one could not be made. count gives 3 if the count has grown."),
-        ("ENVIRONMENT", "SYSFS_PATH names a directory to read in place of /sys."),
+        ("EXIT STATUS", "With a CMD, its status, or 126 or 127 if it cannot be run. Otherwise 0, 1 after an error, or 2 after a mistake on the command line. doctor also gives 3 if the driver is blocked, and 4 if it could not read what it needed. verify gives 3 if a check has failed, and 4 if one could not be made. count gives 3 if the count has grown. topology --measure gives 3 if the traffic contradicts the driver, and 4 if some pair of sockets could not be told."),
+        ("ENVIRONMENT", "SYSFS_PATH names a directory to read in place of /sys, and RPMU_STATE one in place of /var/lib/rpmu."),
         ("SEE ALSO", "perf-iostat(1), perf-stat(1)"),
     ] {
         roff.control("SH", [title]).text([text.into()]);

@@ -6,10 +6,14 @@ mod cli;
 mod count;
 mod doctor;
 mod dump;
+mod export;
 mod host;
 mod iostat;
 mod launch;
 mod output;
+mod probe;
+mod prometheus;
+mod replace;
 mod run;
 mod table;
 mod take_over;
@@ -41,8 +45,12 @@ fn run(command: Command) -> Result<ExitCode> {
         Command::Count(options) => return count::run(&System::this(sysfs), &options),
         Command::Run { command } => return run::run(&System::this(sysfs), &command),
         Command::Iostat(iostat) => return iostat::run(&sysfs, iostat),
-        Command::Top { interval } => return top::run(&sysfs, interval),
-        Command::Topology(options) => print(topology::render(&sysfs, &options)?)?,
+        Command::Top {
+            interval,
+            no_processes,
+        } => return top::run(&sysfs, interval, !no_processes),
+        Command::Export(options) => return export::run(&sysfs, &options),
+        Command::Topology(options) => return topology::run(&sysfs, &options),
         Command::Completions { shell } => {
             let mut script = Vec::new();
             clap_complete::generate(shell, &mut Cli::command(), "rpmu", &mut script);

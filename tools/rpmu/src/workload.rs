@@ -32,17 +32,21 @@ pub struct Workload {
     end: Receiver<ExitCode>,
 }
 
+/// Each event is a file, and a large host has thousands. Returns the limits as they were.
+pub fn allow_many_files() -> Result<(u64, u64)> {
+    let before = getrlimit(RLIMIT_NOFILE)?;
+    _ = setrlimit(RLIMIT_NOFILE, before.1, before.1);
+    Ok(before)
+}
+
 impl Signals {
     pub fn hold() -> Result<Self> {
         // If our parent ignores this one, so do we, and the kernel would keep the status from us.
         // SAFETY: No handler is installed.
         unsafe { signal::signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
         let wanted = SigSet::from_iter([Signal::SIGINT, Signal::SIGTERM, Signal::SIGCHLD]);
-        // Each event is a file, and a large host has thousands.
-        let files_before = getrlimit(RLIMIT_NOFILE)?;
-        _ = setrlimit(RLIMIT_NOFILE, files_before.1, files_before.1);
         Ok(Self {
-            files_before,
+            files_before: allow_many_files()?,
             mask_before: wanted.thread_swap_mask(signal::SigmaskHow::SIG_BLOCK)?,
             queue: SignalFd::with_flags(&wanted, SfdFlags::SFD_CLOEXEC)?,
         })

@@ -15,7 +15,7 @@ const PERF_EVENTS: &str = "{uncore_upi/event=0x2,umask=0xf/,uncore_upi/event=0x2
                            uncore_upi/event=0x27/,uncore_upi/event=0x1/}";
 
 /// On all CPUs so far: instructions in user mode and in the kernel, and accesses to the uncore.
-fn spent() -> [u64; 3] {
+pub fn spent() -> [u64; 3] {
     let mut sums = [0, 0, model::tally(Tally::UncoreAccesses)];
     for cpu in (0..os::cpu_count()).rev() {
         os::pin(cpu);
@@ -64,18 +64,22 @@ fn cost(command: &[&str]) -> Value {
     json!({ "user": user, "kernel": kernel, "accesses": accesses })
 }
 
+pub fn resident_kib(pid: u32) -> u64 {
+    let status = os::read(format!("/proc/{pid}/smaps_rollup"));
+    let line = status
+        .lines()
+        .find_map(|line| line.strip_prefix("Rss:"))
+        .unwrap();
+    line.trim_end_matches("kB").trim().parse().unwrap()
+}
+
 /// Its resident KiB after some reports, and after many.
 fn memory() -> [u64; 2] {
     let (mut live, mut reports) = (Live::start("upi -I 1"), 0);
     let resident = LONG_RUN.map(|until| {
         (reports..until).for_each(|_| drop(live.next_line()));
         reports = until;
-        let status = os::read(format!("/proc/{}/smaps_rollup", live.child.id()));
-        let line = status
-            .lines()
-            .find_map(|line| line.strip_prefix("Rss:"))
-            .unwrap();
-        line.trim_end_matches("kB").trim().parse().unwrap()
+        resident_kib(live.child.id())
     });
     live.finish();
     resident

@@ -3,6 +3,7 @@
 //! `make bench`: what each driver's paths cost on the model.
 
 mod commands;
+mod export;
 mod iostat;
 mod load;
 mod paths;
@@ -113,6 +114,11 @@ pub fn main(words: &[&str]) {
             commands::render(&serde_json::from_str(&os::read(file)).unwrap())
         ),
         ["workload"] => println!("{}", commands::workload()),
+        ["export", machine] => println!("{}", export::measure(machine)),
+        ["export-table", file] => print!(
+            "{}",
+            export::render(&serde_json::from_str(&os::read(file)).unwrap())
+        ),
         ["iostat", machine] => println!("{}", iostat::measure(machine)),
         ["iostat-table", file] => print!(
             "{}",

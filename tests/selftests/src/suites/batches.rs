@@ -245,8 +245,8 @@ tests!(
                 os::wait_until("the child has gone", || !std::fs::exists(&path).unwrap());
                 event.disable();
                 let name = |record: &Record| match record {
-                    Record::Other(perf::PERF_RECORD_MMAP) => Some("mmap"),
-                    Record::Other(perf::PERF_RECORD_EXIT) => Some("exit"),
+                    Record::Other(perf::PERF_RECORD_MMAP, _) => Some("mmap"),
+                    Record::Other(perf::PERF_RECORD_EXIT, _) => Some("exit"),
                     Record::Sample(own) if own.pid != child.0 as u32 => None,
                     Record::Sample(own) if course::stairs_code().contains(&own.ip) => {
                         Some("stairs")

@@ -250,6 +250,8 @@ tests!(
                     );
                     assert!(!selects(own, u64::MAX << 32).contains(&0));
                 }
+                // It has no fixed counter there. PCM asks for one.
+                (SPR, "ubox", "fixed") => assert!(other.registers.is_empty()),
                 // It programs link 0's box for every link.
                 (SPR, "upi" | "m3upi", "general") if pmu.number() != 0 => {
                     assert_eq!(selects(own, u64::MAX), selects(other, u64::MAX), "{key:?}");
@@ -278,11 +280,14 @@ tests!(
         boxes.sort();
         boxes.dedup();
         assert_eq!(boxes.len(), count, "two PMUs have one box");
-        let has_clock = |name| ours[&(name, "fixed")].counts == [1_200_000_000];
-        assert!(has_clock("uncore_imc_0"));
+        let ticks = |name| &ours[&(name, "fixed")].counts;
         assert_eq!(
-            has_clock(uncore::first("ubox").name),
-            matches!(generation, SKX | ICX)
+            ticks("uncore_imc_0"),
+            &uncore::memory_rates(0, Flow::Ticks)[..1]
+        );
+        assert_eq!(
+            ticks(uncore::first("ubox").name) == &[1_200_000_000],
+            matches!(generation, SKX | ICX | SPR)
         );
     }
 

@@ -4,7 +4,7 @@
 
 use super::meddling::{first_link, reset_first_stack};
 use crate::support::command::{metric_megabytes, need, rows, rows_during, with_traffic, SECONDS};
-use crate::support::uncore::{self, ICX, LINK_FLOWS, SKX, SPR};
+use crate::support::uncore::{self, GNR, ICX, LINK_FLOWS, SKX, SPR};
 use crate::support::{event::group, prelude::*, wiring};
 use serde_json::Value;
 use std::io::{BufRead, BufReader};
@@ -50,7 +50,11 @@ tests!(
         let rows = rows(&with_traffic("rpmu iostat upi --json"), "links");
         let trained = |pmu: &Pmu| pmu.cpus().len() - pmu.untrained().len();
         let up: usize = uncore::all("upi_").iter().map(trained).sum();
-        let is_up = |row: &Value| row["status"] == "ok" || row["status"] == "unmapped";
+        let is_up = |row: &Value| {
+            ["ok", "assumed", "unmapped"]
+                .iter()
+                .any(|own| row["status"] == *own)
+        };
         assert_eq!(rows.iter().filter(|row| is_up(row)).count(), up);
         for row in &rows {
             let [socket, link] = ["socket", "link"].map(|key| row[key].as_u64().unwrap());
@@ -98,7 +102,14 @@ tests!(
                     0..uncore::ports_per_stack(),
                     flow,
                 );
-                assert_eq!(row[key].as_u64(), Some(SECONDS * rate), "{row}");
+                // There the event for them turns out to count the answers to inbound reads.
+                let is_told = flow != Flow::OutboundRead || uncore::generation() != GNR;
+                assert_eq!(
+                    row[key].as_u64(),
+                    is_told.then_some(SECONDS * rate),
+                    "{row}"
+                );
+                assert!(is_told || row["status"] == "partial", "{row}");
             }
         }
     }
@@ -117,7 +128,7 @@ tests!(
             assert_eq!(cells.len(), 5, "{row}");
             let mut flows = uncore::port_flows().map(|(flow, ..)| flow);
             // There, its event for outbound reads is the CPU's answer to inbound ones.
-            if uncore::generation() == ICX {
+            if matches!(uncore::generation(), ICX | GNR) {
                 flows[2] = Flow::InboundRead;
             }
             for (cell, flow) in cells[1..].iter().zip(flows) {
@@ -274,7 +285,8 @@ tests!(
             let rows = rows(&with_traffic("rpmu iostat upi --json"), "links");
             rows[0]["status"].clone()
         });
-        assert_eq!([ours, theirs], ["ok", "suspect"]);
+        // The clocks stand still here, so nothing can settle how many slots a link has.
+        assert_eq!([ours, theirs], ["assumed", "suspect"]);
     }
 
     fn a_user_without_permission_is_told_the_cure() {

@@ -30,31 +30,62 @@ fn need_amd() {
     require(pmu::exists("amd_df"), "AMD's data fabric");
 }
 
-/// Asserts that each channel and socket has exactly its bytes. Returns the sockets' rows.
-fn check_bytes() -> Vec<Value> {
+const KINDS: [(&str, [Flow; 2]); 4] = [
+    ("dram", [Flow::MemoryRead, Flow::MemoryWrite]),
+    ("optane", [Flow::OptaneRead, Flow::OptaneWrite]),
+    ("hbm", [Flow::HbmRead, Flow::HbmWrite]),
+    ("cxl", [Flow::CxlRead, Flow::CxlWrite]),
+];
+
+/// Asserts that each channel and socket has exactly its bytes, and is `ok` unless something is guessed or left out.
+fn check_bytes() {
     let output = with_traffic("rpmu iostat memory --json");
     let (channels, totals) = (rows(&output, "channels"), rows(&output, "sockets"));
+    let is_reported = |kind: &str, key: &str| {
+        kind != "cxl" || key == "write_bytes" || uncore::generation() == uncore::GNR
+    };
     assert_eq!(totals.len() as u64, sockets());
     for (socket, sum) in (0..).zip(&totals) {
-        for (key, flow) in [
-            ("read_bytes", Flow::MemoryRead),
-            ("write_bytes", Flow::MemoryWrite),
-        ] {
-            let own = channels.iter().filter(|row| row["socket"] == socket);
-            let found: Vec<_> = own
-                .map(|row| (number(row, key) + SECONDS / 2) / SECONDS)
-                .collect();
-            assert_eq!(found, uncore::memory_rates(socket, flow), "{output}");
+        for (way, key) in ["read_bytes", "write_bytes"].into_iter().enumerate() {
+            let mut all = 0;
+            for (kind, flows) in KINDS.into_iter().filter(|own| is_reported(own.0, key)) {
+                let own = channels
+                    .iter()
+                    .filter(|row| row["socket"] == socket && row["kind"] == kind);
+                let found =
+                    Vec::from_iter(own.map(|row| (number(row, key) + SECONDS / 2) / SECONDS));
+                let mut truth = uncore::memory_rates(socket, flows[way]);
+                // A CXL port without a device has no row.
+                truth.retain(|&rate| rate != 0);
+                assert_eq!(found, truth, "{output}");
+                all += total(socket, flows[way]);
+            }
             // Each counter may be a line short.
-            assert_near!(number(sum, key), SECONDS * total(socket, flow), 2048);
+            assert_near!(number(sum, key), SECONDS * all, 2048);
         }
         assert_eq!(
             number(sum, "total_bytes"),
             number(sum, "read_bytes") + number(sum, "write_bytes")
         );
     }
-    assert!(channels.iter().all(|row| row["status"] == "ok"), "{output}");
-    totals
+    let status = |kind: &str| match kind {
+        "hbm" => "assumed",
+        _ if !is_reported(kind, "read_bytes") => "partial",
+        _ => "ok",
+    };
+    for row in &channels {
+        assert_eq!(
+            row["status"],
+            status(row["kind"].as_str().unwrap()),
+            "{output}"
+        );
+    }
+    let is_whole = channels.iter().all(|row| row["status"] == "ok");
+    // On Zen 4 the events for the remote share take turns.
+    assert!(
+        !Chip::this().intel || totals.iter().all(|row| (row["status"] == "ok") == is_whole),
+        "{output}"
+    );
 }
 
 /// The first report of steady traffic whose rows are all precise.
@@ -93,7 +124,7 @@ tests!(
 
     fn rpmu_reports_each_channels_bytes_with_either_driver() {
         let _still = uncore::still();
-        uncore::with_each_driver(|| assert!(check_bytes().iter().all(|row| row["status"] == "ok")));
+        uncore::with_each_driver(check_bytes);
     }
 
     fn the_remote_share_is_the_models_where_events_tell_it() {
@@ -110,17 +141,153 @@ tests!(
         }
     }
 
+    fn utilisation_latency_and_dma_misses_are_the_models_on_a_busy_host() {
+        model::need();
+        require(uncore::is_present() || pmu::exists("amd_df"), "a server");
+        let (chip, _busy) = (Chip::this(), workload::keep_every_cpu_busy());
+        // Where events take turns, they are estimates.
+        let tolerance = if has_channel_pmus() { 0.02 } else { 0.15 };
+        let check = |row: &Value, key: &str, truth: Option<f64>| match (row[key].as_f64(), truth) {
+            (Some(found), Some(truth)) => assert!(
+                (found / truth - 1.0).abs() < tolerance,
+                "{key} is not {truth} in {row}"
+            ),
+            (found, truth) => assert_eq!(found, truth, "{key} in {row}"),
+        };
+        let used = |socket| {
+            let [reads, writes, capacity] = [Flow::MemoryRead, Flow::MemoryWrite, Flow::Capacity]
+                .map(|flow| uncore::memory_rates(socket, flow));
+            Vec::from_iter(
+                (0..reads.len())
+                    .map(|own| 100.0 * (reads[own] + writes[own]) as f64 / capacity[own] as f64),
+            )
+        };
+        let mut channels = steady("memory", "channels").1;
+        channels.retain(|row| row["kind"] == "dram");
+        let truth = Vec::from_iter((0..sockets()).flat_map(used));
+        assert_eq!(channels.len(), truth.len());
+        for (row, truth) in channels.iter().zip(truth) {
+            check(row, "utilisation_percent", Some(truth));
+        }
+        let has_events =
+            chip.intel && uncore::generation() != uncore::SKX && uncore::all("cha_").len() >= 4;
+        let has_latency = (has_events && !chip.is_atom) || pmu::exists("amd_umc_0");
+        for (socket, row) in (0..).zip(steady("memory", "sockets").1) {
+            let (used, truth) = (used(socket), |flow| {
+                uncore::memory_rates(socket, flow)[0] as f64
+            });
+            check(
+                &row,
+                "utilisation_percent",
+                Some(used.iter().sum::<f64>() / used.len() as f64),
+            );
+            check(
+                &row,
+                "dma_miss_percent",
+                has_events.then(|| truth(Flow::DmaMissPercent)),
+            );
+            // With fewer home agents, only some of the figures have counters.
+            if has_events || !chip.intel || uncore::generation() == uncore::SKX {
+                check(
+                    &row,
+                    "local_latency_ns",
+                    has_latency.then(|| truth(Flow::LocalLatency)),
+                );
+                check(
+                    &row,
+                    "remote_latency_ns",
+                    (has_latency && sockets() > 1).then(|| truth(Flow::RemoteLatency)),
+                );
+            }
+        }
+    }
+
+    fn a_channel_whose_counters_stand_still_is_not_ok() {
+        let _still = uncore::still();
+        need("rpmu");
+        require(
+            uncore::generation() != uncore::DMR,
+            "events for memory traffic",
+        );
+        let output = os::run(&["rpmu", "iostat", "memory", "--json", "--", "true"]);
+        let all = [rows(&output, "channels"), rows(&output, "sockets")].concat();
+        assert!(
+            !all.is_empty() && all.iter().all(|row| row["status"] == "silent"),
+            "{output}"
+        );
+    }
+
+    fn intels_pcm_agrees_within_two_percent_and_has_no_complaint() {
+        uncore::need();
+        model::need();
+        need("pcm-memory");
+        require(
+            Chip::this().model == uncore::generation() && uncore::generation() != uncore::DMR,
+            "a Xeon that the model has PCM's registers for",
+        );
+        let (seconds, ours) = steady("memory", "channels");
+        let ours = ["read_bytes", "write_bytes"].map(|key| {
+            let dram = ours.iter().filter(|row| row["kind"] == "dram");
+            dram.map(|row| number(row, key) as f64 / seconds / 1e6)
+                .sum::<f64>()
+        });
+        // It divides by the time that it has meant to sleep for, which a slow guest overshoots.
+        os::wait_until("PCM agrees", || {
+            let settings = [
+                "PCM_NO_MSR=1",
+                "PCM_USE_UNCORE_PERF=1",
+                "PCM_KEEP_NMI_WATCHDOG=1",
+            ];
+            let output = os::run(
+                &[
+                    &["env"],
+                    &settings[..],
+                    &["pcm-memory", "2", "-i=2", "-csv"],
+                ]
+                .concat(),
+            );
+            // It asks for a fixed counter in the UBOX, which neither driver knows of on Granite Rapids.
+            let is_expected = |line: &&str| {
+                uncore::generation() == uncore::GNR && line.starts_with("config: 0xff ")
+            };
+            let refused = output.lines().filter(|line| line.starts_with("config: "));
+            assert_eq!(
+                Vec::from_iter(refused.filter(|line| !is_expected(line))),
+                [""; 0]
+            );
+            let table = Vec::from_iter(
+                output
+                    .lines()
+                    .skip_while(|line| !line.starts_with("Date,"))
+                    .take(3),
+            );
+            let cells = || table[0].split(',').zip(table[2].split(','));
+            let theirs = ["Mem Read (MB/s)", "Mem Write (MB/s)"].map(|title| {
+                let own = cells().filter(|cell| cell.0 == title);
+                own.map(|cell| cell.1.trim().parse::<f64>().unwrap())
+                    .sum::<f64>()
+            });
+            note(format_args!(
+                "figure: MB/s read and written: rpmu {ours:.0?}, pcm-memory {theirs:.0?}"
+            ));
+            (0..2).all(|way| (theirs[way] / ours[way] - 1.0).abs() < 0.02)
+        });
+    }
+
     fn the_tables_and_prometheus_have_every_channel_and_socket() {
         let _still = uncore::still();
-        let channels = uncore::memory_rates(0, Flow::MemoryRead);
+        let mut channels = KINDS
+            .map(|(_, flows)| uncore::memory_rates(0, flows[1]))
+            .concat();
+        channels.retain(|&rate| rate != 0);
         let csv = with_traffic("rpmu iostat memory --csv --socket 0");
         let mut lines = csv.lines();
         assert_eq!(
             lines.next(),
-            Some("Time(s),Channel,Read(GB),Write(GB),Total(GB),Remote(%),Status,Socket,Channel Number,PMU")
+            Some("Time(s),Channel,Read(GB),Write(GB),Total(GB),Remote(%),Status,Socket,Channel Number,PMU,Kind,Local(ns),Remote(ns),DMA Miss(%),Used(%)")
         );
-        let first = ",Channel 0 on Socket 0,2000.000000000,1000.000000000,3000.000000000,,ok,0,0,uncore_imc_0";
-        assert!(lines.next().unwrap().ends_with(first), "{csv}");
+        let first = ",Channel 0 on Socket 0,2000.000000000,1000.000000000,3000.000000000,,ok,0,0,uncore_imc_0,dram,,,,";
+        assert!(lines.next().unwrap().contains(first), "{csv}");
         assert!(
             lines
                 .nth(channels.len() - 1)
@@ -137,7 +304,7 @@ tests!(
                 .count() as u64
         };
         assert_eq!(
-            count("rpmu_memory_read_bytes_per_second{"),
+            count("rpmu_memory_write_bytes_per_second{"),
             sockets() * channels.len() as u64
         );
         assert_eq!(

@@ -17,6 +17,7 @@ mod doctor;
 mod drop_in;
 mod errata;
 mod every_instruction;
+mod export;
 mod extra_registers;
 mod generic;
 mod giving_way;
@@ -47,10 +48,12 @@ mod signals;
 mod take_over;
 mod take_over_command;
 mod take_over_races;
+mod tasks;
 mod throttle;
 mod ties;
 mod top;
 mod topdown;
+mod topology;
 mod tracing;
 mod traffic;
 mod transactions;
@@ -95,7 +98,10 @@ pub const ALL: &[(&str, &[crate::harness::Test])] = &[
     ("meddling", meddling::TESTS),
     ("iostat", iostat::TESTS),
     ("traffic", traffic::TESTS),
+    ("tasks", tasks::TESTS),
+    ("topology", topology::TESTS),
     ("top", top::TESTS),
+    ("export", export::TESTS),
     ("verify", verify::TESTS),
     ("doctor", doctor::TESTS),
     ("perf_tool", perf_tool::TESTS),

@@ -124,7 +124,12 @@ tests!(
                 for sample in ring.take() {
                     let find = |from| known.iter().find(|own| own.0 == from);
                     // The oldest may follow a gap, and an interrupt's return takes some of the next one's count.
-                    for (pair, &found) in sample.branches.windows(2).zip(&sample.branch_counts).take(7) {
+                    for (pair, &found) in sample
+                        .branches
+                        .windows(2)
+                        .zip(&sample.branch_counts)
+                        .take(7)
+                    {
                         if let Some(&(_, count)) = find(pair[1].from).and(find(pair[0].from)) {
                             assert_eq!(
                                 found,

@@ -86,18 +86,24 @@ impl Drop for Terminal {
     }
 }
 
-/// Whether it has all four sections, and no row has a status.
+/// Whether it has all five sections, and no row has a status.
 fn is_whole(screen: &str) -> bool {
     let has_status = |line: &str| line.starts_with('[');
-    ["Sockets", "UPI links", "Memory", "PCIe devices"]
-        .iter()
-        .all(|title| screen.contains(title))
+    [
+        "Sockets",
+        "UPI links",
+        "Memory",
+        "PCIe devices",
+        "Processes",
+    ]
+    .iter()
+    .all(|title| screen.contains(title))
         && !screen.lines().any(has_status)
 }
 
 tests!(
     fn top_shows_the_busiest_first_with_bars_and_names() {
-        let terminal = Terminal::open(110, 110);
+        let terminal = Terminal::open(110, 140);
         let screen = terminal.until(|screen| is_whole(screen) && screen.contains("Mellanox"));
         note(screen.trim_end());
         let links = screen
@@ -137,20 +143,69 @@ tests!(
             links.len() >= 4 && links.is_sorted_by(|a, b| a * 1.15 >= *b),
             "{links:?}"
         );
+        // The last socket's memory is the fullest.
+        let memory = screen
+            .lines()
+            .skip_while(|line| !line.starts_with("Memory"))
+            .nth(1)
+            .unwrap();
+        let last = uncore::dies() as u64 - 1;
+        let [reads, writes, capacity] = [Flow::MemoryRead, Flow::MemoryWrite, Flow::Capacity]
+            .map(|flow| uncore::memory_rates(last, flow));
+        let (channel, words) = (reads.len() - 1, Vec::from_iter(memory.split_whitespace()));
+        assert_eq!(words[..3].join(" "), format!("S{last} channel {channel}"));
+        let truth = 100 * (reads[channel] + writes[channel]) / capacity[channel];
+        assert_near!(
+            words[5].trim_end_matches('%').parse::<u64>().unwrap(),
+            truth,
+            1
+        );
+
+        let reader = os::spawn(|| {
+            os::set_name("reader");
+            loop {
+                workload::read_lines([0, 1_000_000]);
+            }
+        });
+        let name = format!("{} reader", reader.0);
+        terminal.until(|screen| {
+            screen
+                .lines()
+                .skip_while(|line| !line.starts_with("Processes"))
+                .nth(1)
+                .is_some_and(|line| line.starts_with(&name))
+        });
+        reader.kill();
         terminal.tmux(&["send-keys", "q"]);
         terminal.assert_restored();
     }
 
+    fn top_ends_when_its_terminal_goes_without_a_signal() {
+        let terminal = Terminal::open(80, 24);
+        terminal.tmux(&["respawn-pane", "-k", "exec setsid -w rpmu top -I 200"]);
+        terminal.until(|screen| screen.contains("Sockets"));
+        let is_running = || {
+            let is_top = |pid: &String| {
+                std::fs::read(format!("/proc/{pid}/cmdline"))
+                    .is_ok_and(|own| own.starts_with(b"rpmu\0top"))
+            };
+            os::list("/proc").iter().any(is_top)
+        };
+        assert!(is_running());
+        drop(terminal);
+        os::wait_until("top has ended", || !is_running());
+    }
+
     fn top_follows_a_terminal_that_is_small_and_is_resized() {
-        let terminal = Terminal::open(30, 7);
+        let terminal = Terminal::open(30, 8);
         let is_small = |screen: &str| screen.contains("UPI links (1 of") && !screen.contains('█');
         terminal.until(is_small);
         terminal.resize(2, 1);
-        terminal.resize(100, 60);
+        terminal.resize(100, 80);
         terminal.until(|screen| {
             is_whole(screen) && screen.contains('█') && !screen.contains("UPI links (")
         });
-        terminal.resize(30, 7);
+        terminal.resize(30, 8);
         terminal.until(is_small);
         terminal.tmux(&["send-keys", "C-c"]);
         terminal.until(|screen| screen.contains("status 0\nrestored"));

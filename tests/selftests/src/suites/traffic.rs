@@ -23,7 +23,7 @@ fn true_link(row: &Value) -> Vec<(&'static str, f64)> {
         move |flow| uncore::link_rate(number(end, "socket"), number(end, "link"), flow) as f64
     });
     let percent = |ticks: f64| 100.0 * ticks / near(Flow::Ticks);
-    let used = |bytes: f64| percent(bytes * 9.0 / 64.0 / 2.5);
+    let used = |bytes: f64| 100.0 * bytes * 9.0 / 64.0 / near(Flow::Slots);
     vec![
         ("outgoing_data_bytes", near(Flow::Data)),
         ("outgoing_non_data_bytes", near(Flow::NonData)),
@@ -65,15 +65,25 @@ fn model_port(row: &Value) -> Option<(u64, f64)> {
 fn true_port(row: &Value) -> Vec<(&'static str, f64)> {
     let port = model_port(row).filter(|_| row["root_port"].is_string());
     let ports = port.map_or(0..uncore::ports_per_stack(), |(port, _)| port..port + 1);
-    let sum = |flows: [Flow; 2]| {
+    let sum = |flows: [Flow; 4]| {
         flows
             .map(|flow| uncore::port_rate(row["bus"].as_str().unwrap(), ports.clone(), flow))
             .iter()
             .sum::<u64>() as f64
     };
     let (to, from) = (
-        sum([Flow::InboundRead, Flow::OutboundWrite]),
-        sum([Flow::InboundWrite, Flow::OutboundRead]),
+        sum([
+            Flow::InboundRead,
+            Flow::OutboundWrite,
+            Flow::PeerRead,
+            Flow::WrittenByPeer,
+        ]),
+        sum([
+            Flow::InboundWrite,
+            Flow::OutboundRead,
+            Flow::PeerWrite,
+            Flow::ReadByPeer,
+        ]),
     );
     let mut figures = vec![("to_device_bytes", to), ("from_device_bytes", from)];
     if let Some((_, megabytes)) = port {
@@ -139,19 +149,6 @@ fn follow(arguments: &str, key: &str, truth: Truth, intervals: usize) {
     ));
 }
 
-fn keep_every_cpu_busy() -> Vec<os::Undo> {
-    let spinner = |cpu| {
-        let child = os::spawn(|| {
-            os::pin(cpu);
-            loop {
-                spin(1_000_000);
-            }
-        });
-        os::Undo::new(|| child.kill())
-    };
-    (0..os::cpu_count()).map(spinner).collect()
-}
-
 /// The first two CPUs of the last socket. The first counts for it.
 fn twins() -> [usize; 2] {
     need();
@@ -195,13 +192,13 @@ fn need_cards() {
 tests!(
     fn every_figure_of_a_link_is_right_on_a_busy_host() {
         need();
-        let _busy = keep_every_cpu_busy();
+        let _busy = workload::keep_every_cpu_busy();
         follow("upi -I 100", "links", true_link, 20);
     }
 
     fn every_figure_of_a_port_is_right_on_a_busy_host() {
         need_cards();
-        let _busy = keep_every_cpu_busy();
+        let _busy = workload::keep_every_cpu_busy();
         follow("pcie -I 100", "ports", true_port, 10);
     }
 
@@ -249,6 +246,36 @@ tests!(
                 (1, bytes)
             );
         }
+    }
+
+    fn what_devices_exchange_with_each_other_is_in_their_ports_bytes() {
+        need();
+        require(
+            Chip::this().model == 0xcf,
+            "Emerald Rapids, whose card has peers",
+        );
+        let (_still, card) = (uncore::still(), uncore::functions("1017").remove(0));
+        let row = rows(
+            &with_traffic(&format!("rpmu iostat pcie --json {card}")),
+            "ports",
+        )
+        .remove(0);
+        let rate = |flow| SECONDS * uncore::port_rate(row["bus"].as_str().unwrap(), 4..5, flow);
+        use Flow::*;
+        assert_ne!(rate(PeerRead), 0);
+        for (key, flows) in [
+            (
+                "to_device_bytes",
+                [InboundRead, OutboundWrite, PeerRead, WrittenByPeer],
+            ),
+            (
+                "from_device_bytes",
+                [InboundWrite, OutboundRead, PeerWrite, ReadByPeer],
+            ),
+        ] {
+            assert_near!(number(&row, key), flows.map(rate).iter().sum::<u64>(), 32);
+        }
+        assert_eq!(row["status"], "ok");
     }
 
     fn rows_are_sorted_filtered_and_added_up() {

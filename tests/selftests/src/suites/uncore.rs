@@ -208,7 +208,7 @@ tests!(
         assert_eq!(theirs, ours);
 
         let link = uncore::first("upi_").traffic(1, 0);
-        for bit in [16, 17, 20, 22, 56, 63] {
+        for bit in [16, 17, 20, 56, 63] {
             assert_eq!(
                 link.with(|attr| attr.config |= 1 << bit).error(),
                 Some(EINVAL)

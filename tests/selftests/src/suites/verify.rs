@@ -45,7 +45,10 @@ tests!(
     /// How long each takes is the host's business.
     fn the_cost_of_each_path_is_told_for_each_driver_and_kind_of_core() {
         let (has_pebs, has_ours) = (features::max_precise() != 0, pmu::must_be_ours());
-        let (status, json, messages) = verify(&["--cost", "--json", "--built-in"][..if has_ours { 2 } else { 3 }], 0);
+        let (status, json, messages) = verify(
+            &["--cost", "--json", "--built-in"][..if has_ours { 2 } else { 3 }],
+            0,
+        );
         let report: Value = serde_json::from_str(&json).expect(&messages);
         let costs = report["costs"].as_array().unwrap();
         let pmus = chip::kinds().len() * (usize::from(has_ours) + usize::from(!pmu::is_drop_in()));
@@ -135,6 +138,23 @@ tests!(
             json.contains("UPI traffic"),
             uncore::must_have_links() || pmu::exists("uncore_upi_0")
         );
+        let is_checked = |name| {
+            report["checks"]
+                .as_array()
+                .unwrap()
+                .iter()
+                .any(|own| own["name"] == name)
+        };
+        let has_channels = pmu::exists("uncore_imc_0") && uncore::generation() != uncore::DMR;
+        assert_eq!(
+            is_checked("memory traffic"),
+            has_channels || pmu::exists("amd_df")
+        );
+        assert!(
+            is_checked("PCIe ports")
+                || uncore::functions("0a54").len() != 2
+                || !pmu::exists("uncore_iio_0")
+        );
         assert_eq!(
             (status, &report["verdict"], messages.as_str()),
             (0, &"pass".into(), "")
@@ -153,7 +173,7 @@ tests!(
         let (status, table, _) = verify(&["--built-in"], 0);
         assert!(
             status == 0
-                && table.ends_with("The built-in driver has passed all 13 checks on this host.\n"),
+                && table.ends_with("The built-in driver has passed all 15 checks on this host.\n"),
             "{table}"
         );
     }

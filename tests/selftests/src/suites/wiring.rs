@@ -117,19 +117,16 @@ tests!(
     fn no_stack_has_a_bus_where_their_numbering_is_in_doubt() {
         let _still = uncore::still();
         let variants: &[fn()] = match uncore::generation() {
-            // Emerald Rapids, and a CAPID4 that no known die has.
-            uncore::SPR => &[
-                || model::pose_as(6, 0xcf),
-                || {
-                    _ = model::ask(
-                        Op::SetConfig,
-                        &[
-                            uncore::config_offset(&uncore::functions("325b")[0]) + 0x94,
-                            2 << 6,
-                        ],
-                    )
-                },
-            ],
+            // A CAPID4 that no known die has.
+            uncore::SPR if Chip::this().model == uncore::SPR => &[|| {
+                _ = model::ask(
+                    Op::SetConfig,
+                    &[
+                        uncore::config_offset(&uncore::functions("325b")[0]) + 0x94,
+                        2 << 6,
+                    ],
+                )
+            }],
             // Granite Rapids-D and Clearwater Forest.
             uncore::GNR => &[|| model::pose_as(6, 0xae), || model::pose_as(6, 0xdd)],
             _ => return require(false, "Sapphire Rapids or Granite Rapids"),

@@ -14,7 +14,7 @@ pub const SECONDS: u64 = 1000;
 pub fn need(program: &str) {
     require(
         os::has_program(program),
-        "perf, rpmu, tmux or promtool on PATH",
+        "perf, rpmu, tmux, Prometheus or PCM on PATH",
     );
 }
 

@@ -11,6 +11,7 @@ pub mod cost;
 pub mod course;
 pub mod driver;
 pub mod event;
+pub mod exporter;
 pub mod features;
 pub mod kvm;
 pub mod log;

@@ -346,3 +346,8 @@ pub fn sibling(name: &str) -> String {
         .unwrap()
         .to_owned()
 }
+
+/// Gives this process the name that perf and `ps` show.
+pub fn set_name(name: &str) {
+    std::fs::write("/proc/self/comm", name).unwrap();
+}

@@ -35,10 +35,14 @@ pub fn generation() -> u32 {
 pub const LINK_FLOWS: [(Flow, u64, u64); 2] = [(Flow::Data, 2, 0x0f), (Flow::NonData, 2, 0x97)];
 pub fn port_flows() -> [(Flow, u64, u64); 4] {
     let outbound_read = match generation() {
-        ICX => (Flow::OutboundRead, 0x83, 0x80),
+        ICX | GNR => (Flow::OutboundRead, 0x83, 0x80),
         _ => (Flow::OutboundRead, 0xc0, 4),
     };
-    let inbound_read = if generation() == ICX { 0xc0 } else { 0x83 };
+    let inbound_read = if matches!(generation(), ICX | GNR) {
+        0xc0
+    } else {
+        0x83
+    };
     [
         (Flow::InboundRead, inbound_read, 4),
         (Flow::InboundWrite, 0x83, 1),

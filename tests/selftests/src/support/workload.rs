@@ -108,3 +108,46 @@ addresses! {
     nesting_code: calls_one_part..calls_one_part_end,
     syscall_code: calls_getppid..calls_getppid_end,
 }
+
+/// Has the last CPU read so many cache lines from its own memory, and so many from that of CPU 0. The model takes
+/// each non-temporal load for a read from memory.
+pub fn read_lines(lines: [u64; 2]) {
+    const MPOL_LOCAL: i32 = 4;
+    let last = super::os::cpu_count() - 1;
+    for (home, lines) in [last, 0].into_iter().zip(lines).filter(|own| own.1 != 0) {
+        super::os::pin(home);
+        let mut page = memmap2::MmapMut::map_anon(4096).unwrap();
+        // SAFETY: The page is mapped. With a policy of its own, NUMA balancing leaves it where it is.
+        super::os::check(unsafe {
+            libc::syscall(libc::SYS_mbind, page.as_ptr(), 4096, MPOL_LOCAL, 0, 0, 0)
+        })
+        .unwrap();
+        page.fill(1);
+        super::os::pin(last);
+        // SAFETY: The page can be read, and is aligned.
+        unsafe {
+            std::arch::asm!(
+                "2: movntdqa {data}, [{page}]",
+                "dec {lines}",
+                "jnz 2b",
+                page = in(reg) page.as_ptr(),
+                lines = inout(reg) lines => _,
+                data = out(xmm_reg) _,
+            );
+        }
+    }
+}
+
+/// Until the result is dropped.
+pub fn keep_every_cpu_busy() -> Vec<super::os::Undo> {
+    let spinner = |cpu| {
+        let child = super::os::spawn(|| {
+            super::os::pin(cpu);
+            loop {
+                spin(1_000_000);
+            }
+        });
+        super::os::Undo::new(|| child.kill())
+    };
+    (0..super::os::cpu_count()).map(spinner).collect()
+}

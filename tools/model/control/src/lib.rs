@@ -174,7 +174,7 @@ numbered! {
         OutboundRead,
         /// A CPU writes a device.
         OutboundWrite,
-        /// Not bytes, but the ticks of a link's clock.
+        /// Not bytes, but the ticks of a link's clock, or of a memory channel's fixed counter.
         Ticks,
         /// Those in which it sends on fewer lanes.
         L0pTicks,
@@ -186,6 +186,36 @@ numbered! {
         MemoryWrite,
         /// Not bytes, but the percentage of both that other sockets ask for.
         RemotePercent,
+        /// What a memory channel could carry.
+        Capacity,
+        /// Read from a channel of HBM.
+        HbmRead,
+        /// Written to it.
+        HbmWrite,
+        /// Read from the memory behind a CXL port.
+        CxlRead,
+        /// Written to it.
+        CxlWrite,
+        /// Read from the Optane on a memory channel.
+        OptaneRead,
+        /// Written to it.
+        OptaneWrite,
+        /// Not bytes, but the nanoseconds that a core waits for its own socket's memory.
+        LocalLatency,
+        /// The same for another's.
+        RemoteLatency,
+        /// Not bytes, but the percentage of a socket's DMA that misses its cache.
+        DmaMissPercent,
+        /// Not bytes, but the slots that a link could fill.
+        Slots,
+        /// A device reads another.
+        PeerRead,
+        /// It writes another.
+        PeerWrite,
+        /// Another reads it.
+        ReadByPeer,
+        /// Another writes it.
+        WrittenByPeer,
     }
 }
 

@@ -183,7 +183,7 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
                 );
             }
         }
-        if decoded.streams && emulator.system.has_pci() {
+        if decoded.streams && (decoded.activity.loads != 0 || emulator.system.has_uncore()) {
             // SAFETY: `insn` is being translated, and the callback takes no data.
             unsafe {
                 ffi::qemu_plugin_register_vcpu_mem_cb(
@@ -249,13 +249,15 @@ extern "C" fn on_move(_: c_uint, access: u32, address: u64, register: ffi::Opaqu
     }
 }
 
-/// A non-temporal store. The one that begins a cache line stands for all of it.
-extern "C" fn on_stream(cpu: c_uint, _: u32, address: u64, _: ffi::Opaque) {
-    // SAFETY: This is a CPU's callback.
-    let vcpu = unsafe { Vcpu::current() };
+/// A non-temporal load or store. The one that begins a cache line stands for all of it.
+extern "C" fn on_stream(cpu: c_uint, access: u32, address: u64, _: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback, and `access` is the one that it is about.
+    let (vcpu, is_store) = unsafe { (Vcpu::current(), ffi::qemu_plugin_mem_is_store(access)) };
     let physical = (address % CACHE_LINE == 0).then(|| vcpu.physical(address));
     if let Some(physical) = physical.flatten() {
-        emulator().system.stream_line(cpu as usize, physical);
+        emulator()
+            .system
+            .stream_line(cpu as usize, physical, is_store);
     }
 }
 

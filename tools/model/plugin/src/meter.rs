@@ -177,6 +177,7 @@ impl Meter {
             conditional: get(2),
             loads: (counts >> 16) & 0xffff,
             stores: counts & 0xffff,
+            ..Activity::default()
         }
     }
 

@@ -86,6 +86,18 @@ fn uncore(machine: &Machine) -> Verdict {
         ("mcc", cpu.mcc, is(&[Spr]), "= \"spr\""),
         ("hbm", cpu.hbm, is(&[Spr]), "= \"spr\""),
         ("cxl", cpu.cxl, is(&[Spr, Gnr]), "= \"spr\" or \"gnr\""),
+        (
+            "optane",
+            cpu.optane,
+            is(&[Skx, Icx, Spr]),
+            "= \"skx\", \"icx\" or \"spr\"",
+        ),
+        (
+            "memory_mts",
+            cpu.memory_mts.is_some(),
+            cpu.uncore.is_some(),
+            "to be set",
+        ),
         ("tables", cpu.tables != 1, is(&[Gnr]), "= \"gnr\""),
     ] {
         require!(!is_set || is_allowed, "cpu.{key} needs cpu.uncore {needs}");
@@ -95,6 +107,7 @@ fn uncore(machine: &Machine) -> Verdict {
         cpu.cha_count(),
         1..=if is(&[Skx]) { 28 } else { 40 },
     )?;
+    within("cpu.memory_mts", cpu.memory_speed(), 1600..=12800)?;
     within("cpu.tables", cpu.tables, 1..=2)?;
     within("cpu.dies", cpu.dies, 1..=2)?;
     require!(

@@ -66,6 +66,8 @@ pub(crate) struct CpuSpec {
     pub uncore: Option<Generation>,
     /// The speed of every UPI link, in megatransfers per second.
     pub upi_mts: Option<u16>,
+    /// The same of its memory.
+    pub memory_mts: Option<u16>,
     /// NUMA nodes in each socket.
     #[serde(default = "one")]
     pub clusters: usize,
@@ -83,6 +85,9 @@ pub(crate) struct CpuSpec {
     /// It has the boxes of CXL ports.
     #[serde(default)]
     pub cxl: bool,
+    /// Its memory channels have Optane too.
+    #[serde(default)]
+    pub optane: bool,
     /// The discovery tables between which each socket's boxes are split.
     #[serde(default = "one")]
     pub tables: usize,
@@ -91,6 +96,16 @@ pub(crate) struct CpuSpec {
 impl CpuSpec {
     pub fn cha_count(&self) -> u16 {
         self.chas.unwrap_or(2)
+    }
+
+    pub fn memory_speed(&self) -> u16 {
+        self.memory_mts
+            .unwrap_or(match (self.uncore, self.family, self.model) {
+                (Some(Generation::Skx), ..) => 2666,
+                (Some(Generation::Icx), ..) | (_, 0x17, _) | (_, 0x19, ..0x10) => 3200,
+                (Some(Generation::Spr), ..) | (_, 0x19, _) => 4800,
+                _ => 6400,
+            })
     }
 
     /// How many `[[socket]]` tables in a row share a NUMA node.
@@ -198,6 +213,9 @@ pub(crate) struct Device {
     /// What it reads from memory beyond its port's share of the stack's traffic, in MB/s.
     #[serde(default)]
     pub reads: u16,
+    /// What it reads from other devices, in MB/s.
+    #[serde(default)]
+    pub peer_reads: u16,
 }
 
 #[derive(Clone, Debug, Deserialize)]

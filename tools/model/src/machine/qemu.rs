@@ -100,6 +100,13 @@ impl Machine {
             // Its memory holds the discovery tables.
             add("-device", "pc-testdev".to_owned());
         }
+        if cpu.uncore.is_some() {
+            add("-smbios", format!("type=17,speed={}", cpu.memory_speed()));
+        }
+        if cpu.optane {
+            // Firmware has this table for persistent memory. An empty one gives the guest none to use.
+            add("-acpitable", "sig=NFIT,data=/dev/null".to_owned());
+        }
         if cpu.x2apic {
             // Linux leaves x2APIC mode off unless interrupts can be remapped.
             add("-device", "intel-iommu,intremap=on,eim=on".to_owned());

@@ -109,6 +109,13 @@ pub(super) fn wiring(pmu: &Pmu, n: usize) -> Option<Wiring> {
         0x1_0000_1ea0 => Signal::BackendOfWidth(if pmu.family >= 0x1a { 8 } else { 6 }),
         0x0129 => Signal::Loads,
         0x0229 => Signal::Stores,
+        // Fills of the first-level cache on demand, all of its fills, and the second level's.
+        0x0843 => Signal::LocalReads,
+        0x4043 => Signal::RemoteReads,
+        0x0844 if pmu.family >= 0x19 => Signal::LocalReads,
+        0x4044 if pmu.family >= 0x19 => Signal::RemoteReads,
+        0x1_0000_0865 if pmu.family >= 0x1a => Signal::LocalReads,
+        0x1_0000_4065 if pmu.family >= 0x1a => Signal::RemoteReads,
         0x1_0000_0120 if pmu.has_status() => Signal::RefCycles,
         code if code & MERGE == 0x03 && is_merged(pmu, n) => Signal::PerInstruction(FLOPS),
         code if code & MERGE == 0x03 => Signal::PerInstruction(MAX_INCREMENT),

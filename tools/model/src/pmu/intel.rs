@@ -155,6 +155,24 @@ fn atom_signal(code: u64, width: u64) -> Option<Signal> {
 }
 
 /// What a code stands for, if it has a rule of its own.
+/// The off-core responses for all that a core reads from memory, as Intel's lists have them for each Xeon.
+fn response(design: Design, value: u64) -> Option<Signal> {
+    use Design::*;
+    match (design, value) {
+        (Haswell, 0x6_0040_07f7)
+        | (Haswell | Skylake, 0x6_0400_07f7)
+        | (SunnyCove, 0x7_0c00_0477)
+        | (GoldenCove | RedwoodCove, 0x7_0c00_4477)
+        | (Crestmont, 0x1_8400_0001) => Some(Signal::LocalReads),
+        (Haswell, 0x6_3f80_07f7 | 0x6_3bc0_07f7)
+        | (Skylake, 0x6_3b80_07f7)
+        | (SunnyCove, 0x7_3000_0477)
+        | (GoldenCove | RedwoodCove, 0x7_3000_4477)
+        | (Crestmont, 0x7_3000_0001) => Some(Signal::RemoteReads),
+        _ => None,
+    }
+}
+
 fn signal(pmu: &Pmu, design: Design, code: u64) -> Option<Signal> {
     let own = design
         .atom_width()
@@ -209,7 +227,10 @@ pub(super) fn wiring(pmu: &Pmu, design: Design, bit: usize) -> Option<Wiring> {
     let signal = match signal(pmu, design, code) {
         _ if misplaced || filtered => Signal::Nothing,
         Some(signal) => signal,
-        None => Signal::synthetic(pmu.extra_value(bit).unwrap_or(code)),
+        None => match pmu.extra_value(bit) {
+            Some(value) => response(design, value).unwrap_or(Signal::synthetic(value)),
+            None => Signal::synthetic(code),
+        },
     };
     Wiring::from_select(select, signal)
 }

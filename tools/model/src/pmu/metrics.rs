@@ -50,7 +50,7 @@ mod tests {
             [branches, loads, stores] in [0..=100u64, 0..=100, 0..=100],
         ) {
             let [branches, loads, stores] = [branches, loads, stores].map(|n| instructions * n / 100);
-            let all = Activity { instructions, branches, conditional: branches, loads, stores };
+            let all = Activity { instructions, branches, conditional: branches, loads, stores, ..Activity::default() };
             let mut metrics = Metrics::default();
             metrics.advance(&Activity::default(), &all);
             let bytes = metrics.read().to_le_bytes().map(u32::from);

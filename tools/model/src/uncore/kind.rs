@@ -53,6 +53,8 @@ pub(super) enum Kind {
     Fabric,
     /// AMD's memory controller.
     Umc,
+    /// AMD's last cache.
+    L3,
 }
 
 impl Kind {

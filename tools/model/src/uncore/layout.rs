@@ -71,6 +71,10 @@ pub(super) struct Layout {
     /// The dwords of configuration space that are half of a box's register: its index, the
     /// register, and the shift of that half.
     pub halves: HashMap<(Location, u16), (usize, Register, u32)>,
+    /// The box of each stack, by its socket and ID.
+    pub stacks: HashMap<(usize, u8), usize>,
+    /// The box and the port of each card.
+    pub cards: HashMap<Location, (usize, u8)>,
     /// Quadwords of physical memory.
     pub memory: Vec<(u64, u64)>,
 }
@@ -178,6 +182,9 @@ impl Layout {
             let at = Location::new(machine.bus(socket, bus as u8), 0, 0);
             self.pci
                 .add_function(at, [device.vendor_id, device.device_id], device.class);
+            let index = self.stacks.get(&(socket, stack.id));
+            self.cards
+                .extend(index.map(|&index| (at, (index, device.port))));
             self.pci.add_link(
                 [port, at],
                 device.pcie.unwrap_or(pcie),

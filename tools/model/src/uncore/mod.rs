@@ -91,6 +91,8 @@ pub(crate) struct Uncore {
     generation: Option<Generation>,
     layout: Layout,
     routes: Routes,
+    /// By socket, the box of each memory channel.
+    channels: Vec<Vec<(usize, MemoryTraffic)>>,
     clock: TrafficClock,
     frozen_sockets: HashSet<usize>,
     frozen_at_reset: HashSet<usize>,
@@ -102,7 +104,12 @@ pub(crate) struct Uncore {
 impl Uncore {
     pub fn new(machine: &Machine, ledger: Arc<Mutex<Ledger>>) -> Self {
         let layout = lay_out(machine);
+        let mut channels = vec![Vec::new(); machine.sockets.len()];
+        for (index, pmon) in layout.pmons.iter().enumerate() {
+            channels[pmon.name.socket].extend(pmon.memory().map(|memory| (index, memory)));
+        }
         Self {
+            channels,
             generation: machine.cpu.uncore,
             routes: Routes::new(machine, &layout.pmons),
             layout,
@@ -130,16 +137,27 @@ impl Uncore {
         self.clock.add(time);
     }
 
-    /// Sends a cache line from one socket to another, on top of the steady traffic.
-    pub fn send_line(&mut self, from: usize, to: usize) {
+    /// Carries a cache line between a socket and the memory of its `home`, on top of the steady traffic.
+    pub fn carry_line(&mut self, [socket, home]: [usize; 2], physical: u64, is_store: bool) {
+        let (pmons, frozen) = (&mut self.layout.pmons, &self.frozen_sockets);
+        let (from, to) = if is_store {
+            (socket, home)
+        } else {
+            (home, socket)
+        };
         for hop in self.routes.next_path(from, to) {
             for (index, event) in hop.boxes.into_iter().zip(traffic::FLIT_EVENTS) {
-                let pmon = index.map(|index| &mut self.layout.pmons[index]);
-                if let Some(pmon) =
-                    pmon.filter(|pmon| !self.frozen_sockets.contains(&pmon.name.socket))
+                if let Some(index) = index.filter(|&own| !frozen.contains(&pmons[own].name.socket))
                 {
-                    pmon.count_line(event);
+                    pmons[index].add(|select| traffic::flits_of_line(select, event));
                 }
+            }
+        }
+        let (line, channels) = (physical / memory::LINE, &self.channels[home]);
+        if let Some(nth) = line.checked_div(channels.len() as u64) {
+            let (index, memory) = channels[line as usize % channels.len()];
+            if !frozen.contains(&home) {
+                pmons[index].add(|select| memory.count_of_line(select, nth, is_store));
             }
         }
     }
@@ -279,6 +297,18 @@ impl Uncore {
         }
     }
 
+    /// A stack counts the reads of its cards' configuration space. Intel lists that event only up to Ice Lake,
+    /// so the model has one later generation with it and one without.
+    fn note_config_read(&mut self, address: Address) {
+        let generation = self.generation.filter(|&own| own != Generation::Gnr);
+        if let Some((&(index, port), generation)) =
+            self.layout.cards.get(&address.location).zip(generation)
+        {
+            let count = |select| traffic::count_of_config_read(select, generation, port);
+            self.layout.pmons[index].add(count);
+        }
+    }
+
     /// The half of a box's register that `address` is, unless its function has gone.
     fn half(&self, address: Address) -> Option<(usize, Register, u32)> {
         let half = self.layout.halves.get(&(address.location, address.offset));
@@ -289,6 +319,7 @@ impl Uncore {
     /// `None` if the function is not the model's.
     pub fn read_config(&mut self, address: Address) -> Option<u32> {
         let Some((index, register, shift)) = self.half(address) else {
+            self.note_config_read(address);
             return self.layout.pci.read(address);
         };
         let value = self.pmon(index).read(register) >> shift;

@@ -5,7 +5,7 @@
 use super::fabric::FabricTraffic;
 use super::kind::{Kind, Name};
 use super::memory::{self, MemoryTraffic};
-use super::traffic::{flits_of_line, LinkTraffic, Rate, StackTraffic, MEGA};
+use super::traffic::{LinkTraffic, Rate, StackTraffic, MEGA};
 use crate::machine::Generation;
 use std::hash::{DefaultHasher, Hash, Hasher};
 use std::time::Duration;
@@ -20,7 +20,9 @@ const UMC_ENABLE: u64 = 1 << 31;
 pub(super) enum Source {
     Link(LinkTraffic),
     Stack(StackTraffic),
+    /// A memory channel, or a CXL port.
     Channel(MemoryTraffic, u16),
+    Cache(MemoryTraffic),
     /// One of so many.
     HomeAgent(MemoryTraffic, u16),
     Fabric(FabricTraffic),
@@ -102,16 +104,13 @@ impl Pmon {
     fn rate(&self, counter: usize) -> Rate {
         let select = self.selects[counter];
         let by_rule = match self.source {
+            Source::Channel(memory, _) if counter == FIXED => Some(memory.clock()),
             _ if counter == FIXED => Some(memory::CLOCK),
             Source::Link(link) => Some(link.rate(select)),
             Source::Stack(stack) => Some(stack.rate(select, self.generation)),
-            Source::Channel(memory, channel) if self.name.kind == Kind::Umc => {
-                // The mask leaves out the writes, or the reads.
-                let parts = [9, 8].map(|bit| (!select >> bit) & 1);
-                (select as u8 == 0x0a).then(|| memory.lines([channel].into_iter(), parts, 1))
-            }
-            Source::Channel(memory, channel) => memory.commands(self.generation, channel, select),
-            Source::HomeAgent(memory, agents) => memory.requests(agents, select),
+            Source::Channel(memory, channel) => memory.rate(self.name.kind, channel, select),
+            Source::Cache(memory) => memory.of_cache(select),
+            Source::HomeAgent(memory, agents) => memory.of_home_agent(agents, select),
             Source::Fabric(fabric) => fabric.rate(select),
             Source::Other => None,
         };
@@ -135,13 +134,20 @@ impl Pmon {
         }
     }
 
-    /// Counts a cache line that crosses this box's link, in the direction of a flit event.
-    pub fn count_line(&mut self, flit_event: u8) {
+    /// Counts something that a program has done, of which a select counts so many `events`.
+    pub fn add(&mut self, events: impl Fn(u64) -> u64) {
         for n in 0..self.count {
-            let [event, umask, ..] = self.selects[n].to_le_bytes();
-            if event == flit_event && !self.frozen && self.is_enabled(n) {
-                self.counters[n] = (self.counters[n] + flits_of_line(umask)) & COUNTER_MASK;
+            if !self.frozen && self.is_enabled(n) {
+                self.counters[n] = (self.counters[n] + events(self.selects[n])) & COUNTER_MASK;
             }
+        }
+    }
+
+    /// Its socket's traffic, if it is a channel of ordinary memory.
+    pub fn memory(&self) -> Option<MemoryTraffic> {
+        match (self.source, self.name.kind) {
+            (Source::Channel(memory, _), Kind::Imc | Kind::Umc) => Some(memory),
+            _ => None,
         }
     }
 

@@ -4,6 +4,7 @@
 
 use super::kind::Kind;
 use super::layout::{Base, Offsets, Target};
+use super::memory::HBM_CHANNELS;
 use super::table::{self};
 use super::xeon::{Builder, CHANNEL, IN_MSRS, M2M, UPI};
 use crate::machine::Machine;
@@ -11,10 +12,23 @@ use crate::machine::Machine;
 const GLOBAL_CONTROL: u32 = 0x2ff0;
 const CHA_COUNT: u32 = 0x2ffe;
 const BLOCKS: u16 = 12;
+const EMERALD_RAPIDS: u8 = 0xcf;
 
 /// The IIO box that watches a stack.
 pub(crate) fn block(machine: &Machine, stack: u8) -> Option<u16> {
     let pairs: &[_] = match machine.cpu.mcc {
+        _ if machine.cpu.model == EMERALD_RAPIDS => &[
+            (0, 7),
+            (1, 1),
+            (2, 2),
+            (3, 3),
+            (4, 8),
+            (5, 6),
+            (8, 0),
+            (9, 4),
+            (10, 5),
+            (11, 9),
+        ],
         true => &[(0, 0), (1, 1), (2, 2), (3, 10), (4, 4), (5, 5), (8, 3)],
         false => &[
             (0, 1),
@@ -52,24 +66,29 @@ fn add_others(socket: &mut Builder<'_>, bus: u8) {
         (Kind::Irp, BLOCKS, 0x3400),
         (Kind::M2pcie, 2, 0x3200),
         (Kind::Pcu, 1, 0x2fc0),
-        (Kind::Ubox, 1, 0x2fd0),
         (Kind::Mdf, 2, 0x2800),
     ] {
         socket.add_in_msrs(kind, count, first);
     }
+    // Only PCM tells of its fixed counter.
+    let with_clock = Offsets {
+        fixed: Some([0xe, 0xf]),
+        ..IN_MSRS
+    };
+    socket.add(Kind::Ubox, 0, Base::Msr(0x2fd0), with_clock);
     socket.add_chas(|number| 0x2000 + 0x10 * number, table::CHA);
     // The cycles in which the queues are not empty.
     socket.add_controllers(0x3251, |[reads, writes]| {
         vec![(0x2318, reads), (0x2320, writes)]
     });
-    let with_hbm = if socket.machine.cpu.hbm { 2 } else { 0 };
+    let with_hbm = HBM_CHANNELS as u8 * u8::from(socket.machine.cpu.hbm);
     for number in 0..4 + with_hbm {
         let base = socket.function(socket.at(bus, 12 + number % 4, number / 4), 0x324a);
         socket.add(Kind::M2m, number.into(), base, M2M);
     }
     for number in 0..with_hbm {
         let start = socket.memory(0x94_1c00 + 0x4000 * u64::from(number));
-        socket.add(Kind::Hbm, number.into(), Base::Memory(start), CHANNEL);
+        socket.add_memory_box(Kind::Hbm, number.into(), Base::Memory(start), CHANNEL);
     }
     socket.add_cxl();
 }
@@ -80,8 +99,7 @@ pub(super) fn populate(socket: &mut Builder<'_>) {
     socket.add_stack_roots();
     socket.add_bus_list();
     socket.add_msr(GLOBAL_CONTROL, Target::GlobalControl(socket.n));
-    // It reads 0 on Emerald Rapids.
-    let count = if cpu.model == 0xcf {
+    let count = if cpu.model == EMERALD_RAPIDS {
         0
     } else {
         cpu.cha_count()

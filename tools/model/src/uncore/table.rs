@@ -4,6 +4,7 @@
 
 use super::kind::Kind;
 use super::layout::{Base, Layout, Offsets, Target};
+use super::memory::CXL_PORTS;
 use super::xeon::{Added, Builder, IN_MSRS};
 use crate::machine::Machine;
 use crate::pci::Location;
@@ -95,10 +96,10 @@ impl Builder<'_> {
 
     /// Adds two boxes of each kind that a CXL port has, if the machine has any.
     pub fn add_cxl(&mut self) {
-        for number in (0..2).filter(|_| self.machine.cpu.cxl) {
+        for number in (0..CXL_PORTS).filter(|_| self.machine.cpu.cxl) {
             let start = self.memory(0xc0_0000 + 0x1_0000 * u64::from(number));
-            self.add(Kind::CxlCm, number, Base::Memory(start), CXL);
-            self.add(Kind::CxlDp, number, Base::Memory(start + 0x8000), CXL);
+            self.add_memory_box(Kind::CxlCm, number, Base::Memory(start), CXL);
+            self.add_memory_box(Kind::CxlDp, number, Base::Memory(start + 0x8000), CXL);
         }
     }
 }

@@ -43,7 +43,7 @@ fn streamed_lines_share_the_links_to_their_socket_and_stay_off_them_at_home() {
     uncore.write_config(at(0xb5d7_0358), 0x40_0f03);
     uncore.write_config(at(0xb5d7_0360), 0x40_9702);
     for (from, to, lines) in [(0, 1, 100), (1, 0, 10), (0, 0, 1000)] {
-        (0..lines).for_each(|_| uncore.send_line(from, to));
+        (0..lines).for_each(|_| uncore.carry_line([from, to], 0, true));
     }
     let counts = [0x318, 0x320, 0x328].map(|offset| uncore.read_config(at(0xb5d7_0000 + offset)));
     assert_eq!(counts, [450, 45, 0].map(Some));

@@ -2,10 +2,10 @@
 
 //! What flows through the links and stacks, and what each event makes of it.
 //!
-//! Apart from the lines that programs stream to other sockets, everything flows at a steady rate, so
+//! Apart from the lines that programs stream to and from memory, everything flows at a steady rate, so
 //! a total depends only on how long it has flowed.
 
-use crate::machine::{Generation, Link, Machine, Stack};
+use crate::machine::{Device, Generation, Link, Machine, Stack};
 use rpmu_control::Flow;
 use std::time::{Duration, Instant};
 
@@ -17,9 +17,32 @@ const IIO_HERTZ: u64 = 500 * MEGA;
 /// The events for the flits that a link sends and for those that it receives.
 pub(super) const FLIT_EVENTS: [u8; 2] = [0x02, 0x03];
 
-/// What one cache line adds to a flit event with this unit mask.
-pub(super) fn flits_of_line(umask: u8) -> u64 {
-    u64::from(umask & 0x08 != 0) * 3 * u64::from((umask & 7).count_ones())
+/// What a select counts of a cache line that goes the way of one of those.
+pub(super) fn flits_of_line(select: u64, flit_event: u8) -> u64 {
+    let [event, umask, ..] = select.to_le_bytes();
+    u64::from(event == flit_event && umask & 0x08 != 0) * 3 * u64::from((umask & 7).count_ones())
+}
+
+/// A stack's event and unit mask for the CPUs' reads of configuration space.
+const CONFIG_READS: [u8; 2] = [0xc1, 0x40];
+
+/// The ports that a stack's select is for.
+fn ports_of(select: u64, generation: Generation) -> u8 {
+    let class_shift = if generation == Generation::Skx {
+        44
+    } else {
+        48
+    };
+    match (select >> class_shift) & 7 {
+        0 => 0,
+        _ => (select >> 36) as u8,
+    }
+}
+
+/// What a stack's select counts of such a read through a port.
+pub(super) fn count_of_config_read(select: u64, generation: Generation, port: u8) -> u64 {
+    u64::from(select.to_le_bytes()[..2] == CONFIG_READS)
+        & u64::from(ports_of(select, generation) >> port)
 }
 
 /// How long traffic has flowed. It follows the host's clock until a test stops it.
@@ -88,6 +111,8 @@ struct Direction {
 #[derive(Clone, Copy)]
 pub(super) struct LinkTraffic {
     hertz: u64,
+    /// How many slots it sends in two ticks, unless it is shut down.
+    double_slots: u64,
     sent: Direction,
     received: Direction,
     /// Ticks per second in which both directions are shut down.
@@ -105,6 +130,7 @@ impl LinkTraffic {
             let (sent, received) = Default::default();
             return Self {
                 hertz,
+                double_slots: 0,
                 sent,
                 received,
                 l1: 0,
@@ -117,8 +143,11 @@ impl LinkTraffic {
             l0p: percent(10 + 2 * socket + id),
         });
         let l1 = percent(2 + ends.iter().map(|(socket, id, _)| socket + id).sum::<u64>());
+        // A link has 20 lanes, and from Sapphire Rapids on 24.
+        let is_wide = machine.cpu.uncore.is_some_and(Generation::has_tables);
         Self {
             hertz,
+            double_slots: if is_wide { 6 } else { 5 },
             sent,
             received,
             l1,
@@ -135,6 +164,7 @@ impl LinkTraffic {
             Flow::Data => Some(self.sent.data),
             Flow::NonData => Some(self.sent.data / 4),
             Flow::Ticks => Some(self.hertz),
+            Flow::Slots => Some(self.hertz * self.double_slots / 2),
             Flow::L0pTicks => Some(self.sent.l0p),
             Flow::L1Ticks => Some(self.l1),
             _ => None,
@@ -152,7 +182,15 @@ impl LinkTraffic {
         match event {
             0x01 => Rate::of(self.hertz, 1),
             0x02 | 0x03 => {
-                let kinds = [(0x08, data), (0x90, data / 4)];
+                // Null and idle flits take the rest, here as the bytes that they could carry.
+                let all = (self.hertz - self.l1) * self.double_slots * 32 / 9;
+                let rest = all.saturating_sub(data + data / 4);
+                let kinds = [
+                    (0x08, data),
+                    (0x90, data / 4),
+                    (0x20, rest - rest / 8),
+                    (0x40, rest / 8),
+                ];
                 let chosen = kinds.iter().filter(|(bits, _)| umask & bits != 0);
                 flits(
                     chosen.map(|(_, bytes)| bytes).sum(),
@@ -176,6 +214,8 @@ pub(super) struct StackTraffic {
     base: u64,
     /// What each port's device reads besides.
     reads: [u64; 8],
+    /// What it reads from other devices.
+    peer_reads: [u64; 8],
 }
 
 impl StackTraffic {
@@ -187,16 +227,23 @@ impl StackTraffic {
                 .iter()
                 .find(|device| usize::from(device.port) == port)
         };
+        let each = |rate: fn(&Device) -> u16| {
+            std::array::from_fn(|port| device(port).map_or(0, |own| MEGA * u64::from(rate(own))))
+        };
         Self {
             base: MEGA * stack.traffic.map_or(default, u64::from),
-            reads: std::array::from_fn(|port| {
-                device(port).map_or(0, |device| MEGA * u64::from(device.reads))
-            }),
+            reads: each(|device| device.reads),
+            peer_reads: each(|device| device.peer_reads),
         }
     }
 
     pub fn bytes(self, port: u8, flow: Flow) -> Option<u64> {
+        let with_peers = self.peer_reads.get(usize::from(port)).unwrap_or(&0);
         let weight = match flow {
+            Flow::PeerRead => return Some(*with_peers),
+            Flow::WrittenByPeer => return Some(2 * with_peers),
+            Flow::PeerWrite => return Some(3 * with_peers),
+            Flow::ReadByPeer => return Some(4 * with_peers),
             Flow::InboundRead => 4,
             Flow::InboundWrite => 3,
             Flow::OutboundRead => 2,
@@ -226,20 +273,20 @@ impl StackTraffic {
             (0x01, _) => return Rate::of(IIO_HERTZ, 1),
             (0x83, Generation::Skx) => &[(4, InboundRead), (1, InboundWrite)],
             (0x83, _) => &[(4, InboundRead), (1, InboundWrite), (0x80, OutboundRead)],
-            (0xc0, Generation::Icx) => &[(4, InboundRead), (1, OutboundWrite)],
+            (0xc0, Generation::Icx | Generation::Gnr) => &[(4, InboundRead), (1, OutboundWrite)],
             (0xc0, _) => &[(4, OutboundRead), (1, OutboundWrite)],
+            _ if [event, umask] == CONFIG_READS => return Rate::of(0, 1),
             _ => return other(event, IIO_HERTZ),
         };
-        let class_shift = if generation == Generation::Skx {
-            44
-        } else {
-            48
+        let with_peers = match event {
+            0x83 => [(8, PeerRead), (2, PeerWrite)],
+            _ => [(8, ReadByPeer), (2, WrittenByPeer)],
         };
-        let ports = match (select >> class_shift) & 7 {
-            0 => 0,
-            _ => (select >> 36) as u8,
-        };
-        let chosen = flows.iter().filter(|(bit, _)| umask & bit != 0);
+        let ports = ports_of(select, generation);
+        let chosen = flows
+            .iter()
+            .chain(&with_peers)
+            .filter(|(bit, _)| umask & bit != 0);
         Rate::of(chosen.map(|&(_, flow)| self.sum(ports, &[flow])).sum(), 4)
     }
 
@@ -249,13 +296,23 @@ impl StackTraffic {
 
     /// The data that comes in through a port, in units of `bytes`.
     pub fn arriving(self, port: u8, bytes: u64) -> Rate {
-        let flows = [Flow::InboundWrite, Flow::OutboundRead];
+        let flows = [
+            Flow::InboundWrite,
+            Flow::OutboundRead,
+            Flow::PeerWrite,
+            Flow::ReadByPeer,
+        ];
         Rate::of(self.sum(1 << port, &flows), bytes)
     }
 
     /// The data that goes out through a port, in units of `bytes`.
     pub fn leaving(self, port: u8, bytes: u64) -> Rate {
-        let flows = [Flow::InboundRead, Flow::OutboundWrite];
+        let flows = [
+            Flow::InboundRead,
+            Flow::OutboundWrite,
+            Flow::PeerRead,
+            Flow::WrittenByPeer,
+        ];
         Rate::of(self.sum(1 << port, &flows), bytes)
     }
 

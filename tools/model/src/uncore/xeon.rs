@@ -150,6 +150,10 @@ impl<'a> Builder<'a> {
     ) -> StackTraffic {
         let stack = stack_id.and_then(|id| self.socket().stack(id));
         let traffic = stack.map_or_else(Default::default, |s| StackTraffic::new(self.n, s));
+        let index = self.layout.pmons.len();
+        self.layout
+            .stacks
+            .extend(stack_id.map(|id| ((self.n, id), index)));
         self.add_with(
             Kind::Iio,
             number,
@@ -184,8 +188,13 @@ impl<'a> Builder<'a> {
     }
 
     pub fn add_channel(&mut self, channel: u16, base: Base, offsets: Offsets) {
-        let source = Source::Channel(MemoryTraffic::new(self.machine, self.n), channel);
-        self.add_with(Kind::Imc, channel, source, base, offsets);
+        self.add_memory_box(Kind::Imc, channel, base, offsets);
+    }
+
+    /// Adds the box of a channel of any kind of memory, or of a CXL port.
+    pub fn add_memory_box(&mut self, kind: Kind, number: u16, base: Base, offsets: Offsets) {
+        let source = Source::Channel(MemoryTraffic::new(self.machine, self.n), number);
+        self.add_with(kind, number, source, base, offsets);
     }
 
     /// Adds four memory controllers of two channels, and the function that tells where they are.

@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! A socket of AMD's Zen: its data fabric and, with PerfMonV2, its memory controllers.
+//! A socket of AMD's Zen: its data fabric and, with PerfMonV2, its memory controllers and L3.
 
 use super::fabric::FabricTraffic;
 use super::kind::{Kind, Name};
@@ -12,6 +12,8 @@ use crate::machine::{Generation, Machine};
 
 /// Each counter follows its select.
 const FABRIC: u32 = 0xc001_0240;
+const CACHE: u32 = 0xc001_0230;
+const CACHE_COUNTERS: u32 = 6;
 const CONTROLLERS: u32 = 0xc001_0800;
 
 pub(crate) const PER_CONTROLLER: u32 = 4;
@@ -35,14 +37,15 @@ impl Counters {
     }
 }
 
-/// The MSR that `rdpmc` reads with this index, if that may be one of the fabric's counters.
-pub(crate) fn fabric_counter(machine: &Machine, index: u32) -> Option<u32> {
-    let counter = match index {
-        6..=9 => index - 6,
-        16..=27 => index - 12,
+/// The MSR that `rdpmc` reads with this index, if that may be a counter of the fabric or the L3.
+pub(crate) fn shared_counter(machine: &Machine, index: u32) -> Option<u32> {
+    let select = match index {
+        6..=9 => FABRIC + 2 * (index - 6),
+        10..=15 => CACHE + 2 * (index - 10),
+        16..=27 => FABRIC + 2 * (index - 12),
         _ => return None,
     };
-    (machine.cpu.uncore == Some(Generation::Zen)).then_some(FABRIC + 2 * counter + 1)
+    (machine.cpu.uncore == Some(Generation::Zen)).then_some(select + 1)
 }
 
 pub(super) fn populate(layout: &mut Layout, machine: &Machine, socket: usize) {
@@ -90,6 +93,9 @@ pub(super) fn populate(layout: &mut Layout, machine: &Machine, socket: usize) {
         },
     };
     add(Kind::Fabric, 0, Source::Fabric(traffic), FABRIC, fabric);
+    if controllers != 0 {
+        add(Kind::L3, 0, Source::Cache(memory), CACHE, CACHE_COUNTERS);
+    }
     for n in 0..controllers {
         let (first, source) = (
             CONTROLLERS + 2 * PER_CONTROLLER * n,

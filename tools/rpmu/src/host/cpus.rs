@@ -99,10 +99,33 @@ impl Placement {
         Ok(())
     }
 
+    /// Only AMD's L3 has more than one.
+    pub fn readers_in<'a>(
+        &'a self,
+        pmu: &str,
+        socket: Socket,
+    ) -> impl Iterator<Item = Reader> + 'a {
+        let is_there = move |reader: &Reader| self.sockets.of(reader.cpu) == Some(socket);
+        self.readers.of(pmu).filter(is_there)
+    }
+
     pub fn reader(&self, pmu: &str, socket: Socket) -> Option<Reader> {
-        self.readers
-            .of(pmu)
-            .find(|reader| self.sockets.of(reader.cpu) == Some(socket))
+        self.readers_in(pmu, socket).next()
+    }
+
+    /// Any CPU that counts for a socket.
+    pub fn cpu_of(&self, socket: Socket) -> Option<u16> {
+        let mut cpus = self.readers.lives.keys().copied();
+        cpus.find(|&cpu| self.sockets.of(cpu) == Some(socket))
+    }
+
+    /// Whether a socket has a CPU that could count. Its last one leaves every PMU before it is offline, and its
+    /// first is online before it has joined one.
+    pub fn is_online(&self, socket: Socket) -> bool {
+        match self.readers.lives.is_empty() {
+            true => self.sockets.of_cpu.values().any(|&own| own == socket),
+            false => self.cpu_of(socket).is_some(),
+        }
     }
 }
 
@@ -160,11 +183,6 @@ impl Sockets {
 
     fn of(&self, cpu: u16) -> Option<Socket> {
         self.of_cpu.get(&cpu).copied()
-    }
-
-    /// Whether some CPU is known to be online in a socket.
-    pub fn is_online(&self, socket: Socket) -> bool {
-        self.of_cpu.values().any(|&own| own == socket)
     }
 
     /// Whether some socket has since lost all of these CPUs. The PMUs' masks alone do not tell, for

@@ -129,6 +129,19 @@ impl Branch {
     /// Those of a root bus.
     pub fn all(sysfs: &Sysfs, root: Bus) -> Result<Vec<Self>> {
         let directory = sysfs.path(&format!("devices/pci{root}"));
+        let mut all = Vec::new();
+        for branch in Self::all_in(&directory)? {
+            // VMD takes root ports into a segment of its own, where they keep their slots.
+            let is_bus = |name: &String| name.strip_prefix("pci").and_then(Bus::parse).is_some();
+            match names(&branch.directory)?.into_iter().find(is_bus) {
+                Some(bus) => all.extend(Self::all_in(&branch.directory.join(bus))?),
+                None => all.push(branch),
+            }
+        }
+        Ok(all)
+    }
+
+    fn all_in(directory: &Path) -> Result<Vec<Self>> {
         let branch = |(address, _, slot): (String, Bus, u8)| {
             let directory = directory.join(&address);
             let mut branch = Self {
@@ -142,7 +155,7 @@ impl Branch {
             branch.add(address, &directory, branch.class, true)?;
             Ok(branch)
         };
-        functions(&directory)?.into_iter().map(branch).collect()
+        functions(directory)?.into_iter().map(branch).collect()
     }
 
     fn add(&mut self, address: String, path: &Path, class: u32, is_on_root: bool) -> Result<()> {
@@ -189,6 +202,31 @@ impl Branch {
 #[cfg(test)]
 mod tests {
     use super::*;
+
+    #[test]
+    fn a_drive_behind_vmd_is_under_its_own_root_port() {
+        let fake = crate::host::fake::Fake::empty();
+        let mut path = "sys/devices/pci0000:17".to_owned();
+        for (directory, class) in [
+            ("0000:17:00.5", "0x010400"),
+            ("pci10000:00/10000:00:03.0", "0x060400"),
+            ("10000:01:00.0", "0x010802"),
+        ] {
+            path = format!("{path}/{directory}");
+            for (file, text) in [("class", class), ("vendor", "0x8086"), ("device", "0x0a54")] {
+                fake.write(&format!("{path}/{file}"), text);
+            }
+        }
+        let branches = Branch::all(&fake.system.sysfs, Bus::parse("0000:17").unwrap()).unwrap();
+        let found = Vec::from_iter(branches.iter().map(|own| {
+            (
+                own.slot,
+                own.is_pci_bridge(),
+                own.devices[0].address.as_str(),
+            )
+        }));
+        assert_eq!(found, [(3, true, "10000:01:00.0")]);
+    }
 
     #[test]
     fn a_links_capacity_allows_for_its_encoding() {

@@ -3,12 +3,15 @@
 //! What sysfs, the kernel and CPUID say about this machine.
 
 pub mod affinity;
+pub mod cgroups;
 pub mod cores;
 pub mod cpus;
 pub mod devices;
+pub mod dimms;
 pub mod distribution;
 #[cfg(test)]
 pub mod fake;
+pub mod kept;
 pub mod kinds;
 pub mod memory;
 pub mod pci;
@@ -24,6 +27,7 @@ use std::path::{Path, PathBuf};
 use std::str::FromStr;
 
 /// Where sysfs is.
+#[derive(Clone)]
 pub struct Sysfs(PathBuf);
 
 impl Sysfs {

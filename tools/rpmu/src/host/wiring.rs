@@ -4,16 +4,19 @@
 
 use super::cpus::Placement;
 use super::devices::Branch;
+use super::kept::{self, Lead};
 use super::memory::Memory;
 use super::pci::{hex, Bus};
 use super::pmu::{Pmu, Socket};
 use super::support::{self, Uncore};
 use super::{decimal, read, Sysfs};
+use crate::output::warn;
 use anyhow::{bail, ensure, Result};
 use serde::Serialize;
 use std::collections::BTreeMap;
 use std::fmt;
 use std::path::{Path, PathBuf};
+use std::sync::Once;
 
 const UPI: &str = "uncore_upi_";
 const IIO: &str = "uncore_iio_";
@@ -71,21 +74,42 @@ pub struct Link {
     pub end: End,
     pub state: State,
     pub peer: Option<End>,
+    /// Where traffic has shown it to lead.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    pub measured_socket: Option<Socket>,
     #[serde(skip)]
     pub file: Option<PathBuf>,
 }
 
 impl fmt::Display for Link {
     fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match (self.peer, self.state) {
-            (Some(peer), _) => write!(f, "{} -> {peer}", self.end),
-            (_, State::Down) => write!(f, "{} -> down or absent", self.end),
+        match (self.peer, self.measured_socket, self.state) {
+            (Some(peer), ..) => write!(f, "{} -> {peer}", self.end),
+            (_, Some(socket), _) => write!(f, "{} -> Socket {socket}", self.end),
+            (.., State::Down) => write!(f, "{} -> down or absent", self.end),
             _ => write!(f, "{} -> unknown", self.end),
         }
     }
 }
 
 impl Link {
+    pub fn far_socket(&self) -> Option<Socket> {
+        self.peer.map(|peer| peer.socket).or(self.measured_socket)
+    }
+
+    /// Takes on what has been measured of it. What the driver says stays.
+    pub fn learn(&mut self, leads: &[Lead]) {
+        let is_own = |lead: &&Lead| (lead.socket, lead.link) == (self.end.socket, self.end.link);
+        let Some(lead) = leads.iter().find(is_own) else {
+            return;
+        };
+        let socket = lead.peer_socket;
+        self.measured_socket = Some(socket);
+        if self.peer.is_none() && self.state != State::Down {
+            (self.state, self.peer) = (State::Up, lead.peer_link.map(|link| End { link, socket }));
+        }
+    }
+
     /// How its far end, among `all`, contradicts it. One that cannot be seen does not.
     pub fn problem(&self, all: &[Self]) -> Option<String> {
         let peer = self.peer?;
@@ -120,6 +144,8 @@ pub struct Wiring {
     pub generation: Option<Uncore>,
     /// On AMD, the kind of core, as in `ZEN4`.
     pub zen: Option<&'static str>,
+    /// The CPU's family and model.
+    pub model: Option<(u32, u32)>,
     pub memory: Memory,
     pub placement: Placement,
     /// Each UPI PMU's on each socket.
@@ -167,13 +193,14 @@ fn link(
         // It counts on any link, and leaves out the file of one that is not trained.
         None if !pmu.is_ours() => State::Down,
         None if placement.reader(&pmu.name, socket).is_some() => State::Up,
-        None if is_claimed() || !placement.sockets.is_online(socket) => State::Unknown,
+        None if is_claimed() || !placement.is_online(socket) => State::Unknown,
         None => State::Down,
     };
     Link {
         end,
         state,
         peer: peer.flatten(),
+        measured_socket: None,
         file,
     }
 }
@@ -181,6 +208,11 @@ fn link(
 impl Wiring {
     /// Fails unless there are links or stacks.
     pub fn of_xeon(sysfs: &Sysfs) -> Result<Self> {
+        Self::need_xeon(sysfs)?;
+        Self::read(sysfs)
+    }
+
+    pub fn need_xeon(sysfs: &Sysfs) -> Result<()> {
         if Pmu::all(sysfs, UPI)?.is_empty() && Pmu::all(sysfs, IIO)?.is_empty() {
             let is_loaded = |name: &&str| sysfs.has_module(name);
             let cure = match ["rpmu", "intel_uncore"].into_iter().find(is_loaded) {
@@ -192,23 +224,45 @@ impl Wiring {
             };
             bail!("there are no UPI or IIO PMUs: {cure}. They need a Xeon from Skylake-SP on, outside a virtual machine");
         }
-        Self::read(sysfs)
+        Ok(())
     }
 
     /// Fails unless it is a Xeon's, or there are counters in AMD's data fabric.
     pub fn of_server(sysfs: &Sysfs) -> Result<Self> {
-        if model(sysfs, AMD).is_none() {
+        let is_amd = model(sysfs, AMD).is_some();
+        // Before Skylake-SP, intel_uncore has the channels but other names for the rest.
+        if !is_amd && Pmu::named(sysfs, "uncore_imc_0/events/cas_count_read").is_none() {
             return Self::of_xeon(sysfs);
         }
         let wiring = Self::read(sysfs)?;
         ensure!(
-            wiring.memory.fabric.is_some(),
+            !is_amd || wiring.memory.fabric.is_some(),
             "there is no PMU amd_df: modprobe amd-uncore. It needs a Zen CPU, outside a virtual machine"
         );
         Ok(wiring)
     }
 
+    /// With what has been kept of a measurement, for the links that the driver cannot trace.
     pub fn read(sysfs: &Sysfs) -> Result<Self> {
+        static WARNED: Once = Once::new();
+        let mut wiring = Self::of_driver(sysfs)?;
+        let is_untraced = |link: &Link| link.peer.is_none() && link.state != State::Down;
+        if wiring.links.iter().any(is_untraced) {
+            let untraced = wiring.links.iter_mut().filter(|link| is_untraced(link));
+            match kept::load(sysfs) {
+                Ok(leads) => untraced.for_each(|link| link.learn(&leads)),
+                Err(why) => WARNED.call_once(|| {
+                    warn(format_args!(
+                        "{:?} is not used: {why:#}; rpmu topology --measure --keep replaces it",
+                        kept::path()
+                    ))
+                }),
+            }
+        }
+        Ok(wiring)
+    }
+
+    pub fn of_driver(sysfs: &Sysfs) -> Result<Self> {
         let (upi, iio, memory) = (
             Pmu::all(sysfs, UPI)?,
             Pmu::all(sysfs, IIO)?,
@@ -282,11 +336,18 @@ impl Wiring {
             generation: model(sysfs, INTEL)
                 .and_then(|(family, model)| support::intel_uncore(family, model)),
             zen: model(sysfs, AMD).and_then(|(family, model)| support::amd_core(family, model)),
+            model: model(sysfs, INTEL).or(model(sysfs, AMD)),
             memory,
             placement,
             links,
             stacks,
         })
+    }
+
+    /// The PMU of a link, if it counts at this end.
+    pub fn pmu_at(&self, end: End) -> Option<&Pmu> {
+        let pmu = self.upi.iter().find(|pmu| pmu.number == end.link);
+        pmu.filter(|pmu| self.placement.reader(&pmu.name, end.socket).is_some())
     }
 
     pub fn need_links(&self) -> Result<()> {

@@ -54,7 +54,7 @@ pub fn render(wiring: &Wiring, format: Format) -> Result<String> {
                 ]
             });
             let links = links.iter().map(|link| {
-                let (socket, number) = link.peer.map(|peer| (peer.socket, peer.link)).unzip();
+                let (socket, number) = (link.far_socket(), link.peer.map(|peer| peer.link));
                 let pmu = format!("uncore_upi_{}", link.end.link);
                 [
                     link.to_string(),

@@ -3,17 +3,20 @@
 //! `rpmu iostat`
 
 mod list;
-mod prometheus;
 mod report;
 
 use crate::cli::{Format, Iostat, Measure, Order};
 use crate::host::{devices::lspci_names, wiring::Wiring, Sysfs};
 use crate::output::{is_broken_pipe, print, warn};
-use crate::traffic::row::{About, Row, Sample, Topic};
+use crate::prometheus::Metrics;
+use crate::replace;
+use crate::traffic::row::{About, Row, Sample, Table, Topic};
+use crate::traffic::tasks::{By, Tasks};
 use crate::traffic::{iio, memory, pcie, status::Status, upi, view, xgmi, Meters, Report, Session};
 use crate::workload::{Signals, Workload};
 use anyhow::{ensure, Result};
 use report::Page;
+use std::cell::OnceCell;
 use std::collections::HashSet;
 use std::process::ExitCode;
 use std::time::Duration;
@@ -21,11 +24,18 @@ use std::time::Duration;
 pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
     let wiring = match command {
         Iostat::Memory(_) | Iostat::Xgmi(_) => Wiring::of_server(sysfs)?,
+        Iostat::Processes(_) | Iostat::Cgroups(_) => Wiring::read(sysfs)?,
         _ => Wiring::of_xeon(sysfs)?,
     };
     match command {
-        Iostat::Memory(options) => measure(sysfs, &wiring, &memory::TOPIC, &options, &memory::rows),
-        Iostat::Xgmi(options) => measure(sysfs, &wiring, &xgmi::TOPIC, &options, &xgmi::rows),
+        Iostat::Memory(options) => measure(sysfs, &wiring, &options, &memory::table),
+        Iostat::Xgmi(options) => measure(sysfs, &wiring, &options, &xgmi::table),
+        // A series for each process would never end.
+        Iostat::Processes(options) if options.prometheus => {
+            measure_tasks(sysfs, &wiring, &options, By::Command)
+        }
+        Iostat::Processes(options) => measure_tasks(sysfs, &wiring, &options, By::Process),
+        Iostat::Cgroups(options) => measure_tasks(sysfs, &wiring, &options, By::Cgroup),
         Iostat::List(output) => {
             print(list::render(&wiring, output.format())?)?;
             Ok(ExitCode::SUCCESS)
@@ -48,46 +58,68 @@ pub fn run(sysfs: &Sysfs, command: Iostat) -> Result<ExitCode> {
                         .link()
                         .is_some_and(|link| links.contains(&link.end.link))
             };
-            measure(sysfs, &wiring, &upi::TOPIC, &options, &|wiring, meters| {
-                Ok(upi::rows(wiring, meters)?
-                    .into_iter()
-                    .filter(is_wanted)
-                    .collect())
+            measure(sysfs, &wiring, &options, &|wiring, meters| {
+                let mut table = upi::table(wiring, meters)?;
+                table.rows.retain(is_wanted);
+                Ok(table)
             })
         }
         Iostat::Iio {
             ports,
             measure: options,
-        } => measure(sysfs, &wiring, &iio::TOPIC, &options, &|wiring, meters| {
-            iio::rows(wiring, meters, &ports)
+        } => measure(sysfs, &wiring, &options, &|wiring, meters| {
+            iio::table(wiring, meters, &ports)
         }),
         Iostat::Pcie {
             ports,
             measure: options,
         } => {
             let names = lspci_names(sysfs);
-            measure(sysfs, &wiring, &pcie::TOPIC, &options, &|wiring, meters| {
-                pcie::rows(wiring, meters, &ports, &names)
+            measure(sysfs, &wiring, &options, &|wiring, meters| {
+                pcie::table(wiring, meters, &ports, &names)
             })
         }
     }
 }
 
+fn measure_tasks(sysfs: &Sysfs, wiring: &Wiring, options: &Measure, by: By) -> Result<ExitCode> {
+    ensure!(
+        options.sockets.is_empty() && !options.totals,
+        "a task moves between sockets, so --socket and --totals do not apply"
+    );
+    // Not before the signals are held, since it starts a thread.
+    let started = OnceCell::new();
+    measure(sysfs, wiring, options, &|wiring, meters| {
+        let tasks = match started.get() {
+            Some(tasks) => tasks,
+            None => {
+                let tasks = Tasks::start(sysfs, wiring, &[by])?;
+                started.get_or_init(|| tasks)
+            }
+        };
+        tasks.table(by, wiring, meters)
+    })
+}
+
 /// Prints one report after another.
 struct Printer<'a> {
-    topic: &'static Topic,
     options: &'a Measure,
     is_first: bool,
     explained: HashSet<Status>,
+    metrics: Metrics,
 }
 
 impl Printer<'_> {
     /// The rows to show, and then the totals.
-    fn arrange(&self, mut rows: Vec<Sample>) -> [Vec<Sample>; 2] {
-        let (topic, options) = (self.topic, self.options);
-        rows.retain(|row| {
-            options.sockets.is_empty() || options.sockets.contains(&row.subject.socket())
-        });
+    fn arrange(&self, topic: &Topic, mut rows: Vec<Sample>) -> [Vec<Sample>; 2] {
+        let options = self.options;
+        let is_wanted = |socket| options.sockets.is_empty() || options.sockets.contains(&socket);
+        rows.retain(|row| row.subject.socket().is_none_or(is_wanted));
+        let is_unranked =
+            !rows.is_empty() && rows.iter().all(|row| row.utilisation(topic).is_none());
+        if self.is_first && options.sort == Some(Order::Utilisation) && is_unranked {
+            warn("no row has a utilisation, so they are sorted by traffic");
+        }
         let (mut totals, mut rows): (Vec<_>, Vec<_>) =
             rows.into_iter().partition(|row| row.subject.is_total());
         if options.totals && totals.is_empty() {
@@ -107,30 +139,35 @@ impl Printer<'_> {
 
     fn print(&mut self, report: Report) -> Result<()> {
         let options = self.options;
-        let [rows, totals] = self.arrange(report.tables.concat());
-        let page = Page {
-            topic: self.topic,
-            rows: &rows,
-            totals: (options.totals || self.topic.about == About::Channels).then_some(&totals),
-            time: report.time.as_secs_f64(),
-            seconds: report.length.as_secs_f64(),
-            is_live: options.interval.is_some(),
-        };
-        let text = match options.output.format() {
-            _ if options.prometheus => prometheus::render(&page),
-            Format::Text => page.text(),
-            Format::Csv => page.csv(self.is_first)?,
-            Format::Json => page.json()?,
-        };
-        match &options.file {
-            Some(file) => prometheus::replace(file, &text)?,
-            None => print(text)?,
+        if options.prometheus {
+            self.metrics.add(&report);
         }
-        self.is_first = false;
-        for row in rows.iter().chain(&totals) {
-            if self.explained.insert(row.status) {
-                let (name, meaning) = row.status.words();
-                warn(format_args!("{name}: {meaning}"));
+        for (topic, samples) in report.tables {
+            let [rows, totals] = self.arrange(topic, samples);
+            let page = Page {
+                topic,
+                rows: &rows,
+                totals: (options.totals || topic.about == About::Channels).then_some(&totals),
+                time: report.time.as_secs_f64(),
+                seconds: report.length.as_secs_f64(),
+                is_live: options.interval.is_some(),
+            };
+            let text = match options.output.format() {
+                _ if options.prometheus => self.metrics.render(topic, page.all()),
+                Format::Text => page.text(),
+                Format::Csv => page.csv(self.is_first)?,
+                Format::Json => page.json()?,
+            };
+            match &options.file {
+                Some(file) => replace::write(file, &text)?,
+                None => print(text)?,
+            }
+            self.is_first = false;
+            for row in page.all() {
+                if self.explained.insert(row.status) {
+                    let (name, meaning) = row.status.words();
+                    warn(format_args!("{name}: {meaning}"));
+                }
             }
         }
         Ok(())
@@ -150,7 +187,7 @@ fn check(wiring: &Wiring, options: &Measure) -> Result<()> {
         !options.prometheus || options.interval.is_none() || options.file.is_some(),
         "Prometheus takes one report at a time, so with --interval give --output FILE"
     );
-    options.file.as_deref().map(prometheus::check).transpose()?;
+    options.file.as_deref().map(replace::check).transpose()?;
     if sockets.in_doubt {
         warn(
             "while a socket has no CPU online, it cannot be told which CPUs are in the later ones",
@@ -162,19 +199,18 @@ fn check(wiring: &Wiring, options: &Measure) -> Result<()> {
 fn measure(
     sysfs: &Sysfs,
     wiring: &Wiring,
-    topic: &'static Topic,
     options: &Measure,
-    rows: &dyn Fn(&Wiring, &mut Meters<'_>) -> Result<Vec<Row>>,
+    table: &dyn Fn(&Wiring, &mut Meters<'_>) -> Result<Table>,
 ) -> Result<ExitCode> {
     check(wiring, options)?;
     let interval = options.interval.map(|ms| Duration::from_millis(ms.into()));
     let mut printer = Printer {
-        topic,
         options,
+        metrics: Metrics::default(),
         is_first: true,
         explained: HashSet::from([Status::Ok]),
     };
-    let planner = |wiring: &Wiring, meters: &mut Meters<'_>| Ok(vec![rows(wiring, meters)?]);
+    let planner = |wiring: &Wiring, meters: &mut Meters<'_>| Ok(vec![table(wiring, meters)?]);
     let signals = Signals::hold()?;
     let mut session = Session::start(sysfs, wiring, &planner)?;
     // What programs read must have standard output to itself.

@@ -30,22 +30,23 @@ impl Page<'_> {
         self.rows.iter().chain(self.totals.unwrap_or_default())
     }
 
-    fn subject(&self) -> String {
+    /// The title of the rows' names, and the key of the rows in JSON.
+    fn words(&self) -> (&'static str, &'static str) {
         match self.topic.about {
-            About::Links | About::FabricLinks => "Link",
-            About::Ports => "Port",
-            About::Channels => "Channel",
+            About::Links | About::FabricLinks => ("Link", "links"),
+            About::Ports => ("Port", "ports"),
+            About::Channels => ("Channel", "channels"),
+            About::Processes => ("Process", "processes"),
+            About::Cgroups => ("Cgroup", "cgroups"),
         }
-        .to_owned()
+    }
+
+    fn subject(&self) -> String {
+        self.words().0.to_owned()
     }
 
     fn has_speeds(&self) -> bool {
-        self.topic.about == About::Ports
-            && self
-                .topic
-                .columns
-                .iter()
-                .any(|column| column.unit == Unit::Utilisation)
+        self.topic.about == About::Ports && self.topic.has(Unit::Utilisation)
     }
 
     fn title(&self, column: &Column) -> String {
@@ -54,6 +55,7 @@ impl Page<'_> {
                 format!("{}({unit}/s)", column.title)
             }
             (Unit::Bytes | Unit::AllBytes, unit) => format!("{}({unit})", column.title),
+            (Unit::Nanoseconds, _) => format!("{}(ns)", column.title),
             _ => format!("{}(%)", column.title),
         }
     }
@@ -63,6 +65,7 @@ impl Page<'_> {
         match column.unit {
             Unit::Bytes | Unit::AllBytes if self.is_live => value.rate / self.topic.unit.1,
             Unit::Bytes | Unit::AllBytes => value.amount / self.topic.unit.1,
+            Unit::Nanoseconds => value.rate,
             _ => 100.0 * value.rate,
         }
     }
@@ -151,17 +154,24 @@ impl Page<'_> {
             "Status",
             cell(sample.map(|sample| sample.status.name())),
         )));
-        let socket = ("Socket", cell(subject.map(|row| row.socket())));
+        let socket = ("Socket", cell(subject.and_then(|row| row.socket())));
         let number = cell(subject.and_then(|row| row.number()));
         let pmu = ("PMU", cell(subject.and_then(|row| row.pmu())));
         match self.topic.about {
-            About::Channels => record.extend([socket, ("Channel Number", number), pmu].map(named)),
+            About::Channels => {
+                let kind = cell(subject.and_then(|row| Some(row.memory_kind()?.words().0)));
+                record.extend([socket, ("Channel Number", number), pmu, ("Kind", kind)].map(named));
+            }
+            About::Processes => {
+                record.push(named(("PID", cell(subject.and_then(|row| row.pid())))))
+            }
+            About::Cgroups => {}
             About::FabricLinks => record.extend([socket, ("Link Number", number)].map(named)),
             About::Links => record.extend(
                 [
                     socket,
                     ("Link Number", number),
-                    ("Peer Socket", cell(peer.map(|peer| peer.socket))),
+                    ("Peer Socket", cell(link.and_then(|link| link.far_socket()))),
                     ("Peer Link", cell(peer.map(|peer| peer.link))),
                 ]
                 .map(named),
@@ -235,6 +245,9 @@ impl Page<'_> {
                     row[format!("{}_bytes", column.key)] =
                         value.map(|value| bytes(value).round() as u64).into()
                 }
+                Unit::Nanoseconds => {
+                    row[format!("{}_ns", column.key)] = value.map(|value| value.rate).into()
+                }
                 _ => {
                     row[format!("{}_percent", column.key)] =
                         value.map(|value| self.number(column, value)).into()
@@ -246,7 +259,7 @@ impl Page<'_> {
 
     pub fn json(&self) -> Result<String> {
         let objects = |rows: &[Sample]| rows.iter().map(|row| self.object(row)).collect::<Vec<_>>();
-        let key = self.subject().to_lowercase() + "s";
+        let key = self.words().1;
         let mut report =
             json!({ "time": self.time, "seconds": self.seconds, key: objects(self.rows) });
         if let Some(totals) = self.totals {

@@ -2,16 +2,23 @@
 
 //! `rpmu top`
 
+// Each of these uses only those above it.
+mod sections;
+
 mod screen;
 
-use crate::host::{devices::lspci_names, wiring::Wiring, Sysfs};
-use crate::traffic::{memory, pcie, upi, xgmi, Meters, Session};
+use crate::cli::TableName;
+use crate::host::{wiring::Wiring, Sysfs};
+use crate::output::warn;
+use crate::traffic::{tables::Tables, tasks::By, Meters, Session};
 use crate::workload::{Signals, Workload};
 use anyhow::{ensure, Result};
+use nix::poll::{poll, PollFd, PollFlags, PollTimeout};
 use ratatui::crossterm::event::{self, Event, KeyCode, KeyEvent, KeyModifiers};
 use ratatui::DefaultTerminal;
 use screen::Screen;
 use std::io::{self, IsTerminal};
+use std::os::fd::AsFd;
 use std::process::ExitCode;
 use std::time::{Duration, Instant};
 
@@ -50,7 +57,7 @@ fn show(
                 }
             }
             if Instant::now() >= due {
-                screen.update(session.report(true)?.tables);
+                screen.sections = sections::of(&session.report(true)?);
                 due = session.next(screen.interval)?;
                 break;
             }
@@ -58,37 +65,37 @@ fn show(
     }
 }
 
-pub fn run(sysfs: &Sysfs, interval_ms: u32) -> Result<ExitCode> {
+/// Ends the process once the terminal has gone. No signal may say so, and crossterm would read from it for ever.
+fn exit_at_hangup() {
+    std::thread::spawn(|| {
+        let input = io::stdin();
+        // A hangup is reported whatever is asked for.
+        while poll(
+            &mut [PollFd::new(input.as_fd(), PollFlags::empty())],
+            PollTimeout::NONE,
+        )
+        .is_err()
+        {}
+        std::process::exit(128 + libc::SIGHUP);
+    });
+}
+
+pub fn run(sysfs: &Sysfs, interval_ms: u32, has_processes: bool) -> Result<ExitCode> {
     let wiring = Wiring::of_server(sysfs)?;
     ensure!(
         io::stdout().is_terminal() && io::stdin().is_terminal(),
         "top needs a terminal; for a file or a pipe there is rpmu iostat"
     );
-    let names = lspci_names(sysfs);
-    let planner = |wiring: &Wiring, meters: &mut Meters<'_>| {
-        let links = (!wiring.upi.is_empty())
-            .then(|| upi::rows(wiring, meters))
-            .transpose()?;
-        let ports = (!wiring.iio.is_empty())
-            .then(|| pcie::rows(wiring, meters, &[], &names))
-            .transpose()?;
-        let fabric = xgmi::obstacle(wiring)
-            .is_none()
-            .then(|| xgmi::rows(wiring, meters))
-            .transpose()?;
-        let memory = memory::obstacle(wiring)
-            .is_none()
-            .then(|| memory::rows(wiring, meters))
-            .transpose()?;
-        let tables = [links, ports, fabric, memory].map(Option::unwrap_or_default);
-        ensure!(
-            tables.iter().any(|rows| !rows.is_empty()),
-            "{}",
-            memory::obstacle(wiring).unwrap_or("there is nothing to measure")
-        );
-        Ok(tables.into())
-    };
     let signals = Signals::hold()?;
+    let mut wanted = vec![
+        TableName::Upi,
+        TableName::Xgmi,
+        TableName::Memory,
+        TableName::Pcie,
+    ];
+    wanted.extend(has_processes.then_some(TableName::Processes));
+    let tables = Tables::new(sysfs, &wiring, &wanted, false, By::Process)?;
+    let planner = |wiring: &Wiring, meters: &mut Meters<'_>| tables.plan(wiring, meters);
     let mut session = Session::start(sysfs, &wiring, &planner)?;
     let workload = match signals.start(&[], false) {
         Ok(workload) => workload,
@@ -98,9 +105,13 @@ pub fn run(sysfs: &Sysfs, interval_ms: u32) -> Result<ExitCode> {
         wiring.zen.is_none() && wiring.upi.is_empty() && wiring.placement.sockets.count > 1;
     let screen = Screen::new(Duration::from_millis(interval_ms.into()), hides_links);
 
+    exit_at_hangup();
     let terminal = ratatui::try_init().map_err(Into::into);
     let result =
         terminal.and_then(|mut terminal| show(&mut terminal, &mut session, &workload, screen));
     ratatui::try_restore()?;
+    if let Some(why) = &tables.no_tasks {
+        warn(format_args!("processes were left out: {why:#}"));
+    }
     result
 }

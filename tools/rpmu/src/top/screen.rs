@@ -1,16 +1,15 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! What `rpmu top` draws: sockets, links, memory and devices, the busiest first.
+//! How `rpmu top` draws its sections.
 
-use crate::traffic::row::{Sample, Topic};
-use crate::traffic::{memory, pcie, status::Status, subject::Subject, upi, view, xgmi};
+use super::sections::{Entry, Section};
+use crate::traffic::status::Status;
 use ratatui::layout::{Constraint, Layout, Rect};
 use ratatui::style::{Color, Stylize};
 use ratatui::symbols::block;
 use ratatui::text::Line;
 use ratatui::widgets::{Cell, Row, Table};
 use ratatui::Frame;
-use std::collections::BTreeSet;
 use std::time::Duration;
 
 const NUMBER_WIDTH: u16 = 8;
@@ -18,139 +17,10 @@ const NUMBER_WIDTH: u16 = 8;
 const WIDE: u16 = 64;
 const NARROW: u16 = 40;
 
-/// A line of a section.
-struct Entry {
-    name: String,
-    /// Bytes per second.
-    rates: [Option<f64>; 2],
-    utilisation: Option<f64>,
-    status: Status,
-}
-
-struct Section {
-    title: &'static str,
-    columns: [&'static str; 2],
-    entries: Vec<Entry>,
-}
-
 pub struct Screen {
     pub interval: Duration,
     hides_links: bool,
-    sections: Vec<Section>,
-}
-
-fn rate(sample: &Sample, topic: &Topic, key: &str) -> Option<f64> {
-    let column = topic.columns.iter().position(|column| column.key == key)?;
-    Some(sample.values[column]?.rate)
-}
-
-fn entries(
-    samples: &[Sample],
-    topic: &Topic,
-    keys: [&str; 2],
-    name: impl Fn(&Sample) -> String,
-) -> Vec<Entry> {
-    let entry = |sample| Entry {
-        name: name(sample),
-        rates: keys.map(|key| rate(sample, topic, key)),
-        utilisation: sample.utilisation(topic),
-        status: sample.status,
-    };
-    samples.iter().map(entry).collect()
-}
-
-fn link_name(sample: &Sample) -> String {
-    let link = sample.subject.link();
-    let [near, far] = [link.map(|link| link.end), link.and_then(|link| link.peer)];
-    let [near, far] = [near, far].map(|end| {
-        end.map_or("?".to_owned(), |end| {
-            format!("S{} link {}", end.socket, end.link)
-        })
-    });
-    format!("{near} -> {far}")
-}
-
-fn port_name(sample: &Sample) -> String {
-    match sample.subject.devices(1) {
-        none if none.is_empty() => sample.subject.to_string(),
-        devices => format!(
-            "S{} {}",
-            sample.subject.socket(),
-            devices.strip_prefix("0000:").unwrap_or(&devices)
-        ),
-    }
-}
-
-fn memory_name(sample: &Sample) -> String {
-    let socket = sample.subject.socket();
-    match (&sample.subject, rate(sample, &memory::TOPIC, "remote")) {
-        (Subject::Channel { channel, .. }, _) => format!("S{socket} channel {channel}"),
-        (_, Some(remote)) => format!("Socket {socket}, {:.0}% remote", 100.0 * remote),
-        (_, None) => format!("Socket {socket}"),
-    }
-}
-
-/// Reads and writes, or their sum where they cannot be told apart.
-fn memory(samples: &[Sample]) -> Section {
-    let has = |key| {
-        samples
-            .iter()
-            .any(|sample| rate(sample, &memory::TOPIC, key).is_some())
-    };
-    let (columns, keys) = match has("total") && !has("read") {
-        true => (["Total", "Write"], ["total", "write"]),
-        false => (["Read", "Write"], ["read", "write"]),
-    };
-    Section {
-        title: "Memory",
-        columns,
-        entries: entries(samples, &memory::TOPIC, keys, memory_name),
-    }
-}
-
-/// Each socket's data on all links and on all ports, and its fullest link or port.
-fn sockets(links: &[Sample], ports: &[Sample]) -> Vec<Entry> {
-    let (upi, pcie) = (
-        view::totals(links, &upi::TOPIC),
-        view::totals(ports, &pcie::TOPIC),
-    );
-    let numbers: BTreeSet<_> = links
-        .iter()
-        .chain(ports)
-        .map(|sample| sample.subject.socket())
-        .collect();
-    let entry = |socket| {
-        let is_here = |sample: &&Sample| sample.subject.socket() == socket;
-        let (upi, pcie) = (upi.iter().find(is_here), pcie.iter().find(is_here));
-        let data = |total| {
-            Some(
-                rate(total, &upi::TOPIC, "outgoing_data")?
-                    + rate(total, &upi::TOPIC, "incoming_data")?,
-            )
-        };
-        let shares = [(links, &upi::TOPIC), (ports, &pcie::TOPIC)]
-            .into_iter()
-            .flat_map(|(rows, topic)| {
-                rows.iter()
-                    .filter(is_here)
-                    .filter_map(|row| row.utilisation(topic))
-            });
-        Entry {
-            name: format!("Socket {socket}"),
-            rates: [
-                upi.and_then(data),
-                pcie.and_then(|total| total.traffic(&pcie::TOPIC)),
-            ],
-            utilisation: shares.reduce(f64::max),
-            status: upi
-                .iter()
-                .chain(&pcie)
-                .map(|total| total.status)
-                .max()
-                .unwrap_or(Status::Ok),
-        }
-    };
-    numbers.into_iter().map(entry).collect()
+    pub sections: Vec<Section>,
 }
 
 /// A bar for a share, in eighths of a cell.
@@ -235,66 +105,6 @@ impl Screen {
             interval,
             hides_links,
             sections: Vec::new(),
-        }
-    }
-
-    /// Takes the rows of the UPI links, the ports, the xGMI links and the memory.
-    pub fn update(&mut self, tables: Vec<Vec<Sample>>) {
-        let [links, ports, fabric, channels] = &tables[..] else {
-            return;
-        };
-        let section = |title, columns, entries| Section {
-            title,
-            columns,
-            entries,
-        };
-        self.sections = vec![
-            section("Sockets", ["UPI", "PCIe"], sockets(links, ports)),
-            section(
-                "UPI links",
-                ["Out", "In"],
-                entries(
-                    links,
-                    &upi::TOPIC,
-                    ["outgoing_data", "incoming_data"],
-                    link_name,
-                ),
-            ),
-            section(
-                "xGMI links",
-                ["Out", "In"],
-                entries(
-                    fabric,
-                    &xgmi::TOPIC,
-                    ["outgoing_data", "incoming_data"],
-                    |sample| sample.subject.to_string(),
-                ),
-            ),
-            memory(channels),
-            section(
-                "PCIe devices",
-                ["To", "From"],
-                entries(ports, &pcie::TOPIC, ["to_device", "from_device"], port_name),
-            ),
-        ];
-        self.sections.retain(|section| !section.entries.is_empty());
-        // The fullest first, in whole percent so that rows keep still, and then by traffic.
-        let load = |entry: &Entry| {
-            let percent = 100.0 * entry.utilisation.unwrap_or(0.0);
-            let traffic = entry
-                .rates
-                .into_iter()
-                .flatten()
-                .reduce(|sum, rate| sum + rate);
-            (
-                percent.round() as u64,
-                traffic.map(|rate| (rate / 1e7).round() as u64),
-            )
-        };
-        for section in &mut self.sections {
-            section
-                .entries
-                .sort_by_key(|entry| std::cmp::Reverse(load(entry)));
         }
     }
 

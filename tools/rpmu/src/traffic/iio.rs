@@ -2,9 +2,10 @@
 
 //! The rows of the IIO stacks: who asks whom for how much.
 
-use super::meters::Meters;
+use super::meters::{Code, Meters};
 use super::parts::{self, Part};
-use super::row::{About, Column, Figure, Row, Term, Topic, Unit::Bytes};
+use super::row::{About, Column, Figure, Row, Sample, Table, Term, Topic, Unit::Bytes};
+use super::status::Status;
 use super::subject::Subject;
 use crate::host::pci::Address;
 use crate::host::support::Uncore;
@@ -51,45 +52,73 @@ pub const BY_CPU: u64 = 0xc0;
 
 /// Their unit masks.
 pub const WRITE: u64 = 0x01;
+pub const PEER_WRITE: u64 = 0x02;
 pub const READ: u64 = 0x04;
-const COMPLETION: u64 = 0x80;
+pub const PEER_READ: u64 = 0x08;
+pub const COMPLETION: u64 = 0x80;
+
+pub const DWORD: f64 = 4.0;
+
+/// The places of two of the columns.
+const INBOUND_READ: usize = 0;
+const OUTBOUND_READ: usize = 2;
 
 /// In the order of the columns.
-#[derive(Clone, Copy)]
-pub enum Flow {
-    InboundRead,
-    InboundWrite,
-    OutboundRead,
-    OutboundWrite,
+fn events(generation: Option<Uncore>) -> [Code; 4] {
+    // In Intel's list for Ice Lake, a read by the CPU is its answer to a device's read.
+    let [inbound, outbound] = match generation {
+        Some(Uncore::Icx) => [(BY_CPU, READ), (OF_CPU, COMPLETION)],
+        _ => [(OF_CPU, READ), (BY_CPU, READ)],
+    };
+    [inbound, (OF_CPU, WRITE), outbound, (BY_CPU, WRITE)]
 }
 
-impl Flow {
-    pub const ALL: [Self; 4] = [
-        Self::InboundRead,
-        Self::InboundWrite,
-        Self::OutboundRead,
-        Self::OutboundWrite,
-    ];
+/// What a read by the CPU is after Ice Lake, where Intel's lists and its PCM disagree. The traffic tells: answers
+/// are as many as the devices' reads.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+enum Meaning {
+    Unsettled,
+    AnswerToDevice,
+    ReadOfDevice,
+}
 
-    /// Its event select and unit mask.
-    fn event(self, generation: Option<Uncore>) -> (u64, u64) {
-        // In Intel's list for Ice Lake, a read by the CPU is its answer to a device's read.
-        let is_ice_lake = generation == Some(Uncore::Icx);
-        match self {
-            Self::InboundRead if is_ice_lake => (BY_CPU, READ),
-            Self::OutboundRead if is_ice_lake => (OF_CPU, COMPLETION),
-            Self::InboundRead => (OF_CPU, READ),
-            Self::InboundWrite => (OF_CPU, WRITE),
-            Self::OutboundRead => (BY_CPU, READ),
-            Self::OutboundWrite => (BY_CPU, WRITE),
+impl Meaning {
+    fn shown_by(sample: &Sample) -> Self {
+        /// In bytes. Less may be a request that has yet to be answered.
+        const ENOUGH: f64 = 1e6;
+        let [inbound, own] = [INBOUND_READ, OUTBOUND_READ]
+            .map(|column| sample.values[column].map_or(0.0, |own| own.amount));
+        match (inbound.min(own), inbound.max(own)) {
+            (_, ..ENOUGH) => Self::Unsettled,
+            (less, more) if less < more / 2.0 => Self::ReadOfDevice,
+            (less, more) if less > more * 0.9 => Self::AnswerToDevice,
+            _ => Self::Unsettled,
         }
+    }
+
+    fn apply(self, sample: &mut Sample) {
+        if sample.values[OUTBOUND_READ].is_none() {
+            return;
+        }
+        sample.status = sample.status.max(match self {
+            Self::Unsettled => Status::Assumed,
+            Self::AnswerToDevice => {
+                sample.values[OUTBOUND_READ] = None;
+                Status::Partial
+            }
+            Self::ReadOfDevice => Status::Ok,
+        });
     }
 }
 
-/// Starts events, by their selects and unit masks, on a part's programmable counters. Returns a term
-/// for the bytes of each.
-pub fn count(meters: &mut Meters<'_>, part: &Part<'_>, events: &[(u64, u64)]) -> Result<Vec<Term>> {
-    let fields = |&(event, umask)| {
+/// Starts events on a part's programmable counters, and returns a term for each.
+pub fn count(
+    meters: &mut Meters<'_>,
+    part: &Part<'_>,
+    events: &[Code],
+    factor: f64,
+) -> Result<Vec<Term>> {
+    let fields = |&(event, umask): &Code| {
         vec![
             ("event", event),
             ("umask", umask),
@@ -97,27 +126,8 @@ pub fn count(meters: &mut Meters<'_>, part: &Part<'_>, events: &[(u64, u64)]) ->
             ("fc_mask", 7),
         ]
     };
-    let meter = meters.add(
-        &part.stack.pmu,
-        part.stack.socket,
-        &events.iter().map(fields).collect::<Vec<_>>(),
-    )?;
-    Ok((0..events.len())
-        .map(|event| Term {
-            meter,
-            event,
-            factor: 4.0,
-        })
-        .collect())
-}
-
-/// A term for each of [`Flow::ALL`].
-pub fn count_flows(wiring: &Wiring, meters: &mut Meters<'_>, part: &Part<'_>) -> Result<Vec<Term>> {
-    count(
-        meters,
-        part,
-        &Flow::ALL.map(|flow| flow.event(wiring.generation)),
-    )
+    let events = events.iter().map(fields).collect();
+    meters.add(&part.stack.pmu, (part.stack.socket, 0), events, factor)
 }
 
 /// A part's row, whose own meter is that of `first`.
@@ -129,14 +139,24 @@ pub fn row(wiring: &Wiring, part: Part<'_>, first: Term, figures: Vec<Figure>) -
     }
 }
 
-pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>, wanted: &[Address]) -> Result<Vec<Row>> {
+pub fn table(wiring: &Wiring, meters: &mut Meters<'_>, wanted: &[Address]) -> Result<Table> {
     let of_part = |part| {
-        let terms = count_flows(wiring, meters, &part)?;
+        let terms = count(meters, &part, &events(wiring.generation), DWORD)?;
         let figures = terms.iter().map(|&term| Figure::Bytes(vec![term]));
         Ok(row(wiring, part, terms[0], figures.collect()))
     };
-    parts::select(wiring, wanted, false)?
-        .into_iter()
-        .map(of_part)
-        .collect()
+    let parts = parts::select(wiring, wanted, false)?;
+    let rows = parts.into_iter().map(of_part).collect::<Result<_>>()?;
+    let mut meaning = match wiring.generation {
+        Some(Uncore::Skx | Uncore::Icx) => Meaning::ReadOfDevice,
+        _ => Meaning::Unsettled,
+    };
+    Ok(Table::with(&TOPIC, rows, move |samples| {
+        meaning = samples
+            .iter()
+            .map(Meaning::shown_by)
+            .fold(meaning, Meaning::max);
+        samples.iter_mut().for_each(|sample| meaning.apply(sample));
+        Ok(())
+    }))
 }

@@ -10,6 +10,16 @@ use crate::host::cpus::{Placement, Readers, HOTPLUG_TRIES};
 use crate::host::pmu::{Pmu, Socket};
 use crate::host::Sysfs;
 use anyhow::Result;
+use std::collections::HashMap;
+
+/// An event select and its unit mask.
+pub type Code = (u64, u64);
+
+/// An event, by the names of its fields.
+pub type Fields = Vec<(&'static str, u64)>;
+
+/// A socket, and which of its CPUs that count for some PMU.
+pub type Place = (Socket, usize);
 
 pub struct Meters<'a> {
     sysfs: &'a Sysfs,
@@ -21,6 +31,10 @@ pub struct Meters<'a> {
     pmus: Vec<Pmu>,
     /// For each, why there is none.
     all: Vec<Result<Meter, Status>>,
+    /// Tables that ask for the same group share it.
+    numbers: HashMap<(String, Place, Vec<Fields>), usize>,
+    /// Each event's `config`, which takes a file for each field to find.
+    configs: HashMap<(String, Fields), u64>,
 }
 
 impl<'a> Meters<'a> {
@@ -32,56 +46,82 @@ impl<'a> Meters<'a> {
             placement,
             pmus: Vec::new(),
             all: Vec::new(),
+            numbers: HashMap::new(),
+            configs: HashMap::new(),
         }
+    }
+
+    /// Others for the same host, with no group yet.
+    pub fn others(&self) -> Self {
+        Self::new(self.sysfs, &self.placement)
     }
 
     fn open(
         &mut self,
         pmu: &Pmu,
-        socket: Socket,
+        (socket, nth): Place,
         configs: &[u64],
     ) -> Result<Result<Meter, Status>> {
+        let reader_in = |placement: &Placement| placement.readers_in(&pmu.name, socket).nth(nth);
         let mut tries = 1..HOTPLUG_TRIES;
         loop {
-            let Some(reader) = self.placement.reader(&pmu.name, socket) else {
-                let is_online = self.placement.sockets.is_online(socket);
-                return Ok(Err(if is_online {
-                    Status::Hidden
-                } else {
-                    Status::Offline
-                }));
+            let Some(reader) = reader_in(&self.placement) else {
+                return Ok(Err(Status::of_absent(self.placement.is_online(socket))));
             };
             let error = match Group::open(pmu.pmu_type()?, reader.cpu, configs) {
                 Ok(group) => return Ok(Ok(Meter::new(group, pmu.name.clone(), reader))),
                 Err(error) => error,
             };
             self.placement.renew(self.sysfs)?;
-            if self.placement.reader(&pmu.name, socket) == Some(reader) || tries.next().is_none() {
+            if reader_in(&self.placement) == Some(reader) || tries.next().is_none() {
                 return Err(explain(&error, &pmu.name, reader.cpu));
             }
         }
     }
 
-    /// Starts a group of events, each given by its fields, and returns its number.
-    pub fn add(&mut self, pmu: &Pmu, socket: Socket, events: &[Vec<(&str, u64)>]) -> Result<usize> {
-        let configs = events
-            .iter()
-            .map(|fields| pmu.encode(fields))
-            .collect::<Result<Vec<_>>>()?;
-        let meter = self.open(pmu, socket, &configs)?;
-        self.all.push(meter);
+    fn config(&mut self, pmu: &Pmu, fields: &Fields) -> Result<u64> {
+        let key = (pmu.name.clone(), fields.clone());
+        match self.configs.get(&key) {
+            Some(&config) => Ok(config),
+            None => Ok(*self.configs.entry(key).or_insert(pmu.encode(fields)?)),
+        }
+    }
+
+    /// Starts a group of events, and returns a term for each.
+    pub fn add(
+        &mut self,
+        pmu: &Pmu,
+        place: Place,
+        events: Vec<Fields>,
+        factor: f64,
+    ) -> Result<Vec<Term>> {
+        let (count, key) = (events.len(), (pmu.name.clone(), place, events));
+        let meter = self.numbers.get(&key).copied().unwrap_or(self.all.len());
+        if meter == self.all.len() {
+            let configs = key.2.iter().map(|fields| self.config(pmu, fields));
+            let configs = configs.collect::<Result<Vec<_>>>()?;
+            let opened = self.open(pmu, place, &configs)?;
+            self.all.push(opened);
+            self.numbers.insert(key, meter);
+        }
         if !self.pmus.iter().any(|known| known.name == pmu.name) {
             self.pmus.push(pmu.clone());
         }
-        Ok(self.all.len() - 1)
+        Ok((0..count)
+            .map(|event| Term {
+                meter,
+                event,
+                factor,
+            })
+            .collect())
     }
 
-    /// Starts a group of events, each given by its select and unit mask. Returns a term for each.
+    /// The same for events that have no other fields.
     pub fn terms(
         &mut self,
         pmu: &Pmu,
         socket: Socket,
-        events: &[(u64, u64)],
+        events: &[Code],
         factor: f64,
     ) -> Result<Vec<Term>> {
         // AMD's memory controllers have a mask of another name.
@@ -90,18 +130,13 @@ impl<'a> Meters<'a> {
         } else {
             "umask"
         };
-        let fields: Vec<_> = events
-            .iter()
-            .map(|&(event, umask)| vec![("event", event), (mask, umask)])
-            .collect();
-        let meter = self.add(pmu, socket, &fields)?;
-        Ok((0..events.len())
-            .map(|event| Term {
-                meter,
-                event,
-                factor,
-            })
-            .collect())
+        let fields = |&(event, umask): &Code| vec![("event", event), (mask, umask)];
+        self.add(
+            pmu,
+            (socket, 0),
+            events.iter().map(fields).collect(),
+            factor,
+        )
     }
 
     fn read(&mut self) -> Result<()> {

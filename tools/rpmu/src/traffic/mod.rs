@@ -1,6 +1,6 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Measures the traffic of links, stacks, ports and memory, for `rpmu iostat` and `rpmu top`.
+//! Measures the traffic of links, stacks, ports, memory and tasks, for `rpmu iostat`, `top` and `export`.
 
 // Each of these uses only those above it.
 pub mod status;
@@ -9,17 +9,19 @@ pub mod subject;
 
 pub mod group;
 
-mod meter;
+pub mod meter;
 
 pub mod row;
 
-mod meters;
+pub mod meters;
 
 pub mod view;
 
+pub mod slots;
+
 pub mod upi;
 
-mod parts;
+pub mod parts;
 
 pub mod iio;
 
@@ -29,26 +31,30 @@ pub mod xgmi;
 
 pub mod memory;
 
+pub mod tasks;
+
+pub mod tables;
+
 pub use meters::Meters;
 
 use crate::host::{wiring::Wiring, Sysfs};
 use anyhow::Result;
-use row::{Row, Sample};
+use row::{Sample, Table, Topic};
 use std::time::{Duration, Instant};
 
-/// Opens the meters for some tables, and gives each table's rows.
-pub type Planner<'a> = &'a dyn Fn(&Wiring, &mut Meters<'_>) -> Result<Vec<Vec<Row>>>;
+/// Opens the meters for some tables.
+pub type Planner<'a> = &'a dyn Fn(&Wiring, &mut Meters<'_>) -> Result<Vec<Table>>;
 
 /// The figures of each table, for the `length` of time that ended at `time` since the start.
 pub struct Report {
-    pub tables: Vec<Vec<Sample>>,
+    pub tables: Vec<(&'static Topic, Vec<Sample>)>,
     pub time: Duration,
     pub length: Duration,
 }
 
 struct Plan<'a> {
     meters: Meters<'a>,
-    tables: Vec<Vec<Row>>,
+    tables: Vec<Table>,
     /// A CPU has come or gone, or a link.
     is_stale: bool,
 }
@@ -94,9 +100,8 @@ impl<'a> Session<'a> {
         })
     }
 
-    /// Gets ready for a report at the next multiple of `interval`, and returns when that is. One that
-    /// has been missed is not made up for.
-    pub fn next(&mut self, interval: Duration) -> Result<Instant> {
+    /// Follows any CPU or link that has come or gone by the last report.
+    pub fn renew(&mut self) -> Result<()> {
         if self.plan.is_stale {
             let wiring = Wiring::read(self.sysfs)?;
             // The old events would take turns with the new.
@@ -104,6 +109,13 @@ impl<'a> Session<'a> {
             self.plan = Plan::begin(self.sysfs, &wiring, self.planner)?;
             self.ready = Instant::now();
         }
+        Ok(())
+    }
+
+    /// Gets ready for a report at the next multiple of `interval`, and returns when that is. One that
+    /// has been missed is not made up for.
+    pub fn next(&mut self, interval: Duration) -> Result<Instant> {
+        self.renew()?;
         let due = self.due.unwrap_or(self.start) + interval;
         Ok(*self.due.insert(if due < self.ready + interval / 2 {
             self.ready + interval
@@ -123,13 +135,15 @@ impl<'a> Session<'a> {
         let (now, plan) = (Instant::now(), &mut self.plan);
         let (readings, is_stale) = plan.meters.take()?;
         (self.ready, plan.is_stale) = (Instant::now(), is_stale);
-        let samples = |rows: &mut Vec<Row>| {
-            rows.iter_mut()
+        let samples = |table: &mut Table| {
+            let rows = table.rows.iter_mut();
+            let mut samples = rows
                 .filter_map(|row| row.sample(&readings, has_rates))
-                .collect()
+                .collect();
+            (table.finish)(&mut samples).map(|()| (table.topic, samples))
         };
         Ok(Report {
-            tables: plan.tables.iter_mut().map(samples).collect(),
+            tables: plan.tables.iter_mut().map(samples).collect::<Result<_>>()?,
             time: now - self.start,
             length: now - std::mem::replace(&mut self.last, now),
         })

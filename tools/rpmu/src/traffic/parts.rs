@@ -106,6 +106,12 @@ impl<'a> Part<'a> {
             .count()
         {
             _ if self.stack.bus.is_none() => Status::Unmapped,
+            // Where UPI's lanes serve as PCIe, other PMUs watch these two stacks.
+            1 if wiring.generation == Some(Uncore::Gnr)
+                && matches!(self.stack.pmu.number, 11 | 12) =>
+            {
+                Status::Assumed
+            }
             1 => Status::Ok,
             _ => Status::Ambiguous,
         }

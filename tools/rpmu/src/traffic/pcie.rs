@@ -5,10 +5,11 @@
 //! A stack's four programmable counters cannot serve all of its ports at once. So as far as can be,
 //! these are read from the free-running counters, of which each port has its own.
 
-use super::iio::{self, Flow};
-use super::meters::Meters;
+use super::iio::{self, BY_CPU, COMPLETION, DWORD, OF_CPU, PEER_READ, PEER_WRITE, READ, WRITE};
+use super::meters::{Code, Meters};
 use super::parts::{self, Part};
-use super::row::{About, Column, Figure, Row, Term, Topic, Unit::*};
+use super::row::{About, Column, Figure, Row, Table, Term, Topic, Unit::*};
+use super::status::Status;
 use crate::host::devices::Speed;
 use crate::host::pci::Address;
 use crate::host::pmu::Pmu;
@@ -54,80 +55,67 @@ pub const TOPIC: Topic = Topic {
 /// `intel_uncore` looks only once a minute.
 const SKYLAKE_WRAP: f64 = 17.0;
 
+/// What devices read, of memory or of each other, and what is written to them. That is one counter of each
+/// pair, so that two ports can have them at once.
+const TO_DEVICE: [Code; 2] = [(OF_CPU, READ | PEER_READ), (BY_CPU, WRITE | PEER_WRITE)];
+
 /// The terms for the bytes to a part's devices, and for those from them.
 type Directions = [Vec<Term>; 2];
 
-fn programmable(wiring: &Wiring, meters: &mut Meters<'_>, part: &Part<'_>) -> Result<Directions> {
-    let terms = iio::count_flows(wiring, meters, part)?;
-    let directions = [
-        [Flow::InboundRead, Flow::OutboundWrite],
-        [Flow::InboundWrite, Flow::OutboundRead],
-    ];
-    Ok(directions.map(|flows| flows.map(|flow| terms[flow as usize]).into()))
+fn programmable(is_skylake: bool, meters: &mut Meters<'_>, part: &Part<'_>) -> Result<Directions> {
+    // Later, the CPU's reads may be its answers to a device's.
+    let from = match is_skylake {
+        true => [(OF_CPU, WRITE | PEER_WRITE), (BY_CPU, READ | PEER_READ)],
+        false => [
+            (OF_CPU, WRITE | PEER_WRITE | COMPLETION),
+            (BY_CPU, PEER_READ),
+        ],
+    };
+    let terms = iio::count(meters, part, &[TO_DEVICE, from].concat(), DWORD)?;
+    Ok([terms[..2].into(), terms[2..].into()])
 }
 
 fn free_running(
-    generation: Uncore,
+    is_skylake: bool,
     pmu: &Pmu,
     meters: &mut Meters<'_>,
     part: &Part<'_>,
 ) -> Result<Directions> {
-    const FIRST_IN: u64 = 0x20;
-    let (first_out, factor) = match generation {
-        Uncore::Skx => (Some(0x24), 4.0),
-        // Ice Lake has no outbound counters, and the step of later ones follows the request's size.
-        Uncore::Icx | Uncore::Spr | Uncore::Gnr => (None, 32.0),
-        Uncore::Dmr => (Some(0x30), 4.0),
+    let each_port = |first: u64| {
+        let ports = (0..8).filter(|port| (part.channels >> port) & 1 != 0);
+        Vec::from_iter(ports.map(|port| (0xff, first + port)))
     };
-    let channels: Vec<u64> = (0..8)
-        .filter(|channel| (part.channels >> channel) & 1 != 0)
-        .collect();
-    let umasks = [FIRST_IN]
-        .into_iter()
-        .chain(first_out)
-        .flat_map(|first| channels.iter().map(move |channel| first + channel));
-    let events: Vec<_> = umasks
-        .map(|umask| vec![("event", 0xff), ("umask", umask)])
-        .collect();
-    let meter = meters.add(pmu, part.stack.socket, &events)?;
-    let mut from: Vec<_> = (0..events.len())
-        .map(|event| Term {
-            meter,
-            event,
-            factor,
-        })
-        .collect();
-    let to = match first_out {
-        Some(_) => from.split_off(channels.len()),
-        // One counter of each pair, so that two ports can have them at once.
-        None => iio::count(
-            meters,
-            part,
-            &[(iio::OF_CPU, iio::READ), (iio::BY_CPU, iio::WRITE)],
-        )?,
-    };
-    Ok([to, from])
+    let (arriving, socket) = (each_port(0x20), part.stack.socket);
+    if is_skylake {
+        let mut from = meters.terms(
+            pmu,
+            socket,
+            &[&arriving[..], &each_port(0x24)].concat(),
+            DWORD,
+        )?;
+        return Ok([from.split_off(arriving.len()), from]);
+    }
+    // Ice Lake has no outbound counters, and the step of later ones follows the request's size.
+    let from = meters.terms(pmu, socket, &arriving, 32.0)?;
+    Ok([iio::count(meters, part, &TO_DEVICE, DWORD)?, from])
 }
 
 /// `names` has what to call each device.
-pub fn rows(
+pub fn table(
     wiring: &Wiring,
     meters: &mut Meters<'_>,
     wanted: &[Address],
     names: &HashMap<String, String>,
-) -> Result<Vec<Row>> {
+) -> Result<Table> {
+    let is_skylake = wiring.generation == Some(Uncore::Skx);
     let of_part = |mut part: Part<'_>| {
-        let pmu = wiring
-            .free_running
-            .iter()
-            .find(|pmu| pmu.number == part.stack.pmu.number);
-        let own = wiring
-            .generation
-            .zip(pmu)
-            .filter(|_| part.port.root_port.is_some());
+        let mut free = wiring.free_running.iter();
+        let own = free
+            .find(|pmu| pmu.number == part.stack.pmu.number)
+            .filter(|_| wiring.generation.is_some() && (!is_skylake || part.root_port.is_some()));
         let [to, from] = match own {
-            Some((generation, pmu)) => free_running(generation, pmu, meters, &part)?,
-            None => programmable(wiring, meters, &part)?,
+            Some(pmu) => free_running(is_skylake, pmu, meters, &part)?,
+            None => programmable(is_skylake, meters, &part)?,
         };
         for device in &mut part.port.devices {
             device.name = names.get(&device.address).cloned();
@@ -146,13 +134,17 @@ pub fn rows(
             link,
             ..iio::row(wiring, part, first, figures)
         };
-        if own.is_some_and(|(generation, pmu)| generation == Uncore::Skx && !pmu.is_ours()) {
-            row.longest = SKYLAKE_WRAP;
+        match (own, is_skylake) {
+            (Some(pmu), true) if !pmu.is_ours() => row.longest = SKYLAKE_WRAP,
+            // Not every generation's list has the completions.
+            (None, false) => row.status = row.status.max(Status::Assumed),
+            _ => {}
         }
         Ok(row)
     };
-    parts::select(wiring, wanted, true)?
-        .into_iter()
-        .map(of_part)
-        .collect()
+    let parts = parts::select(wiring, wanted, true)?;
+    Ok(Table::new(
+        &TOPIC,
+        parts.into_iter().map(of_part).collect::<Result<_>>()?,
+    ))
 }

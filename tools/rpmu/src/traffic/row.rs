@@ -7,6 +7,7 @@ use super::status::Status;
 use super::subject::Subject;
 use crate::host::devices::Speed;
 use crate::host::wiring::{End, State};
+use anyhow::Result;
 use std::path::PathBuf;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -18,6 +19,7 @@ pub enum Unit {
     Share,
     /// Bytes that the other columns may have too.
     AllBytes,
+    Nanoseconds,
 }
 
 impl Unit {
@@ -58,6 +60,8 @@ pub enum About {
     /// And each socket.
     Channels,
     FabricLinks,
+    Processes,
+    Cgroups,
 }
 
 /// What a report is of.
@@ -72,6 +76,16 @@ pub struct Topic {
     pub unit: (&'static str, f64),
 }
 
+impl Topic {
+    pub fn is_of_tasks(&self) -> bool {
+        matches!(self.about, About::Processes | About::Cgroups)
+    }
+
+    pub fn has(&self, unit: Unit) -> bool {
+        self.columns.iter().any(|column| column.unit == unit)
+    }
+}
+
 /// An event of a meter, times a factor.
 #[derive(Clone, Copy)]
 pub struct Term {
@@ -80,7 +94,17 @@ pub struct Term {
     pub factor: f64,
 }
 
+impl Term {
+    pub fn times(self, factor: f64) -> Self {
+        Self {
+            factor: self.factor * factor,
+            ..self
+        }
+    }
+}
+
 /// The recipe for a cell.
+#[derive(Clone)]
 pub enum Figure {
     Unknown,
     Bytes(Vec<Term>),
@@ -88,13 +112,30 @@ pub enum Figure {
     Ratio(Vec<Term>, Vec<Term>),
     /// The rate of a sum over the capacity of the row's PCIe link.
     OfLink(Vec<Term>),
+    /// The same over a capacity that does not change.
+    OfCapacity(Vec<Term>, f64),
+    /// The nanoseconds for which each request stays in a queue that is counted at every tick of a clock.
+    Latency {
+        occupancy: Vec<Term>,
+        requests: Vec<Term>,
+        clock: Term,
+    },
 }
 
-/// A cell. For a share, both are that.
+/// A cell. For a share or a latency, both are that.
 #[derive(Clone, Copy, Debug, PartialEq)]
 pub struct Value {
     pub amount: f64,
     pub rate: f64,
+}
+
+impl Value {
+    pub fn both(value: f64) -> Self {
+        Self {
+            amount: value,
+            rate: value,
+        }
+    }
 }
 
 impl std::ops::Add for Value {
@@ -128,6 +169,11 @@ impl Sample {
         cells.filter_map(move |(column, value)| Some(value.filter(|_| column.unit == unit)?.rate))
     }
 
+    pub fn rate_of(&self, topic: &Topic, key: &str) -> Option<f64> {
+        let column = topic.columns.iter().position(|column| column.key == key)?;
+        Some(self.values[column]?.rate)
+    }
+
     /// Bytes per second, in all directions.
     pub fn traffic(&self, topic: &Topic) -> Option<f64> {
         let sum = || {
@@ -150,6 +196,8 @@ pub struct Row {
     /// Without this meter, the row has no figure at all. For a link, its first event is the data sent.
     pub own: Option<usize>,
     pub figures: Vec<Figure>,
+    /// A clock that runs whenever the row's counters work.
+    pub clock: Option<Term>,
     /// It may be about nothing, and is left out until it has counted something.
     pub is_doubtful: bool,
     /// Over more seconds than this, the driver loses count.
@@ -165,6 +213,7 @@ impl Row {
             status,
             own,
             figures,
+            clock: None,
             is_doubtful: false,
             longest: f64::INFINITY,
             link: None,
@@ -225,6 +274,12 @@ impl Row {
             if own.seconds > self.longest {
                 sample.status = sample.status.max(Status::Suspect);
             }
+            if self
+                .clock
+                .is_some_and(|clock| own.counts[clock.event] == 0.0)
+            {
+                sample.status = sample.status.max(Status::Silent);
+            }
             for (cell, figure) in self.figures.iter().enumerate() {
                 sample.values[cell] = sample.work_out(figure, readings, has_rates);
             }
@@ -238,6 +293,33 @@ impl Row {
     }
 }
 
+type Finish = Box<dyn FnMut(&mut Vec<Sample>) -> Result<()>>;
+
+pub struct Table {
+    pub topic: &'static Topic,
+    pub rows: Vec<Row>,
+    /// Does to a report what takes more than one row.
+    pub finish: Finish,
+}
+
+impl Table {
+    pub fn new(topic: &'static Topic, rows: Vec<Row>) -> Self {
+        Self::with(topic, rows, |_| Ok(()))
+    }
+
+    pub fn with(
+        topic: &'static Topic,
+        rows: Vec<Row>,
+        finish: impl FnMut(&mut Vec<Sample>) -> Result<()> + 'static,
+    ) -> Self {
+        Self {
+            topic,
+            rows,
+            finish: Box::new(finish),
+        }
+    }
+}
+
 impl Sample {
     /// The value of a sum, and whether its rate is precise. Its meters bear on the status.
     fn sum(
@@ -245,13 +327,7 @@ impl Sample {
         terms: &[Term],
         readings: &[Result<Reading, Status>],
     ) -> Option<(Value, bool)> {
-        let (mut sum, mut is_precise) = (
-            Value {
-                amount: 0.0,
-                rate: 0.0,
-            },
-            true,
-        );
+        let (mut sum, mut is_precise) = (Value::both(0.0), true);
         for term in terms {
             let Ok(reading) = &readings[term.meter] else {
                 self.status = self.status.max(Status::Partial);
@@ -285,10 +361,24 @@ impl Sample {
                 self.sum(terms, readings)?,
                 Some(self.speed?.bytes_per_second()),
             ),
+            Figure::OfCapacity(terms, capacity) => (self.sum(terms, readings)?, Some(*capacity)),
             Figure::Ratio(terms, clock) => {
                 let ((used, is_precise), (ticks, is_clock_precise)) =
                     (self.sum(terms, readings)?, self.sum(clock, readings)?);
                 ((used, is_precise && is_clock_precise), Some(ticks.rate))
+            }
+            // The clock is in a group with some of the others.
+            Figure::Latency {
+                occupancy,
+                requests,
+                clock,
+            } => {
+                let gigahertz = self.sum(&[*clock], readings)?.0.rate / 1e9;
+                let requests = self.sum(requests, readings)?.0;
+                (
+                    self.sum(occupancy, readings)?,
+                    Some(requests.rate * gigahertz),
+                )
             }
         };
         if !is_precise && has_rates {
@@ -298,10 +388,7 @@ impl Sample {
             return Some(value);
         };
         let share = value.rate / whole;
-        (share.is_finite() && (is_precise || has_rates)).then_some(Value {
-            amount: share,
-            rate: share,
-        })
+        (share.is_finite() && (is_precise || has_rates)).then_some(Value::both(share))
     }
 }
 

@@ -6,8 +6,10 @@
 #[derive(Clone, Copy, Debug, PartialEq, Eq, PartialOrd, Ord, Hash)]
 pub enum Status {
     Ok,
+    Assumed,
     Unmapped,
     Ambiguous,
+    Silent,
     Imprecise,
     Multiplexed,
     Interrupted,
@@ -21,10 +23,21 @@ pub enum Status {
 }
 
 impl Status {
+    /// For a row that no CPU counts, on a socket that `is_online` or not.
+    pub fn of_absent(is_online: bool) -> Self {
+        if is_online {
+            Self::Hidden
+        } else {
+            Self::Offline
+        }
+    }
+
     /// Its name, and what that means.
     pub fn words(self) -> (&'static str, &'static str) {
         match self {
             Self::Ok => ("ok", ""),
+            Self::Assumed => ("assumed", "a figure rests on a factor or a map that the sources disagree about, and that this host has not settled"),
+            Self::Silent => ("silent", "a channel's clock stands still, so it is empty or its counters do not answer"),
             Self::Unmapped => ("unmapped", "the driver does not say what is connected, so 0 may mean that nothing is"),
             Self::Ambiguous => ("ambiguous", "several PMUs claim this bus, so 0 may mean that the stack is absent"),
             Self::Imprecise => ("imprecise", "reading the counters took too long for so short an interval, so a rate may be over 2% off"),

@@ -6,6 +6,7 @@ use crate::host::devices::Device;
 use crate::host::pci::Bus;
 use crate::host::pmu::Socket;
 use crate::host::wiring::{Link, Stack};
+use crate::table::printable;
 use serde::Serialize;
 use std::fmt;
 
@@ -52,6 +53,60 @@ impl fmt::Display for Port {
     }
 }
 
+#[derive(Clone, Copy, PartialEq, Eq, Serialize)]
+#[serde(rename_all = "lowercase")]
+pub enum MemoryKind {
+    Dram,
+    Optane,
+    Hbm,
+    Cxl,
+}
+
+impl MemoryKind {
+    /// As in JSON, and what a row of it is called.
+    pub fn words(self) -> (&'static str, &'static str) {
+        match self {
+            Self::Dram => ("dram", "Channel"),
+            Self::Optane => ("optane", "Optane Channel"),
+            Self::Hbm => ("hbm", "HBM Channel"),
+            Self::Cxl => ("cxl", "CXL Port"),
+        }
+    }
+}
+
+/// Who has read from memory. With neither of its parts, it is no task at all.
+#[derive(Clone, PartialEq, Eq, PartialOrd, Ord, Serialize)]
+#[serde(untagged)]
+pub enum Owner {
+    /// Without an ID, all that have the command's name.
+    Process {
+        pid: Option<u32>,
+        command: Option<String>,
+    },
+    Cgroup {
+        cgroup: Option<String>,
+    },
+}
+
+impl fmt::Display for Owner {
+    fn fmt(&self, f: &mut fmt::Formatter<'_>) -> fmt::Result {
+        match self {
+            Self::Process {
+                pid: Some(pid),
+                command,
+            } => {
+                write!(f, "{pid} {}", printable(command.as_deref().unwrap_or("?")))
+            }
+            Self::Process {
+                command: Some(name),
+                ..
+            }
+            | Self::Cgroup { cgroup: Some(name) } => f.write_str(&printable(name)),
+            _ => f.write_str("no task"),
+        }
+    }
+}
+
 #[derive(Clone, Serialize)]
 #[serde(untagged)]
 pub enum Subject {
@@ -62,7 +117,9 @@ pub enum Subject {
         socket: Socket,
         channel: u8,
         pmu: String,
+        kind: MemoryKind,
     },
+    Owner(Owner),
     /// A link of AMD's data fabric. Nothing tells where it leads.
     FabricLink {
         socket: Socket,
@@ -75,13 +132,14 @@ pub enum Subject {
 }
 
 impl Subject {
-    pub fn socket(&self) -> Socket {
+    pub fn socket(&self) -> Option<Socket> {
         match self {
-            Self::Link(link) => link.end.socket,
-            Self::Port(port) => port.socket,
+            Self::Owner(_) => None,
+            Self::Link(link) => Some(link.end.socket),
+            Self::Port(port) => Some(port.socket),
             Self::Channel { socket, .. }
             | Self::FabricLink { socket, .. }
-            | Self::Total { socket } => *socket,
+            | Self::Total { socket } => Some(*socket),
         }
     }
 
@@ -93,13 +151,27 @@ impl Subject {
                 channel: number, ..
             }
             | Self::FabricLink { link: number, .. } => Some(number),
-            Self::Port(_) | Self::Total { .. } => None,
+            Self::Port(_) | Self::Owner(_) | Self::Total { .. } => None,
         }
     }
 
     pub fn pmu(&self) -> Option<&String> {
         match self {
             Self::Port(Port { pmu, .. }) | Self::Channel { pmu, .. } => Some(pmu),
+            _ => None,
+        }
+    }
+
+    pub fn memory_kind(&self) -> Option<MemoryKind> {
+        match self {
+            Self::Channel { kind, .. } => Some(*kind),
+            _ => None,
+        }
+    }
+
+    pub fn pid(&self) -> Option<u32> {
+        match self {
+            Self::Owner(Owner::Process { pid, .. }) => *pid,
             _ => None,
         }
     }
@@ -137,8 +209,12 @@ impl fmt::Display for Subject {
             Self::Link(link) => link.fmt(f),
             Self::Port(port) => port.fmt(f),
             Self::Channel {
-                socket, channel, ..
-            } => write!(f, "Channel {channel} on Socket {socket}"),
+                socket,
+                channel,
+                kind,
+                ..
+            } => write!(f, "{} {channel} on Socket {socket}", kind.words().1),
+            Self::Owner(owner) => owner.fmt(f),
             Self::FabricLink { socket, link } => write!(f, "xGMI Link {link} on Socket {socket}"),
             Self::Total { socket } => write!(f, "Socket {socket} total"),
         }

@@ -4,9 +4,11 @@
 //!
 //! An end of a link has four counters, and its figures would need eight. But what one end sends the
 //! other receives, and both have one clock and are in L1 together. So the two ends share the work.
+//! An end that has no partner counts both directions, and goes by the rate that its clock had at the start.
 
-use super::meters::Meters;
-use super::row::{About, Column, Figure, Row, Term, Topic, Unit::*};
+use super::meters::{Code, Meters};
+use super::row::{About, Column, Figure, Row, Table, Term, Topic, Unit::*};
+use super::slots::{Slots, CLOCKTICKS, L1_CYCLES};
 use super::status::Status;
 use super::subject::Subject;
 use crate::host::support::Uncore;
@@ -77,70 +79,78 @@ pub const TOPIC: Topic = Topic {
     unit: ("GB", 1e9),
 };
 
-/// An event select and its unit mask.
-type Code = (u64, u64);
-
-const CLOCKTICKS: Code = (0x01, 0);
-pub const TX_DATA: Code = (0x02, 0x0f);
+const TX_DATA: Code = (0x02, 0x0f);
 const TX_NON_DATA: Code = (0x02, 0x97);
 const RX_DATA: Code = (0x03, 0x0f);
-const L1_CYCLES: Code = (0x21, 0);
+const RX_NON_DATA: Code = (0x03, 0x97);
 const TX_L0P_CYCLES: Code = (0x27, 0);
 
 /// The flit events count slots, nine of which carry a cache line.
-pub const BYTES_PER_SLOT: f64 = 64.0 / 9.0;
-/// A flit has three slots, and a link sends five flits in six ticks.
-const SLOTS_PER_TICK: f64 = 2.5;
+const BYTES_PER_SLOT: f64 = 64.0 / 9.0;
 
-/// An end's meter and its events.
-type Counting = (usize, [Code; 4]);
+/// An end's events.
+type Counting = Vec<(Code, Term)>;
 
-fn term(&(meter, events): &Counting, wanted: Code, factor: f64) -> Option<Term> {
-    let event = events.iter().position(|&own| own == wanted)?;
-    Some(Term {
-        meter,
-        event,
-        factor,
-    })
+fn term(end: Option<&Counting>, wanted: Code) -> Option<Term> {
+    end?.iter().find(|own| own.0 == wanted).map(|own| own.1)
 }
 
-fn figures(near: &Counting, far: Option<&Counting>) -> Vec<Figure> {
-    let either = |event, factor| term(near, event, factor).or_else(|| term(far?, event, factor));
-    let bytes = |end: Option<&Counting>, event| {
-        Some(Figure::Bytes(vec![term(end?, event, BYTES_PER_SLOT)?]))
-    };
-    let utilisation = |end: Option<&Counting>| {
-        let used = vec![term(end?, TX_DATA, 1.0)?, term(end?, TX_NON_DATA, 1.0)?];
-        Some(Figure::Ratio(
-            used,
-            vec![either(CLOCKTICKS, SLOTS_PER_TICK)?],
-        ))
-    };
-    let time =
-        |cycles: Option<Term>| Some(Figure::Ratio(vec![cycles?], vec![either(CLOCKTICKS, 1.0)?]));
-    let l0p = |end: Option<&Counting>| time(term(end?, TX_L0P_CYCLES, 1.0));
+fn figures(near: &Counting, far: Option<&Counting>, slots: Slots) -> Vec<Figure> {
     let near = Some(near);
+    let either = |event| term(near, event).or(term(far, event));
+    let sent = [TX_DATA, TX_NON_DATA].map(|event| term(near, event));
+    let received = [(RX_DATA, TX_DATA), (RX_NON_DATA, TX_NON_DATA)]
+        .map(|(here, there)| term(near, here).or(term(far, there)));
+    let bytes = |flits: Option<Term>| Some(Figure::Bytes(vec![flits?.times(BYTES_PER_SLOT)]));
+    let utilisation = |[data, non_data]: [Option<Term>; 2]| {
+        let used = vec![data?, non_data?];
+        Some(match either(CLOCKTICKS) {
+            Some(clock) => Figure::Ratio(used, vec![clock.times(slots.per_tick)]),
+            None => Figure::OfCapacity(used, slots.hertz? * slots.per_tick),
+        })
+    };
+    let time = |cycles: Option<Term>| Some(Figure::Ratio(vec![cycles?], vec![either(CLOCKTICKS)?]));
     [
-        bytes(near, TX_DATA),
-        bytes(near, TX_NON_DATA),
-        bytes(near, RX_DATA).or(bytes(far, TX_DATA)),
-        bytes(far, TX_NON_DATA),
-        utilisation(near),
-        utilisation(far),
-        l0p(near),
-        l0p(far),
-        time(either(L1_CYCLES, 1.0)),
+        bytes(sent[0]),
+        bytes(sent[1]),
+        bytes(received[0]),
+        bytes(received[1]),
+        utilisation(sent),
+        utilisation(received),
+        time(term(near, TX_L0P_CYCLES)),
+        time(term(far, TX_L0P_CYCLES)),
+        time(either(L1_CYCLES)),
     ]
     .map(|figure| figure.unwrap_or(Figure::Unknown))
     .into()
 }
 
-pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
+/// The bytes of data that an end sends and receives, and its clock.
+pub fn data(wiring: &Wiring, meters: &mut Meters<'_>, end: End) -> Result<Option<[Term; 3]>> {
+    let terms = wiring.pmu_at(end).map(|pmu| {
+        meters.terms(
+            pmu,
+            end.socket,
+            &[TX_DATA, RX_DATA, CLOCKTICKS],
+            BYTES_PER_SLOT,
+        )
+    });
+    Ok(terms
+        .transpose()?
+        .map(|terms| [terms[0], terms[1], terms[2]]))
+}
+
+/// There each of its PMUs counts link 0.
+pub fn is_miscounted(wiring: &Wiring) -> bool {
+    !wiring.upi.iter().all(|pmu| pmu.is_ours()) && wiring.generation == Some(Uncore::Spr)
+}
+
+pub fn table(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Table> {
     wiring.need_links()?;
-    let pmu = |end: End| wiring.upi.iter().find(|pmu| pmu.number == end.link);
-    let is_ours = wiring.upi.iter().all(|pmu| pmu.is_ours());
-    // There every one of its PMUs counts link 0.
-    let is_suspect = !is_ours && wiring.generation == Some(Uncore::Spr);
+    let (is_ours, is_suspect) = (
+        wiring.upi.iter().all(|pmu| pmu.is_ours()),
+        is_miscounted(wiring),
+    );
     // Where its far ends are wrong, two may still agree by chance.
     let trusts_peers = is_ours
         || (!is_suspect
@@ -148,12 +158,16 @@ pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
                 .links
                 .iter()
                 .all(|link| link.problem(&wiring.links).is_none()));
-    let counts = |end: End| {
-        pmu(end).is_some_and(|pmu| wiring.placement.reader(&pmu.name, end.socket).is_some())
-    };
+    let counts = |end: End| wiring.pmu_at(end).is_some();
     let partner = |link: &Link| {
         let far = wiring.links.iter().find(|far| Some(far.end) == link.peer)?;
         (trusts_peers && far.peer == Some(link.end) && counts(far.end)).then_some(far.end)
+    };
+    let is_alone =
+        |link: &Link| link.state != State::Down && counts(link.end) && partner(link).is_none();
+    let slots = match Slots::published(wiring.generation) {
+        slots if slots.are_settled && !wiring.links.iter().any(is_alone) => slots,
+        _ => Slots::measure(wiring, meters)?,
     };
 
     let mut counting = BTreeMap::new();
@@ -161,16 +175,13 @@ pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
     let is_counted = |link: &&Link| link.state != State::Down || (is_ours && counts(link.end));
     for link in wiring.links.iter().filter(is_counted) {
         let events = match partner(link) {
-            None => [TX_DATA, TX_NON_DATA, RX_DATA, CLOCKTICKS],
+            None => [TX_DATA, TX_NON_DATA, RX_DATA, RX_NON_DATA],
             Some(far) if link.end < far => [TX_DATA, TX_NON_DATA, TX_L0P_CYCLES, CLOCKTICKS],
             Some(_) => [TX_DATA, TX_NON_DATA, TX_L0P_CYCLES, L1_CYCLES],
         };
-        let fields = events.map(|(event, umask)| vec![("event", event), ("umask", umask)]);
-        if let Some(pmu) = pmu(link.end) {
-            counting.insert(
-                link.end,
-                (meters.add(pmu, link.end.socket, &fields)?, events),
-            );
+        if let Some(pmu) = wiring.upi.iter().find(|pmu| pmu.number == link.end.link) {
+            let terms = meters.terms(pmu, link.end.socket, &events, 1.0)?;
+            counting.insert(link.end, Counting::from_iter(events.into_iter().zip(terms)));
         }
     }
 
@@ -182,11 +193,17 @@ pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
         };
         let status = match link.state {
             _ if is_suspect => Status::Suspect,
-            State::Up => Status::Ok,
+            State::Up if slots.are_settled => Status::Ok,
+            State::Up => Status::Assumed,
             _ => Status::Unmapped,
         };
         let far = partner(link).and_then(|far| counting.get(&far));
-        Row::new(subject, status, Some(near.0), figures(near, far))
+        Row::new(
+            subject,
+            status,
+            Some(near[0].1.meter),
+            figures(near, far, slots),
+        )
     };
-    Ok(wiring.links.iter().map(row).collect())
+    Ok(Table::new(&TOPIC, wiring.links.iter().map(row).collect()))
 }

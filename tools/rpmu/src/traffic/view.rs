@@ -56,10 +56,9 @@ fn total(subject: Subject, rows: &[&Sample], topic: &Topic) -> Sample {
 pub fn totals(samples: &[Sample], topic: &Topic) -> Vec<Sample> {
     let mut sockets = BTreeMap::<_, Vec<_>>::new();
     for sample in samples {
-        sockets
-            .entry(sample.subject.socket())
-            .or_default()
-            .push(sample);
+        if let Some(socket) = sample.subject.socket() {
+            sockets.entry(socket).or_default().push(sample);
+        }
     }
     sockets
         .into_iter()

@@ -3,7 +3,7 @@
 //! The rows of the links between AMD's sockets. The events are those of perf's lists for `amd_df`.
 
 use super::meters::Meters;
-use super::row::{About, Column, Figure, Row, Term, Topic, Unit::Bytes};
+use super::row::{About, Column, Figure, Row, Table, Term, Topic, Unit::Bytes};
 use super::status::Status;
 use super::subject::Subject;
 use crate::host::wiring::Wiring;
@@ -71,7 +71,7 @@ pub fn obstacle(wiring: &Wiring) -> Option<&'static str> {
     }
 }
 
-pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
+pub fn table(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Table> {
     let (None, Some(events), Some(fabric)) =
         (obstacle(wiring), events(wiring), &wiring.memory.fabric)
     else {
@@ -95,5 +95,5 @@ pub fn rows(wiring: &Wiring, meters: &mut Meters<'_>) -> Result<Vec<Row>> {
             ));
         }
     }
-    Ok(rows)
+    Ok(Table::new(&TOPIC, rows))
 }

@@ -45,21 +45,3 @@ pub fn spin_code() -> Range<u64> {
 pub fn spin_branch() -> u64 {
     spin_code().start + 6
 }
-
-/// Copies with non-temporal stores, so that every byte goes to memory and none stays in a cache.
-/// `to` must start at a multiple of 16.
-pub fn stream(from: &[u8], to: &mut [u8]) {
-    use std::arch::x86_64::{_mm_loadu_si128, _mm_sfence, _mm_stream_si128};
-    assert!(to.as_ptr().addr() % 16 == 0);
-    for (from, to) in from.chunks_exact(16).zip(to.chunks_exact_mut(16)) {
-        // SAFETY: Both have 16 bytes, and `to` is aligned. The fence below comes before any other access.
-        unsafe {
-            _mm_stream_si128(
-                to.as_mut_ptr().cast(),
-                _mm_loadu_si128(from.as_ptr().cast()),
-            )
-        };
-    }
-    // SAFETY: Every x86-64 CPU has the instruction.
-    unsafe { _mm_sfence() };
-}

@@ -21,13 +21,17 @@ mod recording;
 
 mod upi;
 
+mod memory;
+
+mod stacks;
+
 mod report;
 
 mod cost;
 
 use crate::host::affinity::{allow_all, pin};
 use crate::host::cores::{CorePmu, Driver};
-use crate::host::{cpus, pmu::Pmu, system::System, wiring::Wiring};
+use crate::host::{cpus, pmu::Pmu, system::System, wiring::Wiring, Sysfs};
 use crate::{output, table};
 use anyhow::{anyhow, ensure, Context, Result};
 use cost::Costs;
@@ -115,22 +119,46 @@ fn check_cores(system: &System, pmus: &[CorePmu], report: &mut Report) {
     }
 }
 
-/// Whichever driver has the links.
-fn check_links(system: &System, judged: Driver, report: &mut Report) -> Result<()> {
-    let driver = match Pmu::all(&system.sysfs, "uncore_upi_")?
-        .first()
-        .map(Pmu::is_ours)
-    {
-        Some(true) if judged == Driver::Rpmu => Driver::Rpmu,
-        Some(false) => Driver::BuiltIn,
-        _ => return Ok(()),
-    };
-    match Wiring::read(&system.sysfs) {
-        Ok(wiring) => {
-            report.add("UPI wiring", driver, None, upi::wiring(&wiring));
-            report.add("UPI traffic", driver, None, upi::traffic(&wiring));
+type UncoreCheck = fn(&Sysfs, &Wiring) -> Checked;
+
+/// Each with the PMUs that it is about.
+const UNCORE_CHECKS: [(&str, &[&str], UncoreCheck); 4] = [
+    ("UPI wiring", &["uncore_upi_"], |_, wiring| {
+        upi::wiring(wiring)
+    }),
+    ("UPI traffic", &["uncore_upi_"], upi::traffic),
+    (
+        "memory traffic",
+        &["uncore_imc_0", "amd_umc_0", "amd_df"],
+        memory::traffic,
+    ),
+    ("PCIe ports", &["uncore_iio_"], stacks::map),
+];
+
+/// Whichever driver has those PMUs.
+fn check_uncore(sysfs: &Sysfs, judged: Driver, report: &mut Report) -> Result<()> {
+    let wiring = Wiring::read(sysfs);
+    for (name, prefixes, check) in UNCORE_CHECKS {
+        let mut pmus = Vec::new();
+        for prefix in prefixes {
+            pmus.extend(
+                Pmu::all(sysfs, prefix)?
+                    .into_iter()
+                    .chain(Pmu::named(sysfs, prefix)),
+            );
         }
-        Err(error) => report.add("UPI wiring", driver, None, Err(error)),
+        let driver = match pmus.first().map(Pmu::is_ours) {
+            Some(true) if judged == Driver::Rpmu => Driver::Rpmu,
+            Some(false) => Driver::BuiltIn,
+            _ => continue,
+        };
+        let wiring = wiring.as_ref().map_err(|error| anyhow!("{error:#}"));
+        report.add(
+            name,
+            driver,
+            None,
+            wiring.and_then(|wiring| check(sysfs, wiring)),
+        );
     }
     Ok(())
 }
@@ -200,7 +228,8 @@ pub fn run(system: &System, json: bool, built_in_alone: bool, cost: bool) -> Res
             check_cores(system, &ours, &mut report);
             check_cores(system, &built_in, &mut report);
             keep_sample_rate(system, sample_rate);
-            check_links(system, first.driver, &mut report)?;
+            crate::workload::allow_many_files()?;
+            check_uncore(&system.sysfs, first.driver, &mut report)?;
         }
     }
     let text = if json {
