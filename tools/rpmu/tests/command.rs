@@ -259,6 +259,8 @@ fn links_that_cannot_be_seen_are_not_called_absent() {
     }
     // Socket 2's link 1 counts, but has no far end. Its link 0 has no counters, but is a far end.
     host.set("upi_1/cpumask", "2");
+    // A socket is online if any PMU counts there.
+    host.set("iio_2/cpumask", "0-2");
     host.remove("upi_0/die2");
     let links = host.json("iostat list --json")["links"].clone();
     assert_eq!(

@@ -3,8 +3,9 @@
 //! A report as a table, as CSV and as JSON.
 
 use crate::table::{self, cell, Row};
-use crate::traffic::row::{About, Column, Sample, Topic, Unit, Value};
+use crate::traffic::row::{Sample, Value};
 use crate::traffic::status::Status;
+use crate::traffic::topic::{About, Column, Topic, Unit};
 use anyhow::Result;
 use serde_json::json;
 

@@ -8,7 +8,8 @@ mod text;
 mod totals;
 
 use crate::table::cell;
-use crate::traffic::row::{Sample, Topic, Unit};
+use crate::traffic::row::Sample;
+use crate::traffic::topic::{Topic, Unit};
 use crate::traffic::Report;
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};

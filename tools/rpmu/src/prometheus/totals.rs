@@ -3,8 +3,9 @@
 //! What each row of a table has added up to, over all reports.
 
 use super::text::Labels;
-use crate::traffic::row::{Sample, Topic};
+use crate::traffic::row::Sample;
 use crate::traffic::status::Status;
+use crate::traffic::topic::Topic;
 use std::collections::BTreeMap;
 use std::time::Duration;
 

@@ -3,8 +3,9 @@
 //! What `rpmu top` shows: sockets, links, memory, devices and processes, the busiest first.
 
 use crate::table::cell;
-use crate::traffic::row::{Sample, Topic};
+use crate::traffic::row::Sample;
 use crate::traffic::subject::Subject;
+use crate::traffic::topic::Topic;
 use crate::traffic::{memory, pcie, status::Status, tasks, upi, view, xgmi, Report};
 use std::collections::BTreeSet;
 

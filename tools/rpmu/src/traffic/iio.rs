@@ -4,9 +4,10 @@
 
 use super::meters::{Code, Meters};
 use super::parts::{self, Part};
-use super::row::{About, Column, Figure, Row, Sample, Table, Term, Topic, Unit::Bytes};
+use super::row::{Figure, Row, Sample, Table, Term};
 use super::status::Status;
 use super::subject::Subject;
+use super::topic::{About, Column, Topic, Unit::Bytes};
 use crate::host::pci::Address;
 use crate::host::support::Uncore;
 use crate::host::wiring::Wiring;

@@ -11,6 +11,8 @@ pub mod group;
 
 pub mod meter;
 
+pub mod topic;
+
 pub mod row;
 
 pub mod meters;
@@ -39,8 +41,9 @@ pub use meters::Meters;
 
 use crate::host::{wiring::Wiring, Sysfs};
 use anyhow::Result;
-use row::{Sample, Table, Topic};
+use row::{Sample, Table};
 use std::time::{Duration, Instant};
+use topic::Topic;
 
 /// Opens the meters for some tables.
 pub type Planner<'a> = &'a dyn Fn(&Wiring, &mut Meters<'_>) -> Result<Vec<Table>>;

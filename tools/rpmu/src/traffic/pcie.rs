@@ -8,8 +8,9 @@
 use super::iio::{self, BY_CPU, COMPLETION, DWORD, OF_CPU, PEER_READ, PEER_WRITE, READ, WRITE};
 use super::meters::{Code, Meters};
 use super::parts::{self, Part};
-use super::row::{About, Column, Figure, Row, Table, Term, Topic, Unit::*};
+use super::row::{Figure, Row, Table, Term};
 use super::status::Status;
+use super::topic::{About, Column, Topic, Unit::*};
 use crate::host::devices::Speed;
 use crate::host::pci::Address;
 use crate::host::pmu::Pmu;

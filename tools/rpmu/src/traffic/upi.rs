@@ -7,10 +7,11 @@
 //! An end that has no partner counts both directions, and goes by the rate that its clock had at the start.
 
 use super::meters::{Code, Meters};
-use super::row::{About, Column, Figure, Row, Table, Term, Topic, Unit::*};
+use super::row::{Figure, Row, Table, Term};
 use super::slots::{Slots, CLOCKTICKS, L1_CYCLES};
 use super::status::Status;
 use super::subject::Subject;
+use super::topic::{About, Column, Topic, Unit::*};
 use crate::host::support::Uncore;
 use crate::host::wiring::{End, Link, State, Wiring};
 use anyhow::Result;

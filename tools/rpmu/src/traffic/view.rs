@@ -2,9 +2,10 @@
 
 //! Chooses, orders and adds up rows.
 
-use super::row::{Sample, Topic, Value};
+use super::row::{Sample, Value};
 use super::status::Status;
 use super::subject::Subject;
+use super::topic::Topic;
 use std::collections::BTreeMap;
 
 /// Bytes per second. A link that carries no data still exchanges some credits.

@@ -3,9 +3,10 @@
 //! The rows of the links between AMD's sockets. The events are those of perf's lists for `amd_df`.
 
 use super::meters::Meters;
-use super::row::{About, Column, Figure, Row, Table, Term, Topic, Unit::Bytes};
+use super::row::{Figure, Row, Table, Term};
 use super::status::Status;
 use super::subject::Subject;
+use super::topic::{About, Column, Topic, Unit::Bytes};
 use crate::host::wiring::Wiring;
 use anyhow::{bail, Result};
 

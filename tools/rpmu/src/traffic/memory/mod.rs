@@ -8,9 +8,10 @@ pub mod channels;
 mod requests;
 
 use super::meters::Meters;
-use super::row::{About, Column, Figure, Row, Sample, Table, Term, Topic, Unit::*, Value};
+use super::row::{Figure, Row, Sample, Table, Term, Value};
 use super::status::Status;
 use super::subject::Subject;
+use super::topic::{About, Column, Topic, Unit::*};
 use crate::host::support::Uncore;
 use crate::host::wiring::Wiring;
 use anyhow::{bail, Result};

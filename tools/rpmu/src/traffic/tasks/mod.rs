@@ -18,9 +18,10 @@ use super::memory::{
     channels::{self, Channel, LINE},
 };
 use super::meters::Meters;
-use super::row::{About, Column, Figure, Row, Sample, Table, Topic, Unit::*, Value};
+use super::row::{Figure, Row, Sample, Table, Value};
 use super::status::Status;
 use super::subject::{Owner, Subject};
+use super::topic::{About, Column, Topic, Unit::*};
 use super::view;
 use crate::host::{wiring::Wiring, Sysfs};
 use anyhow::{Context, Result};
