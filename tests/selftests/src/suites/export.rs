@@ -9,7 +9,7 @@ use std::io::Write;
 use std::net::TcpStream;
 use std::process::{Command, Stdio};
 
-const FIRST_LINK: &str = "rpmu_upi_outgoing_data_bytes_total{socket=\"0\",link=\"0\",";
+const FIRST_LINK: &str = "rpmu_upi_outgoing_data_bytes_total{socket=\"0\",link=\"0\"";
 
 fn need() -> os::Undo {
     let still = uncore::still();
@@ -122,7 +122,8 @@ tests!(
             rude.extend(texts.iter().cycle().take(100).map(|text| connect(text)));
             assert!(sum(&scrape(), FIRST_LINK).is_some());
         }
-        assert!(files() <= before + 129);
+        // 160 of them would stay for good. It has a few files of its own open now and then.
+        assert!(files() < before + 128 + 8);
         let status = |line| request(ADDRESS, line).unwrap()[9..12].to_owned();
         assert_eq!(
             [

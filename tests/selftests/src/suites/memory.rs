@@ -231,8 +231,8 @@ tests!(
             dram.map(|row| number(row, key) as f64 / seconds / 1e6)
                 .sum::<f64>()
         });
-        // It divides by the time that it has meant to sleep for, which a slow guest overshoots.
-        os::wait_until("PCM agrees", || {
+        // It reads the counters a little off its own clock, which matters less over a longer interval.
+        let agrees = |seconds| {
             let settings = [
                 "PCM_NO_MSR=1",
                 "PCM_USE_UNCORE_PERF=1",
@@ -242,7 +242,7 @@ tests!(
                 &[
                     &["env"],
                     &settings[..],
-                    &["pcm-memory", "2", "-i=2", "-csv"],
+                    &["pcm-memory", seconds, "-i=2", "-csv"],
                 ]
                 .concat(),
             );
@@ -271,7 +271,8 @@ tests!(
                 "figure: MB/s read and written: rpmu {ours:.0?}, pcm-memory {theirs:.0?}"
             ));
             (0..2).all(|way| (theirs[way] / ours[way] - 1.0).abs() < 0.02)
-        });
+        };
+        assert!(["2", "4", "8", "16", "32"].into_iter().any(agrees));
     }
 
     fn the_tables_and_prometheus_have_every_channel_and_socket() {

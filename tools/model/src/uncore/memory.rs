@@ -141,7 +141,13 @@ impl MemoryTraffic {
         let weight = self
             .weights(select)
             .map_or(0, |both| both[usize::from(is_store)]);
-        (nth + 1) * weight / 32 - nth * weight / 32
+        // Granite Rapids' second subchannel has the lines that the first has not.
+        let shift = if select.to_le_bytes()[0] == 0x06 {
+            31
+        } else {
+            0
+        };
+        ((nth + 1) * weight + shift) / 32 - (nth * weight + shift) / 32
     }
 
     /// An event of a box that has to do with one channel or port.

@@ -107,7 +107,13 @@ pub fn run(sysfs: &Sysfs, options: &Export) -> Result<ExitCode> {
     ));
     loop {
         match scrapes.recv_timeout(LONGEST_INTERVAL.saturating_sub(exporter.read_at.elapsed())) {
-            Ok(scrape) => _ = scrape.send(exporter.scrape()?),
+            Ok(first) => {
+                // However many have asked meanwhile, none waits for a second read.
+                let text = exporter.scrape()?;
+                for scrape in Vec::from_iter([first].into_iter().chain(scrapes.try_iter())) {
+                    _ = scrape.send(text.clone());
+                }
+            }
             Err(RecvTimeoutError::Timeout) => exporter.read()?,
             Err(RecvTimeoutError::Disconnected) => bail!("the HTTP server has ended"),
         }

@@ -48,12 +48,17 @@ fn watch(wiring: &Wiring, mut meters: Meters<'_>) -> Result<Option<Reading>> {
     }
     meters.begin()?;
     let mut busiest = None;
-    for times in [1, 2, 4, 8].into_iter().filter(|_| !counted.is_empty()) {
+    for times in [1, 2, 4, 8, 16, 32]
+        .into_iter()
+        .filter(|_| !counted.is_empty())
+    {
         std::thread::sleep(times * SHORTEST_PRECISE);
         let readings = meters.take()?.0.into_iter().flatten();
         busiest = readings.max_by(|a, b| a.counts[0].total_cmp(&b.counts[0]));
-        let is_final =
-            |own: &Reading| own.counts[1] == 0.0 || own.is_precise && per_tick(own).is_some();
+        // The longest are only for a host that is too busy to time the shorter ones.
+        let is_final = |own: &Reading| {
+            own.counts[1] == 0.0 || own.is_precise && (times >= 8 || per_tick(own).is_some())
+        };
         if busiest.as_ref().is_some_and(is_final) {
             break;
         }
