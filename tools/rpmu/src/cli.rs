@@ -162,7 +162,7 @@ Examples:
         no_processes: bool,
     },
 
-    /// Serve every table to Prometheus, at /metrics
+    /// Serve the tables of iostat to Prometheus, at /metrics
     ///
     /// Its counters lose nothing between scrapes. It has no TLS and no passwords, and listens on the
     /// loopback unless told otherwise. To run it at each boot, enable rpmu-export.service.
@@ -440,7 +440,7 @@ pub struct Export {
     /// Listen here; [::]:9747 is every address of this host
     #[arg(long, value_name = "ADDRESS:PORT", default_value = "127.0.0.1:9747", value_parser = listen_address)]
     pub listen: SocketAddr,
-    /// Only these of upi, xgmi, memory, pcie, iio, processes and cgroups; without it, all that this host has
+    /// Only these of upi, xgmi, memory, pcie, iio, processes and cgroups; without it, all that this host has but iio
     #[arg(long, value_name = "NAME", value_delimiter = ',', value_parser = table_name)]
     pub tables: Vec<TableName>,
 }

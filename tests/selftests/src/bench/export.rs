@@ -54,19 +54,19 @@ fn switch() -> u64 {
 pub fn measure(machine: &str) -> Value {
     let alone = switch();
     let of_uncore = {
-        let _server = exporter::start(&["--tables", "upi,memory,pcie,iio"]);
+        let _server = exporter::start(&["--tables", "upi,memory,pcie"]);
         cost()
     };
     let server = exporter::start(&[]);
     let (of_all, watched, text) = (cost(), switch(), scrape());
+    let idle = Vec::from_iter((0..IDLE_TASKS).map(|_| os::spawn(|| os::sleep_ms(300_000))));
+    let beside_idle_tasks = cost();
+    idle.into_iter().for_each(os::Child::kill);
     let mut scrapes = 0;
     let resident = LONG_RUN.map(|until| {
         (std::mem::replace(&mut scrapes, until)..until).for_each(|_| drop(scrape()));
         resident_kib(server.0.id())
     });
-    let idle = Vec::from_iter((0..IDLE_TASKS).map(|_| os::spawn(|| os::sleep_ms(300_000))));
-    let beside_idle_tasks = cost();
-    idle.into_iter().for_each(os::Child::kill);
     json!({
         "machine": machine,
         "series": text.lines().filter(|line| !line.starts_with('#')).count(),

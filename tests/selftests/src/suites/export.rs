@@ -72,7 +72,7 @@ tests!(
                 seconds * memory,
                 2048
             );
-            for table in ["upi", "memory", "pcie", "iio", "processes", "cgroups"] {
+            for table in ["upi", "memory", "pcie", "processes", "cgroups"] {
                 assert!(
                     sum(&metrics, &format!("rpmu_{table}_counted_seconds_total")).is_some(),
                     "{table}"
@@ -82,7 +82,7 @@ tests!(
     }
 
     fn a_command_that_has_come_and_gone_between_scrapes_counts_up_from_zero() {
-        let (_still, _server) = (need(), exporter::start(&["--tables", "upi, Processes"]));
+        let (_still, _server) = (need(), exporter::start(&["--tables", "upi, Processes,iio"]));
         for _ in 0..2 {
             os::spawn(|| {
                 os::set_name("a\"b\\c\nd");
@@ -97,7 +97,10 @@ tests!(
             seen.last() == Some(&128_000.0)
         });
         assert_eq!(seen[0], 0.0);
-        assert!(!scrape().contains("rpmu_memory_"));
+        assert!(
+            !scrape().contains("rpmu_memory_")
+                && scrape().contains("rpmu_iio_inbound_read_bytes_total{")
+        );
     }
 
     fn rude_clients_keep_nobody_else_from_the_metrics() {

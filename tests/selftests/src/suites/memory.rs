@@ -221,6 +221,11 @@ tests!(
         uncore::need();
         model::need();
         need("pcm-memory");
+        let cpus = |of| os::read(format!("/sys/devices/system/cpu/cpu0/topology/{of}_cpus"));
+        require(
+            cpus("die") == cpus("package"),
+            "packages of one die: PCM aborts on the model's CPUID of others",
+        );
         require(
             Chip::this().model == uncore::generation() && uncore::generation() != uncore::DMR,
             "a Xeon that the model has PCM's registers for",

@@ -4,14 +4,16 @@
 
 mod http;
 
-use crate::cli::{Export, TableName};
+use crate::cli::{
+    Export,
+    TableName::{self, *},
+};
 use crate::host::{wiring::Wiring, Sysfs};
 use crate::output::warn;
 use crate::prometheus::Metrics;
 use crate::traffic::{tables::Tables, tasks::By, Meters, Report, Session};
 use crate::workload::Signals;
 use anyhow::{bail, Context, Result};
-use clap::ValueEnum;
 use hyper::body::Bytes;
 use std::net::TcpListener;
 use std::process::ExitCode;
@@ -22,6 +24,10 @@ use std::time::{Duration, Instant};
 /// would let wrap, and for CPUs that come and go.
 const SHORTEST_INTERVAL: Duration = Duration::from_millis(250);
 const LONGEST_INTERVAL: Duration = Duration::from_secs(16);
+
+/// The table of stacks has the same bytes as that of ports, and needs the same counters. With both, they would take
+/// turns at every tick, and be estimates.
+const USUAL_TABLES: [TableName; 6] = [Upi, Xgmi, Memory, Pcie, Processes, Cgroups];
 
 struct Exporter<'a> {
     session: Session<'a>,
@@ -77,7 +83,7 @@ pub fn run(sysfs: &Sysfs, options: &Export) -> Result<ExitCode> {
         .with_context(|| format!("cannot listen on {}", options.listen))?;
     let address = listener.local_addr()?;
     let (wanted, wiring) = match &options.tables[..] {
-        [] => (TableName::value_variants(), Wiring::of_server(sysfs)?),
+        [] => (&USUAL_TABLES[..], Wiring::of_server(sysfs)?),
         named => (named, Wiring::read(sysfs)?),
     };
     let workload = match Signals::hold()?.start(&[], false) {
