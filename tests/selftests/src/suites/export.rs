@@ -182,6 +182,11 @@ tests!(
                 .unwrap(),
         );
 
+        // It is a large program for an emulator.
+        os::set_time_limit(900);
+        while query("up").is_none() {
+            os::sleep_ms(500);
+        }
         uncore::flow(100.0);
         let bytes = (100 * uncore::link_rate(0, 0, Flow::Data)) as f64;
         os::wait_until("Prometheus has the bytes", || {

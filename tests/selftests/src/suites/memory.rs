@@ -238,6 +238,7 @@ tests!(
         });
         // It reads the counters a little off its own clock, which matters less over a longer interval.
         let agrees = |seconds| {
+            os::renew_time_limit();
             let settings = [
                 "PCM_NO_MSR=1",
                 "PCM_USE_UNCORE_PERF=1",
@@ -277,7 +278,7 @@ tests!(
             ));
             (0..2).all(|way| (theirs[way] / ours[way] - 1.0).abs() < 0.02)
         };
-        assert!(["2", "4", "8", "16", "32"].into_iter().any(agrees));
+        assert!(["8", "16", "32", "64"].into_iter().any(agrees));
     }
 
     fn the_tables_and_prometheus_have_every_channel_and_socket() {
