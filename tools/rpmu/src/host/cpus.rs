@@ -113,6 +113,11 @@ impl Placement {
         self.readers_in(pmu, socket).next()
     }
 
+    /// Whether some CPU counts for a PMU on a socket.
+    pub fn counts(&self, pmu: &Pmu, socket: Socket) -> bool {
+        self.reader(&pmu.name, socket).is_some()
+    }
+
     /// Any CPU that counts for a socket.
     pub fn cpu_of(&self, socket: Socket) -> Option<u16> {
         let mut cpus = self.readers.lives.keys().copied();

@@ -97,10 +97,15 @@ impl Link {
         self.peer.map(|peer| peer.socket).or(self.measured_socket)
     }
 
+    pub fn lead_in<'a>(&self, leads: &'a [Lead]) -> Option<&'a Lead> {
+        leads
+            .iter()
+            .find(|lead| (lead.socket, lead.link) == (self.end.socket, self.end.link))
+    }
+
     /// Takes on what has been measured of it. What the driver says stays.
     pub fn learn(&mut self, leads: &[Lead]) {
-        let is_own = |lead: &&Lead| (lead.socket, lead.link) == (self.end.socket, self.end.link);
-        let Some(lead) = leads.iter().find(is_own) else {
+        let Some(lead) = self.lead_in(leads) else {
             return;
         };
         let socket = lead.peer_socket;
@@ -192,7 +197,7 @@ fn link(
         None if peers.is_empty() => State::Unknown,
         // It counts on any link, and leaves out the file of one that is not trained.
         None if !pmu.is_ours() => State::Down,
-        None if placement.reader(&pmu.name, socket).is_some() => State::Up,
+        None if placement.counts(pmu, socket) => State::Up,
         None if is_claimed() || !placement.is_online(socket) => State::Unknown,
         None => State::Down,
     };
@@ -347,7 +352,7 @@ impl Wiring {
     /// The PMU of a link, if it counts at this end.
     pub fn pmu_at(&self, end: End) -> Option<&Pmu> {
         let pmu = self.upi.iter().find(|pmu| pmu.number == end.link);
-        pmu.filter(|pmu| self.placement.reader(&pmu.name, end.socket).is_some())
+        pmu.filter(|pmu| self.placement.counts(pmu, end.socket))
     }
 
     pub fn need_links(&self) -> Result<()> {

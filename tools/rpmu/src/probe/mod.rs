@@ -9,7 +9,8 @@ mod buffer;
 
 pub use buffer::Buffer;
 
-use crate::traffic::{meter::Reading, row::Term, Meters};
+use crate::host::wiring::{End, Wiring};
+use crate::traffic::{meter::Reading, row::Term, upi, Meters};
 use anyhow::{anyhow, ensure, Result};
 use std::time::{Duration, Instant};
 
@@ -45,6 +46,16 @@ impl<'a> Probe<'a> {
             meters,
             clocks: Vec::new(),
         }
+    }
+
+    /// Starts counting the bytes of data that an end of a link sends and receives, if it has counters.
+    pub fn add_link(&mut self, wiring: &Wiring, end: End) -> Result<Option<[Term; 2]>> {
+        Ok(
+            upi::data(wiring, &mut self.meters, end)?.map(|[sent, received, clock]| {
+                self.clocks.push(clock);
+                [sent, received]
+            }),
+        )
     }
 
     fn excess(&self, term: &Term, [busy, idle]: [&Reading; 2]) -> f64 {

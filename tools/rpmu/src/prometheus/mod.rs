@@ -13,7 +13,7 @@ use crate::traffic::topic::{Topic, Unit};
 use crate::traffic::Report;
 use std::collections::HashMap;
 use std::time::{Duration, SystemTime};
-use text::{Exposition, Labels};
+use text::{figure, Exposition, Labels};
 use totals::{Total, Totals, MOST_OWNERS};
 
 #[derive(Default)]
@@ -36,12 +36,9 @@ fn add_figures(out: &mut Exposition, topic: &Topic, rows: &Rows<'_>) {
             Unit::Nanoseconds => ("seconds", 1e9),
             Unit::Share | Unit::Utilisation => ("ratio", 1.0),
         };
-        // A sum over all series must not have a socket's bytes twice.
-        let own = rows
+        let values = rows
             .iter()
-            .filter(|(_, row)| !(row.subject.is_total() && column.unit.is_bytes()));
-        let values =
-            own.filter_map(|(labels, row)| Some((labels, row.values[index]?.rate / divisor)));
+            .filter_map(|(labels, row)| Some((labels, figure(topic, row, index)?.rate / divisor)));
         out.add(&format!("{}_{unit}", column.key), column.help, values);
     }
     out.add(

@@ -3,7 +3,9 @@
 //! Prometheus's text format.
 
 use crate::table::cell;
+use crate::traffic::row::{Sample, Value};
 use crate::traffic::subject::{MemoryKind, Owner, Subject};
+use crate::traffic::topic::Topic;
 use std::fmt::Write;
 
 /// As they stand between the braces.
@@ -55,6 +57,12 @@ impl Labels {
             Subject::Total { .. } => labels,
         }
     }
+}
+
+/// A row's figure in a column. A socket's row has no bytes, so that a sum over all series has none twice.
+pub fn figure(topic: &Topic, row: &Sample, column: usize) -> Option<Value> {
+    row.values[column]
+        .filter(|_| !(row.subject.is_total() && topic.columns[column].unit.is_bytes()))
 }
 
 /// The metrics of one table.

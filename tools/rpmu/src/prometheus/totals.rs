@@ -2,7 +2,7 @@
 
 //! What each row of a table has added up to, over all reports.
 
-use super::text::Labels;
+use super::text::{figure, Labels};
 use crate::traffic::row::Sample;
 use crate::traffic::status::Status;
 use crate::traffic::topic::Topic;
@@ -43,11 +43,8 @@ impl Totals {
             let total = self.0.entry(labels).or_default();
             total.last_seen = time;
             total.bytes.resize(topic.columns.len(), None);
-            // A sum over all series must not have a socket's bytes twice.
             for (index, column) in topic.columns.iter().enumerate() {
-                if let Some(value) =
-                    row.values[index].filter(|_| column.unit.is_bytes() && !row.subject.is_total())
-                {
+                if let Some(value) = figure(topic, row, index).filter(|_| column.unit.is_bytes()) {
                     *total.bytes[index].get_or_insert(0.0) += value.amount;
                 }
             }

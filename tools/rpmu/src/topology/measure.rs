@@ -132,12 +132,9 @@ impl Measurement {
             sums: Vec::new(),
         };
         for link in &wiring.links {
-            if let Some([sent, received, clock]) =
-                upi::data(wiring, &mut survey.probe.meters, link.end)?
-            {
+            if let Some([sent, received]) = survey.probe.add_link(wiring, link.end)? {
                 survey.ends.push(link.end);
                 survey.sums.extend([vec![sent], vec![received]]);
-                survey.probe.clocks.push(clock);
             }
         }
 

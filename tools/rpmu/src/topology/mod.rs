@@ -28,10 +28,7 @@ struct Checked<'a> {
 }
 
 fn contradiction(link: &Link, measurement: &Measurement) -> Option<String> {
-    let lead = measurement
-        .leads
-        .iter()
-        .find(|lead| (lead.socket, lead.link) == (link.end.socket, link.end.link));
+    let lead = link.lead_in(&measurement.leads);
     let is_told = |far: Socket| {
         let pair = [link.end.socket.min(far), link.end.socket.max(far)];
         measurement

@@ -35,12 +35,10 @@ fn find<'a>(
         &[CONFIGURATION_READS],
         1.0,
     )?];
-    let stacks = wiring.stacks.iter().filter(|stack| {
-        wiring
-            .placement
-            .reader(&stack.pmu.name, stack.socket)
-            .is_some()
-    });
+    let stacks = wiring
+        .stacks
+        .iter()
+        .filter(|stack| wiring.placement.counts(&stack.pmu, stack.socket));
     let stacks = Vec::from_iter(stacks.filter(|stack| stack.socket == part.stack.socket));
     for stack in &stacks {
         sums.push(iio::count(
@@ -66,10 +64,7 @@ fn find<'a>(
 pub fn map(sysfs: &Sysfs, wiring: &Wiring) -> Checked {
     let (mut found, mut unseen) = (0, 0);
     for part in parts::select(wiring, &[], true)? {
-        let is_counted = wiring
-            .placement
-            .reader(&part.stack.pmu.name, part.stack.socket)
-            .is_some();
+        let is_counted = wiring.placement.counts(&part.stack.pmu, part.stack.socket);
         let Some(device) = part
             .port
             .devices

@@ -6,7 +6,7 @@ use super::outcome::{judge, Checked};
 use crate::host::wiring::{Link, State, Wiring};
 use crate::host::{affinity::pin, Sysfs};
 use crate::probe::{is_all, Buffer, Probe, UNSTEADY};
-use crate::traffic::{upi, Meters};
+use crate::traffic::Meters;
 use anyhow::{Context, Result};
 
 pub fn wiring(wiring: &Wiring) -> Checked {
@@ -36,10 +36,7 @@ fn share(sysfs: &Sysfs, wiring: &Wiring, links: &[&Link], [from, to]: [u16; 2]) 
         Vec::new(),
     );
     for link in links {
-        if let Some([out, _, clock]) = upi::data(wiring, &mut probe.meters, link.end)? {
-            sent.push(out);
-            probe.clocks.push(clock);
-        }
+        sent.extend(probe.add_link(wiring, link.end)?.map(|[out, _]| out));
     }
     let mut remote = Buffer::near(to)?;
     pin(from)?;

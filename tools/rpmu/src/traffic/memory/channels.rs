@@ -69,10 +69,7 @@ impl Opener<'_, '_> {
     }
 
     fn is_here(&self, pmu: &Pmu) -> bool {
-        self.wiring
-            .placement
-            .reader(&pmu.name, self.socket)
-            .is_some()
+        self.wiring.placement.counts(pmu, self.socket)
     }
 
     fn channel(

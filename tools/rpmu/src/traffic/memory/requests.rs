@@ -100,7 +100,7 @@ fn of_home_agents(wiring: &Wiring, meters: &mut Meters<'_>, socket: Socket) -> R
         _ => vec![origins.to_vec()],
     };
 
-    let is_here = |pmu: &&Pmu| wiring.placement.reader(&pmu.name, socket).is_some();
+    let is_here = |pmu: &&Pmu| wiring.placement.counts(pmu, socket);
     let agents = wiring.memory.home_agents.iter().filter(is_here);
     let mut counted = Counted(Vec::new());
     for (pmu, events) in agents.zip(groups.iter().filter(|own| !own.is_empty()).cycle()) {
