@@ -21,6 +21,8 @@ pub enum Target {
     ThisThreadOn(u16),
     /// The task with this ID.
     Task(u32),
+    /// That task, while it is on this CPU.
+    TaskOn(u32, u16),
     /// Everything on a CPU.
     Cpu(u16),
     /// The tasks of the cgroup whose directory is open as this descriptor, on a CPU.
@@ -72,6 +74,7 @@ impl Event {
             Target::ThisThread => (0, -1, 0),
             Target::ThisThreadOn(cpu) => (0, cpu.into(), 0),
             Target::Task(id) => (id as i32, -1, 0),
+            Target::TaskOn(id, cpu) => (id as i32, cpu.into(), 0),
             Target::Cpu(cpu) => (-1, cpu.into(), 0),
             Target::Cgroup(directory, cpu) => (directory, cpu.into(), perf::PERF_FLAG_PID_CGROUP),
         };

@@ -23,8 +23,8 @@ impl System {
         match op {
             // Tests must do as on silicon, but are still judged by the violations.
             _ if self.is_noisy() && op != Op::Tally => return None,
-            // The emulator has the memory.
-            Op::Hello | Op::ReadMapped => {}
+            // The emulator has the memory and the blocks.
+            Op::Hello | Op::ReadMapped | Op::TakeBlocks | Op::Synthetic => {}
             Op::TrueCount => return Some(self.cpu(this).totals[usize::from(a != 0)].instructions),
             Op::AllKernelInstructions => {
                 let own = |cpu| self.cpu(cpu).totals[Mode::Kernel as usize].instructions;

@@ -108,7 +108,8 @@ Examples:
 Examples:
   rpmu count -- ./program
   rpmu count --baseline program.count --update -- ./program
-  rpmu count --baseline program.count --tolerance 1 -- ./program")]
+  rpmu count --baseline program.count --tolerance 1 -- ./program
+  rpmu count --baseline all.count --run small='./program 10' --run large='./program 1000'")]
     Count(Count),
 
     /// Run a command whose core events all go to rpmu
@@ -398,9 +399,28 @@ pub struct Count {
     /// Print JSON
     #[arg(long)]
     pub json: bool,
+    /// Count a line of the shell under a name, in place of CMD; may be repeated
+    #[arg(long, value_name = "NAME=LINE", value_parser = named_line, conflicts_with = "command")]
+    pub run: Vec<(String, String)>,
+    /// For scripts/count: the command's root directory
+    #[arg(long, hide = true)]
+    pub root: Option<PathBuf>,
+    /// For scripts/count: the name and the value of a variable for the command
+    #[arg(long, hide = true, num_args = 2, allow_hyphen_values = true)]
+    pub env: Vec<OsString>,
     /// The command and its arguments
-    #[arg(required = true, trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
+    #[arg(required_unless_present = "run", trailing_var_arg = true, value_name = "CMD", value_hint = ValueHint::CommandWithArguments)]
     pub command: Vec<OsString>,
+}
+
+fn named_line(text: &str) -> Result<(String, String), &'static str> {
+    let is_fit = |name: &str, line: &str| {
+        !name.is_empty() && !name.contains(char::is_control) && !line.trim().is_empty()
+    };
+    text.split_once('=')
+        .filter(|(name, line)| is_fit(name.trim(), line))
+        .map(|(name, line)| (name.trim().to_owned(), line.to_owned()))
+        .ok_or("expected a name and a line of the shell, such as small='./program 10'")
 }
 
 /// What rpmu iostat calls them.

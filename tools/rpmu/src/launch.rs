@@ -5,19 +5,19 @@
 use std::ffi::OsStr;
 use std::io::{Error, ErrorKind};
 use std::os::unix::process::ExitStatusExt;
-use std::process::{ExitCode, ExitStatus};
+use std::process::ExitStatus;
 
 /// Says why a command cannot be run, and returns the status that a shell would.
-pub fn failure(program: &OsStr, error: &Error) -> ExitCode {
+pub fn failure(program: &OsStr, error: &Error) -> u8 {
     crate::output::warn(format_args!("cannot run {program:?}: {error}"));
-    ExitCode::from(match error.kind() {
+    match error.kind() {
         ErrorKind::NotFound => 127,
         _ => 126,
-    })
+    }
 }
 
 /// The status that a shell would give a command that has ended so.
-pub fn exit_code(status: ExitStatus) -> ExitCode {
+pub fn exit_code(status: ExitStatus) -> u8 {
     let code = status.code().or(status.signal().map(|signal| 128 + signal));
-    ExitCode::from(code.unwrap_or(1) as u8)
+    code.unwrap_or(1) as u8
 }

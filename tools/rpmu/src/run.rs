@@ -110,5 +110,5 @@ pub fn run(system: &System, words: &[OsString]) -> Result<ExitCode> {
         ensure_free(system)?;
         redirect(system, &mut command)?;
     }
-    Ok(launch::failure(program, &command.args(arguments).exec()))
+    Ok(launch::failure(program, &command.args(arguments).exec()).into())
 }

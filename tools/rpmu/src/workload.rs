@@ -70,7 +70,7 @@ impl Signals {
             unsafe { command.pre_exec(restore) };
             command
                 .spawn()
-                .map_err(|error| launch::failure(program, &error))
+                .map_err(|error| ExitCode::from(launch::failure(program, &error)))
         };
         let child = words.split_first().map(spawn).transpose()?;
         let (sender, end) = mpsc::channel();
@@ -104,7 +104,7 @@ impl Signals {
                 None => {}
                 Some(running) if signal == Signal::SIGCHLD => {
                     if let Some(status) = running.try_wait()? {
-                        _ = end.send(launch::exit_code(status));
+                        _ = end.send(launch::exit_code(status).into());
                         child = None;
                     }
                 }

@@ -17,7 +17,7 @@ use std::ffi::{OsStr, OsString};
 use std::fs::{self, File};
 use std::io::{self, Read, Write};
 use std::os::fd::AsFd;
-use std::path::Path;
+use std::path::{Path, PathBuf};
 use std::process::Stdio;
 use std::thread;
 use std::time::{Duration, Instant, SystemTime};
@@ -66,6 +66,9 @@ impl Guest<'_> {
         if let Some(system) = &self.options.system {
             command.arg("--system").arg(system);
         }
+        if self.options.sees_host {
+            command.args(["--host", "/"]);
+        }
         command.arg("--run").arg(self.run.path());
         command
             .arg("qemu-system-x86_64")
@@ -86,11 +89,14 @@ impl Guest<'_> {
         Ok(self.qemu.insert(Qemu::start(command, self.run.path())?))
     }
 
-    fn noise(&self) -> String {
-        self.options
-            .noise
-            .map(|seed| format!(",noise={seed}"))
-            .unwrap_or_default()
+    /// The plugin's options that a saved guest does not depend on.
+    fn behaviour(&self) -> String {
+        let all = [
+            self.options.noise.map(|seed| format!(",noise={seed}")),
+            self.options.synthetic.then(|| ",synthetic=on".to_owned()),
+            self.options.counts_blocks.then(|| ",blocks=on".to_owned()),
+        ];
+        all.into_iter().flatten().collect()
     }
 
     fn boot_limit(&self) -> Limit {
@@ -137,9 +143,9 @@ impl Guest<'_> {
     fn resume(&mut self, mut state: State) -> Result<()> {
         self.earlier = std::mem::take(&mut state.rest);
         fs::write(self.run.path().join("journal"), &self.earlier.journal)?;
-        let (limit, noise) = (self.boot_limit(), self.noise());
+        let (limit, behaviour) = (self.boot_limit(), self.behaviour());
         let qemu = self.start(
-            &format!(",resume={RUN}/journal{noise}"),
+            &format!(",resume={RUN}/journal{behaviour}"),
             &["-incoming", "defer"],
         )?;
         let sent = state.send(qemu.monitor.load()?);
@@ -154,7 +160,7 @@ impl Guest<'_> {
     /// its first run is like any other.
     fn bring_up(&mut self, machine: &[u8]) -> Result<()> {
         if self.options.boot || self.files.disk.is_none() {
-            return self.boot(&self.noise()).map(drop);
+            return self.boot(&self.behaviour()).map(drop);
         }
         let slot = Slot::new(
             &self.files.cache,
@@ -183,6 +189,7 @@ impl Guest<'_> {
                 Some(_) => Programs::Own(self.files.modules.clone()),
                 None => Programs::System,
             },
+            sees_host: self.options.sees_host,
             driver: self.options.driver,
             shares: self
                 .shares
@@ -335,7 +342,14 @@ pub fn run(checkout: &Checkout, options: &Options) -> Result<u8> {
         qemu: None,
     };
     let result = guest.bring_up(&text).and_then(|()| guest.work());
-    let console = guest.end(&log)?;
+    let console = guest.end(&log);
+    let is_empty = |path: &&PathBuf| path.metadata().is_ok_and(|file| file.len() == 0);
+    _ = options
+        .new_file
+        .iter()
+        .filter(is_empty)
+        .try_for_each(fs::remove_file);
+    let console = console?;
     result.map_err(|error| {
         if !matches!(error.downcast_ref(), Some(Stop::Signal(_))) {
             let lines = Vec::from_iter(console.split_inclusive('\n'));

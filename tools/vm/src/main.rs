@@ -38,7 +38,7 @@ fn run() -> Result<u8> {
     };
     let checkout = Checkout(top.into());
     let request = match entry == "count" {
-        true => count::parse(arguments.collect())?,
+        true => count::parse(arguments.collect(), |name| std::env::var_os(name))?,
         false => options::parse(arguments.collect())?,
     };
     match request {

@@ -23,6 +23,7 @@ pub struct Options {
     pub kernel: OsString,
     pub driver: Driver,
     pub noise: Option<u64>,
+    pub synthetic: bool,
     /// Besides the current directory.
     pub shares: Vec<PathBuf>,
     pub system: Option<PathBuf>,
@@ -35,6 +36,12 @@ pub struct Options {
     pub command: Vec<OsString>,
     /// Whether the command is given our standard input.
     pub has_input: bool,
+    /// Whether the guest can read the host's files.
+    pub sees_host: bool,
+    /// Whether the model counts each block of code.
+    pub counts_blocks: bool,
+    /// A file that the command makes. It is not to be left empty if the guest is stopped.
+    pub new_file: Option<PathBuf>,
 }
 
 impl Default for Options {
@@ -44,6 +51,7 @@ impl Default for Options {
             kernel: "stock".into(),
             driver: Driver::Rpmu,
             noise: None,
+            synthetic: false,
             shares: Vec::new(),
             system: None,
             append: Vec::new(),
@@ -52,6 +60,9 @@ impl Default for Options {
             boot: false,
             command: Vec::new(),
             has_input: true,
+            sees_host: false,
+            counts_blocks: false,
+            new_file: None,
         }
     }
 }
@@ -105,6 +116,7 @@ impl Options {
                 self.seconds = number(&line.value(name)?, 9, "--timeout takes whole seconds")?
             }
             "log" => self.log = Some(line.value(name)?.into()),
+            "synthetic" => self.synthetic = true,
             "boot" => self.boot = true,
             _ => return Err(line.unknown(name)),
         }

@@ -6,6 +6,10 @@
 //! and `c` in `rdx`, `rsi` and `rdi`. The model answers with [`ACCEPTED`] or [`REFUSED`] in `eax`
 //! and the result in `rdx`. Silicon treats the leaf like any other that it does not have.
 
+mod blocks;
+
+pub use blocks::{counts_blocks, take_blocks, Block};
+
 /// The private CPUID leaf.
 pub const LEAF: u32 = 0x4d4f_444c;
 /// The request was carried out.
@@ -136,6 +140,13 @@ numbered! {
         /// The quadword at the linear address `a`, whatever its protection, as Meltdown would give it.
         /// Refused if the current page tables lack it.
         ReadMapped,
+        /// Writes up to `b` of the [`Block`]s that have run at the linear address `a`, has them count
+        /// from 0 again, and returns how many they were. With `b` = 0, returns how many there can be.
+        /// Refused unless the emulator counts blocks.
+        TakeBlocks,
+        /// Whether all events follow fixed rules (`a` = 1), or the caches and the branch predictor are
+        /// simulated. Returns which it was.
+        Synthetic,
     }
 }
 

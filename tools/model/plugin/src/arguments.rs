@@ -7,12 +7,15 @@ use rpmu_model::system::System;
 use std::path::PathBuf;
 
 const USAGE: &str =
-    "the plugin takes machine=FILE, and perhaps noise=SEED, save=FILE and resume=FILE";
+    "the plugin takes machine=FILE, and perhaps noise=SEED, synthetic=on, blocks=on, save=FILE and resume=FILE";
 
 #[derive(Default)]
 pub struct Arguments {
     machine: Option<PathBuf>,
     noise: Option<u64>,
+    synthetic: bool,
+    /// Whether to count the instructions of each block of user-mode code.
+    pub blocks: bool,
     /// Where to leave the model's journal.
     pub save: Option<PathBuf>,
     /// A journal to start from.
@@ -26,6 +29,8 @@ impl Arguments {
             match word.as_ref().split_once('=').ok_or(USAGE)? {
                 ("machine", path) => arguments.machine = Some(path.into()),
                 ("noise", seed) => arguments.noise = Some(seed.parse().or(Err(USAGE))?),
+                ("synthetic", "on") => arguments.synthetic = true,
+                ("blocks", "on") => arguments.blocks = true,
                 ("save", path) => arguments.save = Some(path.into()),
                 ("resume", path) => arguments.resume = Some(path.into()),
                 _ => return Err(USAGE.to_owned()),

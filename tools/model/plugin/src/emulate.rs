@@ -3,6 +3,7 @@
 //! Carries out the instructions that reach the model's hardware.
 
 use crate::arguments::Arguments;
+use crate::blocks::Blocks;
 use crate::detail::Detail;
 use crate::meter::{Flag, Meter};
 use crate::outcome::{self, Outcome};
@@ -85,6 +86,7 @@ pub struct Emulator {
     pub system: System,
     pub meter: Meter,
     pub detail: Detail,
+    pub blocks: Option<Blocks>,
     pci_latch: AtomicU32,
     is_resuming: AtomicBool,
     /// Where the journal goes when QEMU exits.
@@ -97,6 +99,7 @@ impl Emulator {
             system: arguments.power_on()?,
             meter: Meter::new(),
             detail,
+            blocks: arguments.blocks.then(Blocks::default),
             pci_latch: AtomicU32::new(0),
             is_resuming: AtomicBool::new(arguments.resume.is_some()),
             journal: arguments.save,
@@ -254,8 +257,14 @@ impl Emulator {
         let arguments = [RDX, RSI, RDI].map(|register| vcpu.get(register));
         let op = Op::from_number(subleaf.into());
         let mut result = self.synced(vcpu, index, || self.system.control(index, op?, arguments));
-        if op == Some(Op::ReadMapped) {
-            result = result.and(vcpu.peek(arguments[0]).map(u64::from_le_bytes));
+        let ([address, room, _], cpus) = (arguments, self.system.cpu_count());
+        match op.filter(|_| result.is_some()) {
+            Some(Op::ReadMapped) => result = vcpu.peek(address).map(u64::from_le_bytes),
+            Some(Op::TakeBlocks) => {
+                result =
+                    (self.blocks.as_ref()).and_then(|own| own.hand_over(vcpu, cpus, address, room));
+            }
+            _ => {}
         }
         let answer = result.map_or(rpmu_control::REFUSED, |_| rpmu_control::ACCEPTED);
         Outcome::default()

@@ -12,6 +12,7 @@ pub const CB_RW_REGS: c_uint = 2;
 pub const COND_NE: c_uint = 3;
 pub const COND_GE: c_uint = 7;
 pub const INLINE_ADD_U64: c_uint = 0;
+pub const INLINE_STORE_U64: c_uint = 1;
 pub const DISCON_INTERRUPT: c_int = 1;
 pub const DISCON_EXCEPTION: c_int = 2;
 pub const HWADDR_OK: c_uint = 0;
@@ -52,6 +53,41 @@ pub struct GArray<T> {
 }
 
 pub type Bytes = *mut GArray<u8>;
+
+/// One of a block that is being translated.
+pub struct Instruction {
+    pub handle: Opaque,
+    pub address: u64,
+    buffer: [u8; 15],
+    length: usize,
+}
+
+impl Instruction {
+    /// # Safety
+    ///
+    /// `block` must be the one that is being translated.
+    pub unsafe fn all(block: Opaque) -> Vec<Self> {
+        // SAFETY: By the contract. `index` is within the block, and `buffer` has the length given.
+        unsafe {
+            let instruction = |index| {
+                let (handle, mut buffer) = (qemu_plugin_tb_get_insn(block, index), [0; 15]);
+                Self {
+                    handle,
+                    address: qemu_plugin_insn_vaddr(handle),
+                    length: qemu_plugin_insn_data(handle, buffer.as_mut_ptr(), buffer.len()),
+                    buffer,
+                }
+            };
+            (0..qemu_plugin_tb_n_insns(block))
+                .map(instruction)
+                .collect()
+        }
+    }
+
+    pub fn bytes(&self) -> &[u8] {
+        &self.buffer[..self.length]
+    }
+}
 
 extern "C" {
     pub fn g_byte_array_new() -> Bytes;
@@ -112,6 +148,7 @@ extern "C" {
 
     pub fn qemu_plugin_scoreboard_new(entry_size: usize) -> Opaque;
     pub fn qemu_plugin_u64_get(entry: ScoreboardU64, cpu: c_uint) -> u64;
+    pub fn qemu_plugin_u64_add(entry: ScoreboardU64, cpu: c_uint, added: u64);
     pub fn qemu_plugin_u64_set(entry: ScoreboardU64, cpu: c_uint, value: u64);
 
     pub fn qemu_plugin_get_registers() -> *mut GArray<RegisterDescriptor>;

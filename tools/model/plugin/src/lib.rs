@@ -5,6 +5,7 @@
 //! This file holds the functions that QEMU calls. Each CPU must have a thread of its own.
 
 mod arguments;
+mod blocks;
 mod detail;
 mod emulate;
 mod ffi;
@@ -35,6 +36,8 @@ thread_local! {
     static CLASSIFIER: RefCell<Classifier> = RefCell::default();
     /// An exception has been raised, and not yet delivered.
     static RAISED: Cell<bool> = const { Cell::new(false) };
+    /// It has come in the middle of a block of user-mode code.
+    static IS_UNFINISHED: Cell<bool> = const { Cell::new(false) };
 }
 
 /// The version of QEMU's interface that this plugin is written for.
@@ -108,29 +111,28 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
     // SAFETY: A CPU's thread translates the code that it is about to run.
     let vcpu = unsafe { Vcpu::current() };
     // SAFETY: QEMU passes a valid block.
-    let count = unsafe { ffi::qemu_plugin_tb_n_insns(block) };
+    let instructions = unsafe { ffi::Instruction::all(block) };
     // QEMU translates a block anew for each privilege level.
     let mode = vcpu.mode();
     let mut run = Activity::default();
     let mut follows_hook = None;
     let mut stream = emulator.detail.is_on().then(stream::Block::default);
 
-    for index in 0..count {
-        let mut bytes = [0; 15];
-        // SAFETY: `index` is within the block, and `bytes` has the length given.
-        let (insn, address, length) = unsafe {
-            let insn = ffi::qemu_plugin_tb_get_insn(block, index);
-            let length = ffi::qemu_plugin_insn_data(insn, bytes.as_mut_ptr(), bytes.len());
-            (insn, ffi::qemu_plugin_insn_vaddr(insn), length)
-        };
+    if let Some(blocks) = emulator.blocks.as_ref().filter(|_| mode == Mode::User) {
+        // SAFETY: The block is being translated.
+        unsafe { blocks.instrument(&emulator.meter, &instructions) };
+    }
+
+    for (index, own) in instructions.iter().enumerate() {
+        let (insn, address, length) = (own.handle, own.address, own.bytes().len());
         // SAFETY: `insn` is being translated, and each callback is given the data it expects.
         let call = |callback, data| unsafe {
             ffi::qemu_plugin_register_vcpu_insn_exec_cb(insn, callback, ffi::CB_RW_REGS, data);
         };
         // Firmware is not to give the model's functions any resources.
         let has_devices = Mode::at(address) == Mode::Kernel && emulator.system.has_pci();
-        let decoded = CLASSIFIER.with_borrow_mut(|c| c.decode(&bytes[..length], mode));
-        let last = index + 1 == count;
+        let decoded = CLASSIFIER.with_borrow_mut(|c| c.decode(own.bytes(), mode));
+        let last = index + 1 == instructions.len();
 
         if address == RESET_VECTOR {
             call(on_reset, null_mut());
@@ -301,8 +303,14 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
                 .meter
                 .add(cpu as usize, Mode::User, Activity::plain(1));
         }
-        (ffi::DISCON_EXCEPTION, _) => {}
-        (_, true) => outcome::after_delivery(&vcpu),
+        (ffi::DISCON_EXCEPTION, _) => IS_UNFINISHED.set(vcpu.mode() == Mode::User),
+        (_, true) => {
+            // Only now is `from` exact.
+            if let Some(blocks) = emulator().blocks.as_ref().filter(|_| IS_UNFINISHED.take()) {
+                blocks.take_back(&emulator().meter, cpu as usize, from);
+            }
+            outcome::after_delivery(&vcpu);
+        }
         (_, false) => {
             if emulator().system.is_noisy() {
                 let transfer = Activity {

@@ -63,8 +63,34 @@ impl Meter {
         self.word(Mode::Kernel, 3)
     }
 
+    fn block_word(&self) -> ffi::ScoreboardU64 {
+        self.word(Mode::Kernel, 4)
+    }
+
     fn flag(&self, flag: Flag) -> ffi::ScoreboardU64 {
-        self.word(Mode::Kernel, 4 + flag as usize)
+        self.word(Mode::Kernel, 5 + flag as usize)
+    }
+
+    /// Has [`Self::last_block`] give `number` once `insn` has been reached.
+    ///
+    /// # Safety
+    ///
+    /// `insn` must be in the block that is being translated.
+    pub unsafe fn mark_block(&self, insn: ffi::Opaque, number: usize) {
+        // SAFETY: `insn` is valid by the contract, and the word is inside the scoreboard.
+        unsafe {
+            ffi::qemu_plugin_register_vcpu_insn_exec_inline_per_vcpu(
+                insn,
+                ffi::INLINE_STORE_U64,
+                self.block_word(),
+                number as u64,
+            );
+        }
+    }
+
+    pub fn last_block(&self, cpu: usize) -> usize {
+        // SAFETY: The word is inside the scoreboard, and QEMU checks the CPU's number.
+        unsafe { ffi::qemu_plugin_u64_get(self.block_word(), cpu as u32) as usize }
     }
 
     pub fn set_flag(&self, cpu: usize, flag: Flag, on: bool) {

@@ -3,171 +3,199 @@
 //! `rpmu count`
 
 mod baseline;
+mod child;
+mod functions;
+mod mappings;
 mod randomness;
+mod report;
 
-use crate::host::affinity::pin;
 use crate::host::cores::{CorePmu, Driver};
-use crate::host::system::System;
+use crate::host::{cpus, system::System};
 use crate::{cli, launch, output, table};
 use anyhow::{ensure, Context, Result};
+use baseline::{Count, Counts, Update};
+use child::{Child, Signals};
+use mappings::Mappings;
 use perf_event_open_sys::bindings as perf;
+use report::Report;
 use rpmu_abi::event::{self, Attr, Event, Target};
-use serde::Serialize;
+use std::collections::BTreeSet;
+use std::ffi::OsString;
 use std::fs::File;
-use std::process::{Command, ExitCode, Stdio};
+use std::process::{Command, ExitCode, ExitStatus, Stdio};
 
 /// The exit status.
 const GROWN: u8 = 3;
 
-#[derive(Serialize)]
-struct Report {
-    instructions: u64,
-    baseline: Option<u64>,
-    grown: bool,
+/// A command, with its name if it has one.
+type Job = (Option<String>, Vec<OsString>);
+
+fn jobs(options: &cli::Count) -> Result<Vec<Job>> {
+    let mut names = BTreeSet::new();
+    let mut jobs = Vec::new();
+    for (name, line) in &options.run {
+        ensure!(names.insert(name), "two commands have the name {name:?}");
+        jobs.push((
+            Some(name.clone()),
+            ["/bin/sh", "-c", line].map(OsString::from).into(),
+        ));
+    }
+    jobs.extend((!options.command.is_empty()).then(|| (None, options.command.clone())));
+    Ok(jobs)
 }
 
-impl Report {
-    fn new(instructions: u64, baseline: Option<u64>, tolerance: f64) -> Self {
-        let has_grown = |baseline| {
-            instructions.saturating_sub(baseline) as f64 > baseline as f64 * tolerance / 100.0
-        };
-        Self {
-            instructions,
-            baseline,
-            grown: baseline.is_some_and(has_grown),
-        }
-    }
-
-    fn text(&self) -> String {
-        let comparison = self.baseline.map_or(String::new(), |baseline| {
-            let difference = self.instructions.abs_diff(baseline);
-            let percent = 100.0 * difference as f64 / baseline as f64;
-            let which = if self.instructions > baseline {
-                "more"
-            } else {
-                "fewer"
-            };
-            match difference {
-                0 => ", as in the baseline".to_owned(),
-                _ => {
-                    format!(", {difference} {which} than the baseline's {baseline} ({percent:.2}%)")
-                }
-            }
-        });
-        format!("{} instructions{comparison}\n", self.instructions)
-    }
-}
-
-/// An event for the programs that this thread starts.
-fn of_children(mut attr: Attr) -> std::io::Result<Event> {
+/// An event for a process from its `exec` on, and for all that it starts.
+fn from_exec(mut attr: Attr) -> Attr {
     attr.set_inherit(1);
     attr.set_enable_on_exec(1);
-    Event::open(attr, Target::ThisThread, None)
+    attr
 }
 
-/// The command's instructions, or else the status to exit with.
-fn measure(system: &System, options: &cli::Count) -> Result<Result<u64, ExitCode>> {
-    let (program, arguments) = options
-        .command
-        .split_first()
-        .context("there is no command")?;
-    let input = match &options.input {
-        Some(path) => File::open(path)
-            .with_context(|| format!("cannot read {path:?}"))?
-            .into(),
-        None => Stdio::null(),
-    };
-    let driver = if system.has_our_pmu() {
-        Driver::Rpmu
-    } else {
-        Driver::BuiltIn
-    };
-    let pmus = CorePmu::all(system, driver)?;
-    let pmu = pmus
-        .first()
-        .context("there are no core counters here; scripts/count has some in QEMU")?;
-    pin(pmu.cpus[0])?;
-    randomness::fix()?;
-    let instructions = of_children(pmu.generic(perf::PERF_COUNT_HW_INSTRUCTIONS))
-        .map_err(|error| pmu.explain(error))?;
-    // Each counts as an instruction, and how many there are depends on the page cache.
-    let faults = of_children(event::user_attr(
-        perf::PERF_TYPE_SOFTWARE,
-        perf::PERF_COUNT_SW_PAGE_FAULTS.into(),
-    ))
-    .context("cannot count page faults")?;
+struct Counter<'a> {
+    system: &'a System,
+    options: &'a cli::Count,
+    signals: Signals,
+    mappings: Mappings,
+}
 
-    let mut command = Command::new(program);
-    // Or the second run would find what the first has compiled.
-    command.env("PYTHONDONTWRITEBYTECODE", "1");
-    let status = match command
-        .args(arguments)
-        .stdin(input)
-        .stdout(std::io::stderr())
-        .status()
-    {
-        Ok(status) => status,
-        Err(error) => return Ok(Err(launch::failure(program, &error))),
-    };
-    if !status.success() {
-        output::warn(format_args!(
-            "{program:?} has failed, so it has no count ({status})"
-        ));
-        return Ok(Err(launch::exit_code(status)));
+impl Counter<'_> {
+    fn command(&self, words: &[OsString]) -> Result<Command> {
+        let input = match &self.options.input {
+            Some(path) => File::open(path)
+                .with_context(|| format!("cannot read {path:?}"))?
+                .into(),
+            None => Stdio::null(),
+        };
+        let mut command = Command::new(&words[0]);
+        command
+            .args(&words[1..])
+            // Or the second run would find what the first has compiled.
+            .env("PYTHONDONTWRITEBYTECODE", "1")
+            .envs(self.options.env.chunks(2).map(|pair| (&pair[0], &pair[1])))
+            .stdin(input)
+            .stdout(std::io::stderr());
+        Ok(command)
     }
-    let (instructions, faults) = (instructions.read()?, faults.read()?);
-    ensure!(instructions.running_ns == instructions.enabled_ns, "the command did not have a counter all the time: other events hold them, or it has moved to another kind of core");
-    Ok(Ok(instructions.count.saturating_sub(faults.count)))
+
+    /// What a command has run, or else how it has failed.
+    fn measure(&mut self, words: &[OsString]) -> Result<Result<Count, ExitStatus>> {
+        let (command, root) = (self.command(words)?, self.options.root.as_deref());
+        let driver = if self.system.has_our_pmu() {
+            Driver::Rpmu
+        } else {
+            Driver::BuiltIn
+        };
+        let pmus = CorePmu::all(self.system, driver)?;
+        let pmu = pmus
+            .first()
+            .context("there are no core counters here; scripts/count has some in QEMU")?;
+        let mut child = Child::start(command, root, pmu.cpus[0], &self.signals)?;
+        let open = |attr| {
+            Event::open(
+                from_exec(attr),
+                Target::Task(child.id.as_raw() as u32),
+                None,
+            )
+        };
+        let instructions = open(pmu.generic(perf::PERF_COUNT_HW_INSTRUCTIONS))
+            .map_err(|error| pmu.explain(error))?;
+        // Each counts as an instruction, and how many there are depends on the page cache.
+        let faults = open(event::user_attr(
+            perf::PERF_TYPE_SOFTWARE,
+            perf::PERF_COUNT_SW_PAGE_FAULTS.into(),
+        ))
+        .context("cannot count page faults")?;
+        // Only below another root is no code of the command's also ours.
+        let profiled = root.filter(|_| rpmu_control::counts_blocks());
+        if profiled.is_some() {
+            self.mappings
+                .watch(child.id, &cpus::online(&self.system.sysfs)?)?;
+        }
+
+        let status = child.wait(&self.signals, || self.mappings.collect())?;
+        if !status.success() {
+            return Ok(Err(status));
+        }
+        let (instructions, faults) = (instructions.read()?, faults.read()?);
+        ensure!(instructions.running_ns == instructions.enabled_ns, "the command did not have a counter all the time: other events hold them, or it has moved to another kind of core");
+        let functions =
+            |root| functions::count(rpmu_control::take_blocks(), &self.mappings.all, root);
+        Ok(Ok(Count {
+            instructions: instructions.count.saturating_sub(faults.count),
+            functions: profiled.map(functions).unwrap_or_default(),
+        }))
+    }
+}
+
+/// The counts to compare with, which has one for each job.
+fn baselines(options: &cli::Count, jobs: &[Job]) -> Result<Counts> {
+    let Some(path) = options.baseline.as_deref().filter(|_| !options.update) else {
+        return Ok(Counts::new());
+    };
+    let counts = baseline::read(path)?;
+    ensure!(
+        !counts.is_empty(),
+        "there is no baseline {path:?}; --update makes it"
+    );
+    for (name, _) in jobs {
+        ensure!(
+            counts.contains_key(name),
+            "the baseline {path:?} has no count for {}; --update adds it",
+            name.as_ref()
+                .map_or("a command without a name".to_owned(), |name| format!(
+                    "{name:?}"
+                ))
+        );
+    }
+    Ok(counts)
+}
+
+fn fail((name, words): &Job, status: ExitStatus) -> ExitCode {
+    let name = name
+        .as_ref()
+        .map_or(words[0].as_os_str(), |name| name.as_ref());
+    output::warn(format_args!(
+        "{name:?} has failed, so it has no count ({status})"
+    ));
+    match launch::exit_code(status) {
+        GROWN => ExitCode::FAILURE,
+        code => code.into(),
+    }
 }
 
 pub fn run(system: &System, options: &cli::Count) -> Result<ExitCode> {
-    let (baseline, update) = match options.baseline.as_deref() {
-        Some(path) if options.update => (None, Some(baseline::Update::begin(path)?)),
-        path => (path.map(baseline::read).transpose()?, None),
+    let jobs = jobs(options)?;
+    let baselines = baselines(options, &jobs)?;
+    let mut counter = Counter {
+        system,
+        options,
+        signals: Signals::hold()?,
+        mappings: Mappings::default(),
     };
-    let instructions = match measure(system, options)? {
-        Ok(instructions) => instructions,
-        Err(status) => return Ok(status),
-    };
-    update
-        .map(|update| update.finish(instructions))
-        .transpose()?;
-    let report = Report::new(instructions, baseline, options.tolerance);
-    if report.grown {
-        output::warn(
-            "the count has grown past the baseline; if that is intended, run again with --update",
+    let update = options.baseline.as_deref().filter(|_| options.update);
+    let update = update.map(Update::begin).transpose()?;
+    let (mut counts, mut text, mut status) = (Counts::new(), String::new(), 0);
+    for job @ (name, words) in &jobs {
+        let count = match counter.measure(words)? {
+            Ok(count) => count,
+            Err(status) => return Ok(fail(job, status)),
+        };
+        let report = Report::new(
+            name.as_deref(),
+            &count,
+            baselines.get(name),
+            options.tolerance,
         );
-    }
-    let text = if options.json {
-        table::json(&report)?
-    } else {
-        report.text()
-    };
-    output::print_and_exit_with(text, if report.grown { GROWN } else { 0 })
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn only_growth_beyond_the_tolerance_fails() {
-        for (count, tolerance, grown) in [
-            (1000, 0.0, false),
-            (1001, 0.0, true),
-            (1, 0.0, false),
-            (1010, 1.0, false),
-            (1011, 1.0, true),
-        ] {
-            assert_eq!(
-                Report::new(count, Some(1000), tolerance).grown,
-                grown,
-                "{count}"
-            );
+        if report.grown {
+            output::warn(report.warning());
+            status = GROWN;
         }
-        assert_eq!(
-            Report::new(990, Some(1000), 0.0).text(),
-            "990 instructions, 10 fewer than the baseline's 1000 (1.00%)\n"
-        );
+        text += &match options.json {
+            true => table::json(&report)?,
+            false => report.text(),
+        };
+        counts.insert(name.clone(), count);
     }
+    update.map(|update| update.finish(counts)).transpose()?;
+    output::print_and_exit_with(text, status)
 }

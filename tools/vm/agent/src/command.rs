@@ -63,7 +63,7 @@ fn wait_for(child: u32) -> u8 {
 }
 
 fn execute(job: &Job, mut command: Command, [stdin, stdout, stderr]: [File; 3]) -> Result<u8> {
-    let ready = load(job.driver, &stderr).and_then(|()| mounts::mount_shares(&job.shares));
+    let ready = load(job.driver, &stderr).and_then(|()| mounts::mount_shares(job));
     if let Err(error) = ready {
         writeln!(&stderr, "{error:#}")?;
         return Ok(FAILURE);

@@ -20,6 +20,9 @@ pub const STREAMS: [&str; 3] = ["stdin", "stdout", "stderr"];
 /// The exit status that tells our failures from the command's, as with `env` and `timeout`.
 pub const FAILURE: u8 = 125;
 
+/// Where a job that [`Job::sees_host`] has the host's root directory.
+pub const HOST_ROOT: &str = "/run/host-root";
+
 /// A virtio port takes this much in one write.
 const LARGEST_WRITE: usize = 32 << 10;
 
@@ -52,6 +55,8 @@ pub struct Job {
     pub entropy: [u8; 32],
     /// Where its programs are.
     pub programs: Programs,
+    /// Whether to mount [`HOST_ROOT`].
+    pub sees_host: bool,
     /// What to load.
     pub driver: Driver,
     /// Where to mount each shared directory. The command starts in the first.

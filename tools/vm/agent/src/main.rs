@@ -46,7 +46,7 @@ fn serve() -> Result<()> {
 
     let job: Job = receive(ports::Patient(&control))?;
     catch_up(&job)?;
-    mounts::mount_host(&job.programs)?;
+    mounts::mount_host(&job)?;
     let status = command::run(&job, streams)?;
     nix::unistd::sync();
     send(&control, &Report::Finished(status))?;
