@@ -148,12 +148,14 @@ tests!(
         } else {
             "cha"
         };
-        // It does not know that Intel's list limits these.
-        let expected = [(&("iio", 0x84), &2), (&("iio", 0xc1), &2)];
-        assert_eq!(
-            differing,
-            expected[..2 * usize::from(uncore::generation() == GNR)]
-        );
+        let expected: &[_] = match uncore::generation() {
+            // It lacks the UBOX's fixed counter, and takes its code for an ordinary event.
+            uncore::SPR => &[(&("ubox", 0xff), &1)],
+            // It does not know that Intel's list limits these.
+            GNR => &[(&("iio", 0x84), &2), (&("iio", 0xc1), &2)],
+            _ => &[],
+        };
+        assert_eq!(differing, expected);
         assert_eq!(
             [
                 ours[&(cache, 0x36)],
