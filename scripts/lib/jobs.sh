@@ -56,7 +56,7 @@ judged() {
 # Prints the option of scripts/vm for a mode of tests/boots.
 mode_option() {
 	case $1 in
-	beside | runner) ;;
+	beside | runner | simulated) ;;
 	drop-in) echo --append=initcall_blacklist=init_hw_perf_events ;;
 	no-pt) echo --append=initcall_blacklist=init_hw_perf_events,pt_init,bts_init ;;
 	poll) echo --append=idle=poll ;;
@@ -68,8 +68,8 @@ mode_option() {
 	unloaded | unloaded-take-over) echo --driver=none ;;
 	take-over) echo --driver=c ;;
 	noisy) echo "--noise=${RPMU_SEED:-1}" ;;
-	noisy-* | host-* | kmemleak-*) mode_option "${1%%-*}" && mode_option "${1#*-}" ;;
-	*) die "unknown mode '$1'" "The modes are: beside take-over drop-in no-pt no-uncore poll pti maxcpus kmemleak kmemleak-MODE unloaded unloaded-take-over runner host host-MODE noisy noisy-MODE" ;;
+	noisy-* | host-* | kmemleak-* | simulated-*) mode_option "${1%%-*}" && mode_option "${1#*-}" ;;
+	*) die "unknown mode '$1'" "The modes are: beside take-over drop-in no-pt no-uncore poll pti maxcpus kmemleak kmemleak-MODE unloaded unloaded-take-over runner host host-MODE noisy noisy-MODE simulated simulated-MODE" ;;
 	esac
 }
 
@@ -77,6 +77,7 @@ mode_option() {
 guest() {
 	local machine=$1 kernel=$2 mode=$3 suites=$4 options how='' kunit=0 status=0
 	options=$(mode_option "$mode") || return
+	[[ $mode = simulated* ]] || options+=' --synthetic'
 	case $mode in
 	runner) how=--runner ;;
 	*take-over) how=--take-over ;;

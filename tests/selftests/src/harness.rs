@@ -126,6 +126,7 @@ pub fn run(tests: &[Test], words: &[&str]) -> ExitCode {
     // The tests need every counter, and unload the module.
     let _watchdog = (driver::had_taken_over() && os::is_root())
         .then(|| os::set("/proc/sys/kernel/nmi_watchdog", "0"));
+    let _events = model::with_synthetic_events();
     let tests = select(tests, words);
     println!("KTAP version 1\n1..{}", tests.len());
     let statuses: Vec<_> = tests

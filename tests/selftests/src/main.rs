@@ -51,7 +51,10 @@ fn main() -> ExitCode {
         ["--three-to-one"] => support::workload::three_to_one(100_000_000),
         ["--three-to-one", unit] => support::workload::three_to_one(unit.parse().unwrap()),
         ["--course", name] => support::course::run(name),
-        ["--bench", ref rest @ ..] => bench::main(rest),
+        ["--bench", ref rest @ ..] => {
+            let _events = support::model::with_synthetic_events();
+            bench::main(rest);
+        }
         ["--traffic", seconds] => support::uncore::flow(seconds.parse().unwrap()),
         _ => {
             eprintln!(

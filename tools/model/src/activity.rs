@@ -4,6 +4,7 @@
 //!
 //! Every event is a function of running totals, so rounding never accumulates.
 
+use crate::simulation::{effect::Effect, Outcomes};
 use serde::{Deserialize, Serialize};
 use std::ops::{AddAssign, Sub};
 
@@ -24,6 +25,10 @@ pub struct Activity {
     pub local_lines: u64,
     /// The same from another's.
     pub remote_lines: u64,
+    /// What the caches and the predictor have made of them.
+    pub outcomes: Outcomes,
+    /// How long they have taken. The CPU that retires them fills this in.
+    pub cycles: u64,
 }
 
 impl Activity {
@@ -31,12 +36,13 @@ impl Activity {
     pub fn plain(instructions: u64) -> Self {
         Self {
             instructions,
+            cycles: instructions,
             ..Self::default()
         }
     }
 
     /// One cycle for each instruction, and one more each if it branches, loads or stores.
-    pub fn cycles(&self) -> u64 {
+    pub(crate) fn synthetic_cycles(&self) -> u64 {
         self.instructions + self.branches + self.loads + self.stores
     }
 }
@@ -53,6 +59,8 @@ impl Sub for Activity {
             stores: self.stores - earlier.stores,
             local_lines: self.local_lines - earlier.local_lines,
             remote_lines: self.remote_lines - earlier.remote_lines,
+            outcomes: self.outcomes - earlier.outcomes,
+            cycles: self.cycles - earlier.cycles,
         }
     }
 }
@@ -66,6 +74,8 @@ impl AddAssign for Activity {
         self.stores += more.stores;
         self.local_lines += more.local_lines;
         self.remote_lines += more.remote_lines;
+        self.outcomes += more.outcomes;
+        self.cycles += more.cycles;
     }
 }
 
@@ -125,7 +135,7 @@ impl Category {
         Self::MemoryBound,
     ];
 
-    /// Its slots, in sixteenths. An instruction has four slots.
+    /// Its synthetic slots, in sixteenths. An instruction has four slots.
     pub fn sixteenths(self, activity: &Activity) -> u128 {
         let [all, branches, conditional, loads, stores] = [
             activity.instructions,
@@ -160,6 +170,10 @@ pub(crate) enum Signal {
     Cycles,
     /// Unhalted time at the TSC's frequency.
     RefCycles,
+    /// What follows from the caches and the predictor.
+    Effect(Effect),
+    /// An event that the simulation lacks. All that come after it are synthetic.
+    Unmodelled,
     /// One branch in 32.
     BranchMisses,
     /// Lines from the memory of the CPU's own socket: the non-temporal loads', and one for 256 loads.
@@ -184,21 +198,47 @@ impl Signal {
         Self::EveryNth(2 + code % 251)
     }
 
+    /// Whether it is the same with the simulation and without.
+    pub fn is_exact(self) -> bool {
+        use Signal::*;
+        matches!(
+            self,
+            Nothing
+                | Instructions
+                | Branches
+                | ConditionalBranches
+                | Loads
+                | Stores
+                | Cycles
+                | RefCycles
+        )
+    }
+
+    /// What it takes from the simulation, while that decides the cycles.
+    pub fn effect(self) -> Option<Effect> {
+        match self {
+            Self::Effect(effect) => Some(effect),
+            Self::Cycles | Self::RefCycles => Some(Effect::cycles()),
+            _ => None,
+        }
+    }
+
     pub fn total(self, activity: &Activity, clock: Clock) -> u64 {
         use Category::*;
         let sum = |categories: &[Category]| -> u128 {
             categories.iter().map(|own| own.sixteenths(activity)).sum()
         };
         match self {
-            Self::Nothing => 0,
+            Self::Nothing | Self::Unmodelled => 0,
+            Self::Effect(effect) => effect.total(activity.instructions, &activity.outcomes),
             Self::Instructions => activity.instructions,
             Self::Branches => activity.branches,
             Self::ConditionalBranches => activity.conditional,
             Self::Loads => activity.loads,
             Self::Stores => activity.stores,
-            Self::Cycles => activity.cycles(),
+            Self::Cycles => activity.cycles,
             Self::RefCycles => {
-                let ticks = u128::from(activity.cycles()) * u128::from(clock.tsc_mhz);
+                let ticks = u128::from(activity.cycles) * u128::from(clock.tsc_mhz);
                 (ticks / u128::from(clock.core_mhz)) as u64
             }
             Self::BranchMisses => activity.branches / 32,
@@ -209,7 +249,7 @@ impl Signal {
             Self::Slots(category) => (sum(&[category]) / 16) as u64,
             Self::Issued => (sum(&[Retiring, BadSpeculation]) / 16) as u64,
             Self::BackendOfWidth(width) => {
-                let slots = 16 * u128::from(width) * u128::from(activity.cycles());
+                let slots = 16 * u128::from(width) * u128::from(activity.cycles);
                 ((slots - sum(&[Retiring, BadSpeculation, FrontendBound])) / 16) as u64
             }
         }

@@ -5,7 +5,6 @@
 use crate::activity::{Activity, Mode};
 use crate::cpuid::Patch;
 use crate::pci::Address;
-use crate::pmu::Pmu;
 use crate::system::System;
 use crate::uncore::{self, Uncore};
 use rpmu_control::{Flow, Health, Later, Op, Running, Spoil, Tally, Trace};
@@ -22,9 +21,10 @@ impl System {
         let named_cpu = || ((a as usize) < self.cpu_count()).then(|| self.cpu(a as usize));
         match op {
             // Tests must do as on silicon, but are still judged by the violations.
-            _ if self.is_noisy() && op != Op::Tally => return None,
+            _ if self.is_noisy() && !matches!(op, Op::Tally | Op::Synthetic) => return None,
             // The emulator has the memory and the blocks.
-            Op::Hello | Op::ReadMapped | Op::TakeBlocks | Op::Synthetic => {}
+            Op::Hello | Op::ReadMapped | Op::TakeBlocks => {}
+            Op::Synthetic => return Some(self.set_synthetic(a != 0).into()),
             Op::TrueCount => return Some(self.cpu(this).totals[usize::from(a != 0)].instructions),
             Op::AllKernelInstructions => {
                 let own = |cpu| self.cpu(cpu).totals[Mode::Kernel as usize].instructions;
@@ -106,7 +106,7 @@ impl System {
             }
             Op::SetOwnCounters => {
                 let spec = self.machine.pmu_of(this)?.with_registers(a, b)?;
-                self.cpu(this).pmu = Pmu::new(&self.machine.with_pmu(spec), this);
+                self.cpu(this).power_pmu_on(&self.machine.with_pmu(spec));
             }
             Op::SetCpuid | Op::SetOwnCpuid if b > 3 => return None,
             Op::SetCpuid | Op::SetOwnCpuid => {

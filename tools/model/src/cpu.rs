@@ -8,8 +8,9 @@ use crate::machine::Machine;
 use crate::noise::Noise;
 use crate::pmu::{Pmu, Register};
 use crate::siblings::{Thread, Usage};
+use crate::simulation::effect::Effect;
 use crate::smm::Smm;
-use crate::tally::Ledger;
+use crate::tally::{Ledger, Notice};
 use crate::transit::Transit;
 use crate::trap::{Stage, Trap};
 use crate::Fault;
@@ -53,6 +54,8 @@ pub struct Cpu {
     /// Lines that it has read from memory, and that go with its next instructions in user mode.
     pub(crate) lines: Activity,
     halted: Duration,
+    /// Whether its events follow fixed rules, and not the simulation.
+    pub(crate) is_synthetic: bool,
     pub(crate) cpuid: Vec<Patch>,
     pub(crate) pmu: Option<Pmu>,
     thread: Thread,
@@ -94,6 +97,7 @@ impl Cpu {
             totals: Default::default(),
             lines: Activity::default(),
             halted: Duration::ZERO,
+            is_synthetic: true,
             cpuid: cpuid::patches(machine, index),
             pmu: Pmu::new(machine, index),
             thread,
@@ -119,8 +123,20 @@ impl Cpu {
         }
     }
 
-    pub(crate) fn lose_power(&mut self, machine: &Machine) {
+    pub(crate) fn set_synthetic(&mut self, is_synthetic: bool) {
+        self.is_synthetic = is_synthetic;
+        self.pmu
+            .iter_mut()
+            .for_each(|pmu| pmu.is_synthetic = is_synthetic);
+    }
+
+    pub(crate) fn power_pmu_on(&mut self, machine: &Machine) {
         self.pmu = Pmu::new(machine, self.index);
+        self.set_synthetic(self.is_synthetic);
+    }
+
+    pub(crate) fn lose_power(&mut self, machine: &Machine) {
+        self.power_pmu_on(machine);
         self.thread.announce(Usage::default());
         self.smm.iter_mut().for_each(|smm| *smm = Smm::default());
         self.x2apic_lvtpc = LVT_MASKED;
@@ -149,19 +165,39 @@ impl Cpu {
         self.totals.iter().map(|total| total.instructions).sum()
     }
 
+    /// Fills in the cycles of what comes after the totals of `mode`.
+    pub(crate) fn time(&self, mode: Mode, activity: &mut Activity) {
+        activity.cycles = match self.is_synthetic {
+            true => activity.synthetic_cycles(),
+            false => {
+                let (cycles, before) = (Effect::cycles(), self.totals[mode as usize].instructions);
+                cycles.total(before + activity.instructions, &activity.outcomes)
+                    - cycles.total(before, &Default::default())
+            }
+        };
+    }
+
     /// Counts instructions that have run.
     pub fn retire(&mut self, mode: Mode, mut activity: Activity) {
+        if activity == Activity::default() {
+            return;
+        }
+        self.time(mode, &mut activity);
         if mode == Mode::User && activity.instructions != 0 {
             activity += std::mem::take(&mut self.lines);
         }
         let before = self.totals[mode as usize];
         self.totals[mode as usize] += activity;
-        let Some(pmu) = self.pmu.as_mut().filter(|_| activity.instructions != 0) else {
+        let Some(pmu) = self.pmu.as_mut() else {
             return;
         };
         pmu.ibs.iter_mut().for_each(|ibs| ibs.advance(&activity));
         let outcome = pmu.advance(mode, &before, &self.totals[mode as usize]);
         (0..outcome.overflows).for_each(|_| self.ledger().count(Tally::Overflows));
+        outcome
+            .unmodelled
+            .iter()
+            .for_each(|&code| self.ledger().notice(Notice::Unmodelled(code)));
         (0..outcome.interrupts).for_each(|_| self.raise());
         outcome
             .violations
@@ -388,6 +424,16 @@ impl Cpu {
             .into_iter()
             .flatten()
             .fold(overflow, u64::min)
+    }
+
+    /// For how many cycles it can stall in `mode` before the model must look again.
+    pub fn patience(&self, mode: Mode) -> u64 {
+        self.pmu.as_ref().map_or(u64::MAX, |pmu| pmu.patience(mode))
+    }
+
+    /// Whether the emulator must run the caches and the branch predictor.
+    pub fn needs_simulation(&self) -> bool {
+        self.pmu.as_ref().is_some_and(Pmu::needs_simulation)
     }
 
     /// `None` if the register is not the model's.

@@ -170,7 +170,7 @@ impl Classifier {
         decoded.moves = Move::of(&insn).filter(|_| mode == Mode::Kernel);
         decoded.streams = mode == Mode::User && is_non_temporal(insn.mnemonic());
         decoded.may_leave = decoded.hook.is_some()
-            || decoded.activity.cycles() > 1
+            || decoded.activity.synthetic_cycles() > 1
             || insn.is_privileged()
             || matches!(
                 insn.mnemonic(),

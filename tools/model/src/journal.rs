@@ -12,7 +12,7 @@ use serde::{Deserialize, Serialize};
 #[derive(Serialize, Deserialize)]
 pub(crate) enum Step {
     /// A CPU's totals have come this far, by mode.
-    Run(usize, [Activity; 2]),
+    Run(usize, Box<[Activity; 2]>),
     Msr(usize, u32, u64),
     IbsEntry(usize, u32),
     Config(Address, u32),

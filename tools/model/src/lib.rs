@@ -19,6 +19,7 @@ pub mod pci;
 mod pmu;
 mod replay;
 mod siblings;
+pub mod simulation;
 mod smm;
 mod stepping;
 pub mod stream;
@@ -27,6 +28,8 @@ mod tally;
 mod transit;
 mod trap;
 mod uncore;
+
+pub use tally::Notice;
 
 /// The access raises a general protection fault.
 #[derive(Debug, PartialEq, Eq)]

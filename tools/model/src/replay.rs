@@ -46,7 +46,7 @@ impl System {
         let steps: Vec<Step> = postcard::from_bytes(journal).map_err(|error| error.to_string())?;
         for step in steps {
             match step {
-                Step::Run(cpu, totals) => self.run_to(cpu, totals),
+                Step::Run(cpu, totals) => self.run_to(cpu, *totals),
                 Step::Msr(cpu, msr, value) => _ = self.wrmsr(cpu, msr, value),
                 Step::IbsEntry(cpu, value) => _ = self.access_ibs_entry(cpu, Some(value)),
                 Step::Config(address, value) => _ = self.write_config(address, value),

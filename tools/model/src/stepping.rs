@@ -4,6 +4,7 @@
 
 use crate::activity::{Activity, Mode};
 use crate::cpu::Cpu;
+use crate::pmu::ibs::Ibs;
 use crate::stream::{Branch, Core, Instruction};
 
 impl Cpu {
@@ -20,7 +21,10 @@ impl Cpu {
     }
 
     /// A branch has been taken. `uncounted` is what has run and is yet to be retired.
-    pub fn branch(&mut self, branch: &Branch, uncounted: [Activity; 2]) {
+    pub fn branch(&mut self, branch: &Branch, mut uncounted: [Activity; 2]) {
+        for mode in Mode::ALL {
+            self.time(mode, &mut uncounted[mode as usize]);
+        }
         if let Some(pmu) = &mut self.pmu {
             pmu.record_branch(branch, &self.totals, &uncounted);
         }
@@ -38,19 +42,30 @@ impl Cpu {
             Some(None) => self.violation("PEBS writes to memory that is not mapped"),
             _ => {}
         }
+        if self.ibs().is_some_and(|ibs| ibs.finish(core)) {
+            self.raise_ibs();
+        }
     }
 
     /// An instruction has been retired, and is about to run.
     pub fn step(&mut self, instruction: &Instruction, core: &impl Core) {
         self.finish_instruction(instruction.address, core);
+        for incident in core.incidents() {
+            self.pmu.iter_mut().for_each(|pmu| pmu.blame(&incident));
+            self.finish_instruction(instruction.address, core);
+        }
         let Some(pmu) = &mut self.pmu else { return };
         pmu.begin_record(instruction, core);
-        if pmu
-            .ibs
-            .as_mut()
-            .is_some_and(|ibs| ibs.step(instruction, core))
+        let is_synthetic = self.is_synthetic;
+        if self
+            .ibs()
+            .is_some_and(|ibs| ibs.step(instruction, core, is_synthetic))
         {
             self.raise_ibs();
         }
+    }
+
+    fn ibs(&mut self) -> Option<&mut Ibs> {
+        self.pmu.as_mut()?.ibs.as_mut()
     }
 }

@@ -3,6 +3,7 @@
 //! Single instructions and branches, for the hardware that records them.
 
 use crate::activity::Mode;
+use crate::simulation::{Incident, Source};
 
 /// How control is transferred, in the order of an architectural LBR's types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -49,6 +50,8 @@ pub struct Branch {
     pub length: u64,
     /// For a conditional jump, the length of a `cmp` or `test` just before it.
     pub fused: u64,
+    /// Whether the predictor has guessed wrong.
+    pub is_mispredicted: bool,
 }
 
 /// An instruction that is about to run.
@@ -95,11 +98,8 @@ pub trait Core {
     fn write(&self, to: Pointer, words: &[u64]) -> Option<()>;
     /// The TSC that the kernel reads.
     fn tsc(&self) -> u64;
-}
-
-/// The cycles that an access takes, and the bits that tell where its data was. The model has no
-/// caches, so both follow from its cache line: each line of a mebibyte has other bits.
-pub(crate) fn latency_and_source(address: u64) -> (u64, u64) {
-    let line = (address >> 6) & 0x3fff;
-    (40 + line % 200, line)
+    /// The misses of the instruction that has just run, if one may have made a counter overflow.
+    fn incidents(&self) -> Vec<Incident>;
+    /// Where the data of the last load or store was.
+    fn last_source(&self, is_store: bool) -> Source;
 }

@@ -10,7 +10,8 @@ use crate::machine::Machine;
 use crate::noise::Noise;
 use crate::pci::Address;
 use crate::siblings::Thread;
-use crate::tally::Ledger;
+use crate::simulation::Hierarchy;
+use crate::tally::{Ledger, Notice};
 use crate::uncore::{is_mapped, zen::shared_counter, Uncore};
 use crate::Fault;
 use rpmu_control::Tally;
@@ -22,6 +23,7 @@ pub struct System {
     pub(crate) machine: Machine,
     cpus: Vec<Mutex<Cpu>>,
     uncore: Mutex<Uncore>,
+    pub(crate) hierarchy: Hierarchy,
     has_pci: bool,
     is_noisy: bool,
     pub(crate) ledger: Arc<Mutex<Ledger>>,
@@ -30,7 +32,7 @@ pub struct System {
 }
 
 impl System {
-    /// Powers `machine` on.
+    /// Powers `machine` on, with synthetic events.
     pub fn new(machine: Machine) -> Self {
         let ledger = Arc::<Mutex<Ledger>>::default();
         let cpu = |(index, thread)| Mutex::new(Cpu::new(&machine, index, thread, ledger.clone()));
@@ -38,6 +40,7 @@ impl System {
         Self {
             cpus: Thread::all(&machine).enumerate().map(cpu).collect(),
             has_pci: !uncore.pci().is_empty(),
+            hierarchy: Hierarchy::new(&machine),
             is_noisy: false,
             uncore: Mutex::new(uncore),
             model_tsc: AtomicBool::new(false),
@@ -55,7 +58,7 @@ impl System {
     }
 
     pub(crate) fn note_totals(&self, cpu: usize) {
-        self.note(|| Step::Run(cpu, self.cpu(cpu).totals));
+        self.note(|| Step::Run(cpu, self.cpu(cpu).totals.into()));
     }
 
     /// Has it stand in for silicon, which is not exact and cannot be steered.
@@ -66,6 +69,14 @@ impl System {
             is_noisy: true,
             ..self
         }
+    }
+
+    /// Has all events follow fixed rules, or else the caches and the branch predictor. Returns which it was.
+    pub fn set_synthetic(&self, is_synthetic: bool) -> bool {
+        let before = self.cpu(0).is_synthetic;
+        self.each_cpu(|cpu| cpu.set_synthetic(is_synthetic));
+        self.ledger.lock().unwrap().gives_notices = !is_synthetic;
+        before
     }
 
     /// Whether it stands in for silicon.
@@ -204,6 +215,11 @@ impl System {
             (false, true) => self.cpu(cpu).lines.local_lines += 1,
             (false, false) => self.cpu(cpu).lines.remote_lines += 1,
         }
+    }
+
+    /// What has been counted for the first time since the last call, and is made up or missing.
+    pub fn take_notices(&self) -> Vec<Notice> {
+        std::mem::take(&mut self.ledger.lock().unwrap().notices)
     }
 
     /// The violations since the last call.

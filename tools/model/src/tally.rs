@@ -3,7 +3,16 @@
 //! The record of what software has done to the hardware.
 
 use rpmu_control::Tally;
-use std::collections::HashMap;
+use std::collections::{HashMap, HashSet};
+
+/// An event that tells nothing of the program that it is counted for.
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Hash)]
+pub enum Notice {
+    /// The core's event with this code counts nothing.
+    Unmodelled(u64),
+    /// The uncore's count traffic that is made up.
+    Uncore,
+}
 
 #[derive(Default)]
 pub(crate) struct Ledger {
@@ -12,6 +21,11 @@ pub(crate) struct Ledger {
     msrs: HashMap<(u32, bool), u64>,
     /// Violations that have not been reported yet.
     pub violations: Vec<String>,
+    /// Likewise.
+    pub notices: Vec<Notice>,
+    noticed: HashSet<Notice>,
+    /// Not to one who has asked for synthetic events.
+    pub gives_notices: bool,
 }
 
 impl Ledger {
@@ -35,6 +49,12 @@ impl Ledger {
     pub fn violation(&mut self, what: String) {
         self.count(Tally::Violations);
         self.violations.push(what);
+    }
+
+    pub fn notice(&mut self, notice: Notice) {
+        if self.gives_notices && self.noticed.insert(notice) {
+            self.notices.push(notice);
+        }
     }
 
     pub fn get(&self, tally: Tally) -> u64 {

@@ -6,6 +6,7 @@ use crate::checkout::{Checkout, GuestFiles};
 use crate::failure::{defer_signals, say, with_cure, Stop};
 use crate::hardware::{self, RUN};
 use crate::monitor::News;
+use crate::notices::{self, Notices};
 use crate::options::Options;
 use crate::qemu::{Event, Limit, Qemu};
 use crate::shares::{self, Share};
@@ -205,7 +206,11 @@ impl Guest<'_> {
         let qemu = self.qemu.as_mut().context("there is no guest")?;
         send(&qemu.control, &job)?;
         let mut open_streams = 0;
-        if !job.command.is_empty() {
+        // At a shell they cannot wait for the end.
+        let mut notices = Some(Notices::new(self.run.path().join("messages")));
+        if job.command.is_empty() {
+            qemu.notices = notices.take();
+        } else {
             let (port, has_input) = (qemu.streams[0].try_clone()?, self.options.has_input);
             thread::spawn(move || match has_input {
                 true => send_stream(io::stdin(), port),
@@ -232,6 +237,7 @@ impl Guest<'_> {
             }
             status.filter(|_| open_streams == 0)
         })?;
+        notices.iter_mut().for_each(Notices::tell);
         send(&qemu.control, &())?;
         qemu.wait_for_exit(limit)?;
         Ok(status)
@@ -250,7 +256,10 @@ impl Guest<'_> {
             text(&self.earlier.console, "console"),
             text(&self.earlier.messages, "messages"),
         );
-        _ = io::stderr().write_all(messages.as_bytes());
+        let others = messages
+            .split_inclusive('\n')
+            .filter(|line| !line.starts_with(notices::PREFIX));
+        _ = io::stderr().write_all(others.collect::<String>().as_bytes());
         fs::write(
             log,
             [&console, &messages, &registers.unwrap_or_default()]

@@ -19,6 +19,8 @@ mod hardware;
 
 mod monitor;
 
+mod notices;
+
 mod qemu;
 
 mod states;

@@ -4,6 +4,7 @@
 
 use crate::failure::{self, Stop};
 use crate::monitor::{self, Monitor, News};
+use crate::notices::Notices;
 use anyhow::{bail, Result};
 use nix::fcntl::{fcntl, FcntlArg, FdFlag};
 use rpmu_agent::{Report, CONTROL, STREAMS};
@@ -49,6 +50,8 @@ pub struct Qemu {
     pub streams: Vec<UnixStream>,
     /// What the CPUs of a guest that was late were doing.
     pub registers: String,
+    /// To be told while we wait.
+    pub notices: Option<Notices>,
 }
 
 impl Qemu {
@@ -93,6 +96,7 @@ impl Qemu {
             control,
             streams,
             registers: String::new(),
+            notices: None,
         })
     }
 
@@ -137,6 +141,7 @@ impl Qemu {
         loop {
             let event = self.events.recv_timeout(TICK).ok();
             failure::check_signals()?;
+            self.notices.iter_mut().for_each(Notices::tell);
             if let Some(found) = event.as_ref().and_then(&mut wanted) {
                 return Ok(found);
             }

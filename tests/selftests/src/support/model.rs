@@ -34,6 +34,12 @@ pub fn ask(op: Op, arguments: &[u64]) -> u64 {
     request(op, all).unwrap_or_else(|| panic!("the model refused {op:?}{arguments:x?}"))
 }
 
+/// Has every event count by its fixed rule, which the tests know, until the result is dropped.
+pub fn with_synthetic_events() -> os::Undo {
+    let before = request(Op::Synthetic, [1, 0, 0]);
+    os::Undo::new(move || _ = before.and_then(|before| request(Op::Synthetic, [before, 0, 0])))
+}
+
 /// Changes a setting of this CPU, which goes back to 0 when the result is dropped.
 pub fn with(op: Op, value: u64) -> os::Undo {
     ask(op, &[value]);

@@ -50,6 +50,8 @@ impl Arguments {
                 .and_then(|journal| system.replay(&journal))
                 .map_err(|error| format!("{}: {error}", path.display()))?;
         }
+        // A boot that is saved is the same for both.
+        system.set_synthetic(self.synthetic || self.save.is_some());
         Ok(match self.noise {
             Some(seed) => system.with_noise(seed),
             None => system,

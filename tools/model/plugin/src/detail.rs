@@ -1,8 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
-//! Whether code is translated so that the model sees each instruction and branch.
+//! Whether code is translated so that the model sees more than its counts.
 //!
-//! That is slower, so it lasts only while some CPU's PMU records them, and a little longer. To
+//! That is slower, so it lasts only while some CPU's PMU needs it, and a little longer. To
 //! change it, QEMU must discard all that it has translated.
 
 use crate::ffi;
@@ -18,12 +18,18 @@ const LINGER: Duration = Duration::from_secs(3);
 /// plugin looks, so the highest of so many counts.
 const TSC_LESSONS: usize = 16;
 
+#[derive(Clone, Copy)]
+pub enum Need {
+    /// Each instruction and branch, for the hardware that records them.
+    Steps,
+    /// Each access and block, for the caches and the predictor.
+    Simulation,
+}
+
 #[derive(Default)]
 struct Demand {
     cpus: BTreeSet<usize>,
     last: Option<Instant>,
-    /// QEMU has been asked to discard the code, and has yet to.
-    is_changing: bool,
 }
 
 impl Demand {
@@ -35,8 +41,11 @@ impl Demand {
 pub struct Detail {
     id: ffi::Id,
     after_discarding: extern "C" fn(ffi::Opaque),
-    is_on: AtomicBool,
-    demand: Mutex<Demand>,
+    /// By [`Need`], as are the demands.
+    is_on: [AtomicBool; 2],
+    demands: Mutex<[Demand; 2]>,
+    /// QEMU has been asked to discard the code, and has yet to. It changes under the lock.
+    is_changing: AtomicBool,
     /// From the host's TSC to the guest's.
     tsc_offset: AtomicI64,
     /// What the guest's last reads have made of that.
@@ -54,29 +63,30 @@ impl Detail {
         Self {
             id,
             after_discarding,
-            is_on: AtomicBool::new(false),
-            demand: Mutex::default(),
+            is_on: Default::default(),
+            demands: Mutex::default(),
+            is_changing: AtomicBool::new(false),
             tsc_offset: AtomicI64::new(0),
             tsc_lessons: Mutex::default(),
         }
     }
 
-    pub fn is_on(&self) -> bool {
-        self.is_on.load(Relaxed)
+    pub fn has(&self, need: Need) -> bool {
+        self.is_on[need as usize].load(Relaxed)
     }
 
     /// Says whether a CPU needs it. A change takes effect when the current block has run.
-    pub fn set_wanted(&self, cpu: usize, wanted: bool) {
-        if !wanted && !self.is_on() {
+    pub fn set_wanted(&self, cpu: usize, need: Need, wanted: bool) {
+        if !wanted && !self.has(need) {
             return;
         }
-        let mut demand = self.demand.lock().unwrap();
+        let demand = &mut self.demands.lock().unwrap()[need as usize];
         if wanted {
             demand.cpus.insert(cpu);
         } else if demand.cpus.remove(&cpu) {
             demand.last = Some(Instant::now());
         }
-        if demand.is_there() != self.is_on() && !std::mem::replace(&mut demand.is_changing, true) {
+        if demand.is_there() != self.has(need) && !self.is_changing.swap(true, Relaxed) {
             // SAFETY: The id is this plugin's.
             unsafe { ffi::qemu_plugin_reset(self.id, self.after_discarding, std::ptr::null_mut()) };
         }
@@ -84,9 +94,11 @@ impl Detail {
 
     /// Decides how code is translated from now on, while there is none. Returns the plugin's id.
     pub fn settle(&self) -> ffi::Id {
-        let mut demand = self.demand.lock().unwrap();
-        demand.is_changing = false;
-        self.is_on.store(demand.is_there(), Relaxed);
+        let demands = self.demands.lock().unwrap();
+        self.is_changing.store(false, Relaxed);
+        for (is_on, demand) in self.is_on.iter().zip(&*demands) {
+            is_on.store(demand.is_there(), Relaxed);
+        }
         self.id
     }
 

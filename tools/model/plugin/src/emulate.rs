@@ -4,16 +4,17 @@
 
 use crate::arguments::Arguments;
 use crate::blocks::Blocks;
-use crate::detail::Detail;
+use crate::detail::{Detail, Need};
 use crate::meter::{Flag, Meter};
 use crate::outcome::{self, Outcome};
+use crate::simulate;
 use crate::vcpu::{Vcpu, APIC_LVTPC, CR4, RAX, RBX, RCX, RDI, RDX, RIP, RSI};
 use rpmu_control::{Op, Tally};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::{Hook, Transfer};
 use rpmu_model::pci::{self, Address};
 use rpmu_model::system::System;
-use rpmu_model::Fault;
+use rpmu_model::{Fault, Notice};
 use std::cell::Cell;
 use std::path::PathBuf;
 use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
@@ -123,7 +124,11 @@ impl Emulator {
         for mode in Mode::ALL {
             self.meter.restart(index, mode, cpu.headroom(mode));
         }
-        self.detail.set_wanted(index, cpu.is_recording());
+        simulate::with(|own| own.restart(Mode::ALL.map(|mode| cpu.patience(mode))));
+        self.detail
+            .set_wanted(index, Need::Steps, cpu.is_recording());
+        self.detail
+            .set_wanted(index, Need::Simulation, cpu.needs_simulation());
         let [user, kernel] = Mode::ALL.map(|mode| cpu.follows_branches(mode));
         self.meter.set_flag(index, Flag::UserBranches, user);
         self.meter.set_flag(index, Flag::KernelBranches, kernel);
@@ -289,6 +294,13 @@ impl Emulator {
     fn report_violations(&self) {
         for violation in self.system.take_violations() {
             eprintln!("model: violation: {violation}");
+        }
+        // The runner puts these in words.
+        for notice in self.system.take_notices() {
+            match notice {
+                Notice::Unmodelled(code) => eprintln!("model: notice: r{code:x}"),
+                Notice::Uncore => eprintln!("model: notice: uncore"),
+            }
         }
     }
 

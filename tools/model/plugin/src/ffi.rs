@@ -145,6 +145,9 @@ extern "C" {
     pub fn qemu_plugin_mem_size_shift(access: u32) -> c_uint;
     pub fn qemu_plugin_mem_is_store(access: u32) -> bool;
     pub fn qemu_plugin_mem_get_value(access: u32) -> MemValue;
+    pub fn qemu_plugin_get_hwaddr(access: u32, address: u64) -> Opaque;
+    pub fn qemu_plugin_hwaddr_is_io(found: Opaque) -> bool;
+    pub fn qemu_plugin_hwaddr_phys_addr(found: Opaque) -> u64;
 
     pub fn qemu_plugin_scoreboard_new(entry_size: usize) -> Opaque;
     pub fn qemu_plugin_u64_get(entry: ScoreboardU64, cpu: c_uint) -> u64;

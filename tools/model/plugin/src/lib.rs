@@ -11,11 +11,12 @@ mod emulate;
 mod ffi;
 mod meter;
 mod outcome;
+mod simulate;
 mod stream;
 mod vcpu;
 
 use arguments::Arguments;
-use detail::Detail;
+use detail::{Detail, Need};
 use emulate::{emulator, is_in_guest, Emulator, Site, EMULATOR};
 use rpmu_model::activity::{Activity, Mode};
 use rpmu_model::decode::{Classifier, Hook, Move};
@@ -116,14 +117,25 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
     let mode = vcpu.mode();
     let mut run = Activity::default();
     let mut follows_hook = None;
-    let mut stream = emulator.detail.is_on().then(stream::Block::default);
+    let mut stream = emulator
+        .detail
+        .has(Need::Steps)
+        .then(stream::Block::default);
 
     if let Some(blocks) = emulator.blocks.as_ref().filter(|_| mode == Mode::User) {
         // SAFETY: The block is being translated.
         unsafe { blocks.instrument(&emulator.meter, &instructions) };
     }
 
-    for (index, own) in instructions.iter().enumerate() {
+    let decode =
+        |own: &ffi::Instruction| CLASSIFIER.with_borrow_mut(|c| c.decode(own.bytes(), mode));
+    let instructions = Vec::from_iter(instructions.iter().map(|own| (own, decode(own))));
+    if emulator.detail.has(Need::Simulation) {
+        // SAFETY: The block is being translated.
+        unsafe { simulate::instrument(&vcpu, mode, &instructions) };
+    }
+
+    for (index, (own, decoded)) in instructions.iter().enumerate() {
         let (insn, address, length) = (own.handle, own.address, own.bytes().len());
         // SAFETY: `insn` is being translated, and each callback is given the data it expects.
         let call = |callback, data| unsafe {
@@ -131,7 +143,6 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         };
         // Firmware is not to give the model's functions any resources.
         let has_devices = Mode::at(address) == Mode::Kernel && emulator.system.has_pci();
-        let decoded = CLASSIFIER.with_borrow_mut(|c| c.decode(own.bytes(), mode));
         let last = index + 1 == instructions.len();
 
         if address == RESET_VECTOR {
@@ -159,7 +170,7 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         }
         if let Some(stream) = &mut stream {
             // SAFETY: `insn` is being translated.
-            unsafe { stream.instrument(emulator, insn, (address, length, mode), &decoded) };
+            unsafe { stream.instrument(emulator, insn, (address, length, mode), decoded) };
         } else if last {
             // SAFETY: `insn` is being translated.
             unsafe {
@@ -292,7 +303,8 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
     outcome::apply(&vcpu);
     emulator().resume(&vcpu);
     emulator().wake(cpu as usize);
-    if emulator().detail.is_on() && !outcome::is_cancelled() {
+    simulate::with(|own| own.divert(kind == ffi::DISCON_INTERRUPT || is_fetch_fault(&vcpu, from)));
+    if emulator().detail.has(Need::Steps) && !outcome::is_cancelled() {
         let handler = (kind == ffi::DISCON_INTERRUPT).then_some(to);
         stream::divert(emulator(), &mut vcpu, cpu as usize, from, handler);
     }

@@ -7,7 +7,7 @@
 //! CPU may run unobserved, so one comparison tells when the model must look. Conditional branches
 //! have a word of their own.
 
-use crate::ffi;
+use crate::{ffi, simulate};
 use rpmu_model::activity::{Activity, Mode};
 
 /// Leaves every count ample room for the instructions that run before the next comparison.
@@ -192,7 +192,7 @@ impl Meter {
         }
     }
 
-    /// What `cpu` has run since [`Self::restart`].
+    /// What `cpu` has run since [`Self::restart`]. It must be this thread's.
     pub fn read(&self, cpu: usize, mode: Mode) -> Activity {
         // SAFETY: The words are inside the scoreboard, and QEMU checks the CPU's number.
         let get = |index| unsafe { ffi::qemu_plugin_u64_get(self.word(mode, index), cpu as u32) };
@@ -203,7 +203,19 @@ impl Meter {
             conditional: get(2),
             loads: (counts >> 16) & 0xffff,
             stores: counts & 0xffff,
+            outcomes: simulate::with(|own| own.outcomes(mode)).unwrap_or_default(),
             ..Activity::default()
+        }
+    }
+
+    /// Asks for the callback as soon as can be.
+    pub fn use_up_headroom(&self, cpu: usize, mode: Mode) {
+        let [counts, start] = [0, 1].map(|index| self.word(mode, index));
+        // SAFETY: The words are inside the scoreboard, and QEMU checks the CPU's number.
+        unsafe {
+            let left = LIMIT.saturating_sub(ffi::qemu_plugin_u64_get(counts, cpu as u32) >> 48);
+            ffi::qemu_plugin_u64_add(counts, cpu as u32, left << 48);
+            ffi::qemu_plugin_u64_add(start, cpu as u32, left);
         }
     }
 

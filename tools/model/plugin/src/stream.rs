@@ -3,11 +3,12 @@
 //! Shows the model single instructions and branches, while [`crate::detail`] is on.
 
 use crate::emulate::{emulator, Emulator, PAGE_OFFSET};
-use crate::ffi;
 use crate::meter::Flag;
 use crate::vcpu::{Vcpu, EFLAGS, FS_BASE, RAX, RDX, RIP, RSP, XMM0};
+use crate::{ffi, simulate};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::{Classifier, Decoded};
+use rpmu_model::simulation::{Incident, Source};
 use rpmu_model::stream::{Branch, BranchKind, Core, Instruction, Pointer};
 use std::cell::Cell;
 use std::ffi::c_uint;
@@ -153,6 +154,7 @@ extern "C" fn on_branch(cpu: c_uint, place: ffi::Opaque) {
         kind: BranchKind::ALL[usize::from(place.kind)],
         length: place.length.into(),
         fused: place.fused.into(),
+        is_mispredicted: false,
     };
     remember(cpu as usize, Some(Last::Branch(branch)));
 }
@@ -167,7 +169,16 @@ extern "C" fn on_target(cpu: c_uint, place: ffi::Opaque) {
     match remember(cpu, None) {
         Some(Last::Branch(branch)) => {
             let to = Place::unpack(place).address(&vcpu);
-            record(emulator(), cpu, Branch { to, ..branch });
+            let is_mispredicted = simulate::with(|own| own.is_last_branch_wrong()) == Some(true);
+            record(
+                emulator(),
+                cpu,
+                Branch {
+                    to,
+                    is_mispredicted,
+                    ..branch
+                },
+            );
         }
         Some(Last::Rdtsc) => emulator()
             .detail
@@ -232,6 +243,7 @@ pub fn divert(emulator: &Emulator, vcpu: &mut Vcpu, cpu: usize, from: u64, handl
                 kind,
                 length,
                 fused,
+                is_mispredicted: false,
             },
         );
     }
@@ -299,5 +311,13 @@ impl Core for Stopped {
 
     fn tsc(&self) -> u64 {
         emulator().detail.tsc()
+    }
+
+    fn incidents(&self) -> Vec<Incident> {
+        simulate::with(|own| own.incidents().to_vec()).unwrap_or_default()
+    }
+
+    fn last_source(&self, is_store: bool) -> Source {
+        simulate::with(|own| own.last_source(is_store)).unwrap_or(Source::L1)
     }
 }

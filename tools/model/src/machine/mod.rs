@@ -347,6 +347,11 @@ impl Machine {
         cpu / self.cpus_per_socket()
     }
 
+    /// Whether two sockets, or dies of one, are in the same NUMA node.
+    pub(crate) fn shares_memory(&self, socket: usize, other: usize) -> bool {
+        socket / self.cpu.dies_per_node() == other / self.cpu.dies_per_node()
+    }
+
     pub(crate) fn is_intel(&self) -> bool {
         self.cpu.vendor == Vendor::Intel
     }

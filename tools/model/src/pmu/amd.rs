@@ -7,7 +7,7 @@ use super::{select, Pmu, Register, Wiring};
 use crate::activity::{Category, Signal};
 use crate::machine::{Machine, PmuSpec};
 
-const EVENT_HIGH: u64 = 0xf << 32;
+pub(super) const EVENT_HIGH: u64 = 0xf << 32;
 const GUEST_ONLY: u64 = 1 << 40;
 const HOST_ONLY: u64 = 1 << 41;
 
@@ -94,7 +94,8 @@ pub(super) fn wiring(pmu: &Pmu, n: usize) -> Option<Wiring> {
     if !pmu.svm.lets_count(select) {
         return None;
     }
-    let signal = match select & (select::EVENT | EVENT_HIGH) {
+    let code = select & (select::EVENT | EVENT_HIGH);
+    let signal = match code {
         0 | MERGE => Signal::Nothing,
         // Locks that were taken speculatively, and slots that went to the other thread.
         0x0825 | 0x1_0000_60a0 => Signal::Nothing,
@@ -106,7 +107,7 @@ pub(super) fn wiring(pmu: &Pmu, n: usize) -> Option<Wiring> {
         0xc1 => Signal::Slots(Category::Retiring),
         0x07aa => Signal::Issued,
         0x1_0000_01a0 => Signal::Slots(Category::FrontendBound),
-        0x1_0000_1ea0 => Signal::BackendOfWidth(if pmu.family >= 0x1a { 8 } else { 6 }),
+        0x1_0000_1ea0 => Signal::BackendOfWidth(pmu.width().into()),
         0x0129 => Signal::Loads,
         0x0229 => Signal::Stores,
         // Fills of the first-level cache on demand, all of its fills, and the second level's.
@@ -121,5 +122,5 @@ pub(super) fn wiring(pmu: &Pmu, n: usize) -> Option<Wiring> {
         code if code & MERGE == 0x03 => Signal::PerInstruction(MAX_INCREMENT),
         code => Signal::synthetic(code),
     };
-    Wiring::from_select(select, signal)
+    Wiring::from_select(select, pmu.signal(n, code, signal))
 }

@@ -55,14 +55,19 @@ impl Design {
         }
     }
 
-    /// For an Atom, how many issue slots a cycle has.
-    pub fn atom_width(self) -> Option<u64> {
+    pub fn is_atom(self) -> bool {
+        use Design::*;
+        matches!(self, Tremont | Gracemont | Crestmont | Skymont | ArcticWolf)
+    }
+
+    /// How many issue slots a cycle has.
+    pub fn width(self) -> u8 {
+        use Design::*;
         match self {
-            Self::Tremont => Some(4),
-            Self::Gracemont => Some(5),
-            Self::Crestmont => Some(6),
-            Self::Skymont | Self::ArcticWolf => Some(8),
-            _ => None,
+            Haswell | Skylake | Tremont => 4,
+            SunnyCove | Gracemont => 5,
+            GoldenCove | RedwoodCove | Crestmont => 6,
+            LionCove | PantherCove | Skymont | ArcticWolf => 8,
         }
     }
 }

@@ -22,6 +22,10 @@ pub(super) const EVENT: u64 = select::EVENT | EQ_AND_UMASK2;
 pub(super) const USER_DISABLE: u64 = 1 << 37;
 pub(super) const FIXED_USER_DISABLE: u64 = 1 << 33;
 
+/// In the same two: count for both threads of the core.
+const ANY_THREAD: u64 = 1 << 21;
+const FIXED_ANY_THREAD: u64 = 1 << 2;
+
 /// In the fixed counters' control: `rdpmc` of the metrics clears them and the slots.
 pub(super) const METRICS_CLEAR: u64 = 1 << 14;
 
@@ -100,7 +104,7 @@ pub(super) fn writable(pmu: &Pmu, register: Register) -> Option<u64> {
         Register::Select(n) => {
             let checkpoint = only_if(n == tsx::CHECKPOINTED_COUNTER, tsx::CHECKPOINTED);
             0xffdf_ffff
-                | only_if(any_thread, 1 << 21)
+                | only_if(any_thread, ANY_THREAD)
                 | only_if(adaptive, precise::ADAPTIVE)
                 | only_if(hides, USER_DISABLE)
                 | only_if(
@@ -118,7 +122,7 @@ pub(super) fn writable(pmu: &Pmu, register: Register) -> Option<u64> {
         Register::Counter(_) | Register::FixedCounter(_) => WRAP - 1,
         Register::FixedControl => {
             let fields = 0xb
-                | only_if(any_thread, 4)
+                | only_if(any_thread, FIXED_ANY_THREAD)
                 | only_if(adaptive, precise::FIXED_ADAPTIVE)
                 | only_if(hides, FIXED_USER_DISABLE);
             let present = (0..FIXED_CODES.len()).filter(|&n| pmu.spec.has_fixed(n));
@@ -154,7 +158,6 @@ fn atom_signal(code: u64, width: u64) -> Option<Signal> {
     })
 }
 
-/// What a code stands for, if it has a rule of its own.
 /// The off-core responses for all that a core reads from memory, as Intel's lists have them for each Xeon.
 fn response(design: Design, value: u64) -> Option<Signal> {
     use Design::*;
@@ -173,10 +176,9 @@ fn response(design: Design, value: u64) -> Option<Signal> {
     }
 }
 
+/// What a code stands for, if it has a rule of its own.
 fn signal(pmu: &Pmu, design: Design, code: u64) -> Option<Signal> {
-    let own = design
-        .atom_width()
-        .and_then(|width| atom_signal(code, width));
+    let own = atom_signal(code, design.width().into()).filter(|_| design.is_atom());
     Some(match code {
         _ if own.is_some() => return own,
         _ if code & 0xff == 0 => Signal::Nothing,
@@ -197,15 +199,30 @@ fn signal(pmu: &Pmu, design: Design, code: u64) -> Option<Signal> {
     })
 }
 
+/// Both threads of a core count its cycles if they are asked to, and perf halves the sum. Here each
+/// thread runs like a core of its own, and so counts for two.
+fn of_core(pmu: &Pmu, signal: Signal, any_thread: bool) -> Signal {
+    let is_doubled =
+        any_thread && pmu.has_sibling && !pmu.is_synthetic && signal != Signal::RefCycles;
+    let effect = signal.effect().filter(|_| is_doubled);
+    effect.map_or(signal, |effect| Signal::Effect(effect.times(2)))
+}
+
 pub(super) fn wiring(pmu: &Pmu, design: Design, bit: usize) -> Option<Wiring> {
     if let Some(n) = bit.checked_sub(FIXED_SHIFT) {
         let control = pmu.fixed_control >> (4 * n);
+        let code = *FIXED_CODES.get(n)?;
+        let signal = match n {
+            3 => SLOTS,
+            4 => Signal::Slots(Category::BadSpeculation),
+            _ => signal(pmu, design, code)?,
+        };
         return Some(Wiring {
-            signal: match n {
-                3 => SLOTS,
-                4 => Signal::Slots(Category::BadSpeculation),
-                _ => signal(pmu, design, *FIXED_CODES.get(n)?)?,
-            },
+            signal: of_core(
+                pmu,
+                pmu.signal(bit, code, signal),
+                control & FIXED_ANY_THREAD != 0,
+            ),
             modes: [control & 2 != 0, control & 1 != 0],
             interrupts: control & 8 != 0,
         });
@@ -232,7 +249,12 @@ pub(super) fn wiring(pmu: &Pmu, design: Design, bit: usize) -> Option<Wiring> {
             None => Signal::synthetic(code),
         },
     };
-    Wiring::from_select(select, signal)
+    let signal = match code {
+        // The reference cycles in which the other thread rests, and this thread's share of them.
+        0x023c | 0x083c if !pmu.is_synthetic => Signal::RefCycles,
+        _ => pmu.signal(bit, code, signal),
+    };
+    Wiring::from_select(select, of_core(pmu, signal, select & ANY_THREAD != 0))
 }
 
 /// The erratum, if any, that a freshly loaded counter runs into as it starts to count.

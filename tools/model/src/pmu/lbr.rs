@@ -244,9 +244,8 @@ impl Lbr {
         })
     }
 
-    /// Only indirect jumps are mispredicted.
     fn words(&self, branch: &Branch, cycles: u64) -> [u64; 3] {
-        let missed = u64::from(branch.kind == IndirectJump) << 63;
+        let missed = u64::from(branch.is_mispredicted) << 63;
         let Branch { from, to, .. } = *branch;
         match self.style {
             Style::FlaggedRing => [missed | (from & (u64::MAX >> 3)), to, 0],
@@ -345,6 +344,7 @@ mod tests {
             let (length, fused) = (5, 0);
             lbr.record(
                 &Branch {
+                    is_mispredicted: false,
                     from,
                     to,
                     kind,

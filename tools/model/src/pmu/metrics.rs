@@ -2,7 +2,7 @@
 
 //! PERF_METRICS: each top-down category's share of the slots in fixed counter 3, in 255ths.
 
-use crate::activity::{Activity, Category};
+use crate::activity::Category;
 
 /// The register's bit in the global registers.
 pub(super) const BIT: u64 = 1 << 48;
@@ -15,9 +15,9 @@ pub(super) const CAPACITY: u64 = 1 << 47;
 pub(super) struct Metrics([u128; 8]);
 
 impl Metrics {
-    pub fn advance(&mut self, before: &Activity, after: &Activity) {
+    pub fn advance(&mut self, sixteenths: impl Fn(Category) -> u128) {
         for (count, category) in self.0.iter_mut().zip(Category::ALL) {
-            *count += category.sixteenths(after) - category.sixteenths(before);
+            *count += sixteenths(category);
         }
     }
 
@@ -42,6 +42,7 @@ impl Metrics {
 #[cfg(test)]
 mod tests {
     use super::*;
+    use crate::activity::Activity;
 
     proptest::proptest! {
         #[test]
@@ -52,7 +53,7 @@ mod tests {
             let [branches, loads, stores] = [branches, loads, stores].map(|n| instructions * n / 100);
             let all = Activity { instructions, branches, conditional: branches, loads, stores, ..Activity::default() };
             let mut metrics = Metrics::default();
-            metrics.advance(&Activity::default(), &all);
+            metrics.advance(|category| category.sixteenths(&all));
             let bytes = metrics.read().to_le_bytes().map(u32::from);
             proptest::prop_assert_eq!(bytes[..4].iter().sum::<u32>(), 255);
             proptest::prop_assert!((0..4).all(|n| bytes[n + 4] <= bytes[n] + 1));
@@ -64,7 +65,7 @@ mod tests {
         let mut metrics = Metrics::default();
         metrics.write(0xff, 4000);
         assert_eq!(metrics.read(), 0xff);
-        metrics.advance(&Activity::default(), &Activity::plain(1000));
+        metrics.advance(|category| category.sixteenths(&Activity::plain(1000)));
         // Half of all, and a quarter of the other half.
         assert_eq!(metrics.read() & 0xff, 159);
     }

@@ -3,7 +3,9 @@
 //! The core PMU of one CPU: what AMD's and Intel's have in common.
 
 mod amd;
+mod data_source;
 mod design;
+mod effects;
 mod extra;
 mod foreign;
 pub(crate) mod ibs;
@@ -14,6 +16,7 @@ pub(crate) mod pebs;
 mod precise;
 mod record;
 mod reload;
+mod room;
 #[cfg(test)]
 mod tests;
 mod trace;
@@ -118,6 +121,8 @@ pub(crate) struct Outcome {
     pub overflows: u32,
     pub interrupts: u32,
     pub violations: Vec<String>,
+    /// The codes that have been asked for, and that the simulation lacks.
+    pub unmodelled: Vec<u64>,
 }
 
 pub(crate) struct Pmu {
@@ -126,6 +131,9 @@ pub(crate) struct Pmu {
     family: u8,
     model: u8,
     clock: Clock,
+    has_sibling: bool,
+    /// As its CPU is.
+    pub is_synthetic: bool,
     pub spec: PmuSpec,
     /// Counter values, by bit in the global registers.
     values: [u64; 64],
@@ -166,6 +174,8 @@ impl Pmu {
             family: machine.cpu.family,
             model: machine.cpu.model,
             clock: machine.clock(),
+            has_sibling: machine.cpu.smt,
+            is_synthetic: true,
             values: [0; 64],
             selects: [0; FIXED_SHIFT],
             fixed_control: 0,
@@ -366,6 +376,16 @@ impl Pmu {
         }
     }
 
+    /// The same as perf's `config`, which on AMD has four more bits.
+    fn raw_code(&self, bit: usize) -> u64 {
+        self.code(bit)
+            | if self.is_intel() {
+                0
+            } else {
+                self.selects[bit] & amd::EVENT_HIGH
+            }
+    }
+
     /// What is in the extra register of a counter's event, if that has one.
     fn extra_value(&self, bit: usize) -> Option<u64> {
         let code = *self.selects.get(bit)? as u16;
@@ -407,9 +427,19 @@ impl Pmu {
         if self.global_control & metrics::BIT == 0 {
             return false;
         }
-        self.metrics.advance(before, after);
+        let (is_synthetic, width) = (self.is_synthetic, self.width());
+        let so_far = |category: Category, all: &Activity| match is_synthetic {
+            true => category.sixteenths(all),
+            false => {
+                16 * u128::from(
+                    effects::slots(category, width).total(all.instructions, &all.outcomes),
+                )
+            }
+        };
+        self.metrics
+            .advance(|category| so_far(category, after) - so_far(category, before));
         for category in Category::ALL {
-            let total = |activity| Signal::Slots(category).total(activity, self.clock);
+            let total = |activity| (so_far(category, activity) / 16) as u64;
             let code = 0x8000 | ((category as u64) << 8);
             self.add_to_truth((code, 0), total(after).wrapping_sub(total(before)));
         }
@@ -467,6 +497,9 @@ impl Pmu {
                 outcome.violations.extend(intel::erratum(self, bit));
             }
             self.loaded &= !(1 << bit);
+            if wiring.signal == Signal::Unmodelled {
+                outcome.unmodelled.push(self.raw_code(bit));
+            }
 
             let total = |activity| wiring.signal.total(activity, self.clock);
             let events = total(after).wrapping_sub(total(before)) % WRAP;
@@ -509,22 +542,5 @@ impl Pmu {
         let interrupts = self.trace.as_mut().is_some_and(|trace| trace.put_out(read));
         self.status |= u64::from(interrupts) * trace::STATUS_BIT;
         interrupts
-    }
-
-    /// How many instructions can run in `mode` before a counter may wrap, or one may be sampled.
-    pub fn headroom(&self, mode: Mode) -> u64 {
-        if self.is_sampling(mode) {
-            return 0;
-        }
-        self.globally_enabled()
-            .filter_map(|bit| Some((bit, self.wiring(bit)?)))
-            .filter(|(_, wiring)| wiring.modes[mode as usize])
-            .map(|(bit, wiring)| {
-                (WRAP - self.values[bit]).div_ceil(wiring.signal.max_rate(self.clock))
-            })
-            .chain(self.ibs.as_ref().map(ibs::Ibs::headroom))
-            .chain(self.trace.as_ref().map(|trace| trace.headroom(mode)))
-            .min()
-            .unwrap_or(u64::MAX)
     }
 }

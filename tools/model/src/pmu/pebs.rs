@@ -3,7 +3,8 @@
 //! Intel's precise event-based sampling: which instruction is sampled, and where its record goes.
 //!
 //! An overflow arms its counter. The first instruction from then on that could cause the event is
-//! sampled, and its record is written before the next one runs.
+//! sampled, and its record is written before the next one runs. Whether an instruction misses is known
+//! only afterwards, so a miss that makes a counter overflow is sampled itself.
 
 use super::bits;
 use super::record::{Groups, Record};
@@ -52,6 +53,8 @@ pub(super) struct Sampled {
     pub counters: u64,
     pub address: u64,
     pub data_address: u64,
+    /// Whether that is written.
+    pub is_store: bool,
 }
 
 pub(crate) struct Pebs {

@@ -4,9 +4,10 @@
 
 use super::pebs::{Sampled, Written};
 use super::record::{Contents, Record};
-use super::{bits, design::Design, lbr, Pmu, FIXED_SHIFT, WRAP};
+use super::{bits, data_source, design::Design, lbr, Pmu, FIXED_SHIFT, WRAP};
 use crate::activity::{Activity, Mode};
-use crate::stream::{latency_and_source, Branch, Core, Instruction};
+use crate::simulation::{effect::Effect, Incident};
+use crate::stream::{Branch, BranchKind, Core, Instruction};
 
 /// In a select, and in a fixed counter's four bits: its records have all the configured groups.
 pub(super) const ADAPTIVE: u64 = 1 << 34;
@@ -60,14 +61,18 @@ impl Pmu {
         totals: &[Activity; 2],
         uncounted: &[Activity; 2],
     ) {
-        let cycles = totals.iter().chain(uncounted).map(Activity::cycles).sum();
+        let cycles = totals.iter().chain(uncounted).map(|own| own.cycles).sum();
+        let mut branch = *branch;
+        if self.is_synthetic {
+            branch.is_mispredicted = branch.kind == BranchKind::IndirectJump;
+        }
         let (mut counts, mut afterwards) = (0, [0; 4]);
         for bit in (0..afterwards.len()).filter(|&bit| self.counts_between_branches(bit)) {
             afterwards[bit] = -self.still_to_count(bit, totals, uncounted);
             counts |= (self.since_branch[bit] - afterwards[bit]).clamp(0, 3) << (2 * bit);
         }
         let lbr = self.lbr.as_mut().filter(|_| self.status & lbr::FROZEN == 0);
-        if lbr.is_some_and(|lbr| lbr.record(branch, cycles, counts as u64)) {
+        if lbr.is_some_and(|lbr| lbr.record(&branch, cycles, counts as u64)) {
             self.since_branch = afterwards;
         }
     }
@@ -107,12 +112,23 @@ impl Pmu {
         self.pebs
             .as_ref()
             .is_some_and(|pebs| pebs.sampled.is_some())
+            || self.ibs.as_ref().is_some_and(|ibs| ibs.is_tagged())
+    }
+
+    fn effect_on(&self, bit: usize) -> Option<Effect> {
+        self.effect_of(self.wiring(bit)?.signal)
+    }
+
+    /// The armed counters that an instruction in `mode` can count on even if it does not miss.
+    fn armed_for_any(&self, mode: Mode) -> impl Iterator<Item = usize> + '_ {
+        self.armed_in(mode)
+            .filter(|&bit| !self.effect_on(bit).is_some_and(Effect::is_rare))
     }
 
     /// Whether PEBS must see the next instruction in `mode`.
     pub(super) fn is_sampling(&self, mode: Mode) -> bool {
         self.pebs.as_ref().is_some_and(|pebs| {
-            pebs.sampled.is_some() || (pebs.armed != 0 && self.armed_in(mode).next().is_some())
+            pebs.sampled.is_some() || (pebs.armed != 0 && self.armed_for_any(mode).next().is_some())
         })
     }
 
@@ -133,21 +149,50 @@ impl Pmu {
             Some(true) => instruction.stores,
             Some(false) => instruction.loads,
         };
-        let own: Vec<_> = self
-            .armed_in(instruction.mode())
-            .filter(can_cause)
-            .collect();
-        let stores = own.iter().find_map(|&bit| self.counts_stores(bit));
-        if let Some(pebs) = self.pebs.as_mut().filter(|_| !own.is_empty()) {
-            let counters: u64 = own.iter().map(|bit| 1 << bit).sum();
-            let data = stores.and_then(|store| core.data_address(instruction.address, store));
+        let own = Vec::from_iter(self.armed_for_any(instruction.mode()).filter(can_cause));
+        let address = instruction.address;
+        self.sample(&own, address, |is_store| {
+            core.data_address(address, is_store)
+        });
+    }
+
+    /// Samples the instruction that has just run, for the armed counters that its miss counts on.
+    pub fn blame(&mut self, incident: &Incident) {
+        let is_counted = |&bit: &usize| {
+            self.effect_on(bit)
+                .is_some_and(|own| own.is_caused_by(&incident.outcomes))
+        };
+        let own = Vec::from_iter(self.armed_in(Mode::at(incident.address)).filter(is_counted));
+        self.sample(&own, incident.address, |_| Some(incident.access?.linear));
+        self.ibs.iter_mut().for_each(|ibs| ibs.blame(incident));
+    }
+
+    /// `data` gives the address that the instruction stores to, or else loads from.
+    fn sample(&mut self, counters: &[usize], address: u64, data: impl FnOnce(bool) -> Option<u64>) {
+        let is_store = counters.iter().find_map(|&bit| self.counts_stores(bit));
+        if let Some(pebs) = self.pebs.as_mut().filter(|_| !counters.is_empty()) {
+            let counters: u64 = counters.iter().map(|bit| 1 << bit).sum();
             pebs.armed &= !counters;
             pebs.sampled = Some(Sampled {
                 counters,
-                address: instruction.address,
-                data_address: data.unwrap_or(0),
+                address,
+                data_address: is_store.and_then(data).unwrap_or(0),
+                is_store: is_store == Some(true),
             });
         }
+    }
+
+    /// The cycles that a sampled access has taken, and the bits that tell where its data was.
+    fn latency_and_source(&self, sampled: Sampled, core: &impl Core) -> (u64, u64) {
+        let counter = bits(sampled.counters).find(|&bit| self.counts_stores(bit).is_some());
+        let Some((design, bit)) = self.design.zip(counter).filter(|_| !self.is_synthetic) else {
+            return data_source::synthetic(sampled.data_address);
+        };
+        let source = core.last_source(sampled.is_store);
+        (
+            source.latency(),
+            data_source::of_pebs(design, self.code(bit) as u16, sampled.is_store, source),
+        )
     }
 
     fn adaptive_counters(&self) -> u64 {
@@ -160,7 +205,7 @@ impl Pmu {
     }
 
     fn contents(&self, sampled: Sampled, registers: Vec<u64>, core: &impl Core) -> Contents {
-        let (latency, source) = latency_and_source(sampled.data_address);
+        let (latency, source) = self.latency_and_source(sampled, core);
         // From Golden Cove and Gracemont on, the instruction's own latency is there too.
         let latency = match self.design {
             Some(Design::Haswell | Design::Skylake | Design::SunnyCove | Design::Tremont) => {

@@ -34,7 +34,7 @@ impl Bench {
 
     fn run(&mut self, mode: Mode, instructions: u64) -> Outcome {
         let before = self.total;
-        self.total.instructions += instructions;
+        self.total += Activity::plain(instructions);
         self.pmu.advance(mode, &before, &self.total)
     }
 }

@@ -38,7 +38,7 @@ mod tests;
 
 use crate::machine::{Generation, Machine};
 use crate::pci::{Address, ConfigSpace};
-use crate::tally::Ledger;
+use crate::tally::{Ledger, Notice};
 use crate::Fault;
 use layout::{Layout, Target};
 use memory::MemoryTraffic;
@@ -189,6 +189,9 @@ impl Uncore {
         if let Some(what) = pmon.write(register, value(pmon.read(register))) {
             let mut ledger = self.ledger.lock().unwrap();
             ledger.violation(format!("socket {socket}: {what}"));
+        }
+        if self.pmon(index).enabled().next().is_some() {
+            self.ledger.lock().unwrap().notice(Notice::Uncore);
         }
     }
 

@@ -1,0 +1,117 @@
+// SPDX-License-Identifier: GPL-2.0
+
+//! Shows the caches and the branch predictor each access and each block, while [`crate::detail`] says so.
+
+use crate::detail::Need;
+use crate::emulate::{emulator, PAGE_OFFSET};
+use crate::ffi;
+use crate::vcpu::{Vcpu, RIP};
+use rpmu_model::activity::Mode;
+use rpmu_model::decode::Decoded;
+use rpmu_model::simulation::{Access, Block, Simulator};
+use std::cell::RefCell;
+use std::ffi::c_uint;
+
+thread_local! {
+    static SIMULATOR: RefCell<Option<Simulator>> = const { RefCell::new(None) };
+}
+
+/// `None` if this thread's CPU has never been simulated.
+pub fn with<T>(action: impl FnOnce(&mut Simulator) -> T) -> Option<T> {
+    SIMULATOR.with_borrow_mut(|own| own.as_mut().map(action))
+}
+
+/// Instruments a block. This must come before anything else is added to its instructions.
+///
+/// # Safety
+///
+/// The block must be the one that is being translated.
+pub unsafe fn instrument(vcpu: &Vcpu, mode: Mode, block: &[(&ffi::Instruction, Decoded)]) {
+    let [(first, _), (last, ending)] = [&block[0], &block[block.len() - 1]];
+    let Some(physical) = vcpu.physical(first.address) else {
+        return;
+    };
+    let last_start = last.address.wrapping_sub(first.address) as u16;
+    // QEMU does not say when it discards a block, so this is never freed.
+    let description = Box::into_raw(Box::new(Block {
+        mode,
+        physical,
+        length: last_start + last.bytes().len() as u16,
+        branch: ending.branch.map(|kind| (kind, last_start)),
+    }));
+    let flags = match emulator().detail.has(Need::Steps) {
+        true => ffi::CB_R_REGS,
+        false => ffi::CB_NO_REGS,
+    };
+    // SAFETY: By the contract. Each callback is given the data that it expects.
+    unsafe {
+        ffi::qemu_plugin_register_vcpu_insn_exec_cb(
+            first.handle,
+            on_block,
+            flags,
+            description.cast(),
+        );
+        for (instruction, decoded) in block {
+            // A non-temporal store passes the caches by.
+            let stores = decoded.activity.stores != 0 && !decoded.streams;
+            if decoded.activity.loads != 0 || stores {
+                let place = ((instruction.address & PAGE_OFFSET) << 1) as usize | mode as usize;
+                ffi::qemu_plugin_register_vcpu_mem_cb(
+                    instruction.handle,
+                    on_access,
+                    flags,
+                    ffi::MEM_RW,
+                    place as ffi::Opaque,
+                );
+            }
+        }
+    }
+}
+
+/// That of the code that is running, if the PMU may sample single instructions.
+///
+/// # Safety
+///
+/// As for [`Vcpu::current`].
+unsafe fn page() -> Option<u64> {
+    // SAFETY: By the contract.
+    let page = || unsafe { Vcpu::current() }.get(RIP) & !PAGE_OFFSET;
+    emulator().detail.has(Need::Steps).then(page)
+}
+
+#[inline]
+fn run(cpu: c_uint, mode: Mode, step: impl FnOnce(&mut Simulator) -> bool) {
+    let cpu = cpu as usize;
+    if SIMULATOR.with_borrow_mut(|own| step(own.get_or_insert_with(|| Simulator::new(cpu)))) {
+        emulator().meter.use_up_headroom(cpu, mode);
+    }
+}
+
+extern "C" fn on_block(cpu: c_uint, block: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback, and its data is a `Block` that is never freed.
+    let (block, page): (&Block, _) = unsafe { (&*block.cast(), page()) };
+    run(cpu, block.mode, |own| {
+        own.enter(&emulator().system, block, page)
+    });
+}
+
+extern "C" fn on_access(cpu: c_uint, kind: u32, linear: u64, place: ffi::Opaque) {
+    // SAFETY: This is a CPU's callback, and `kind` and `linear` are those that it is about.
+    let access = unsafe {
+        let found = ffi::qemu_plugin_get_hwaddr(kind, linear);
+        if found.is_null() || ffi::qemu_plugin_hwaddr_is_io(found) {
+            return;
+        }
+        Access {
+            linear,
+            physical: ffi::qemu_plugin_hwaddr_phys_addr(found),
+            is_store: ffi::qemu_plugin_mem_is_store(kind),
+        }
+    };
+    let (mode, offset) = (Mode::ALL[place as usize & 1], (place as usize >> 1) as u16);
+    // SAFETY: This is a CPU's callback.
+    let page = || unsafe { page() };
+    run(cpu, mode, |own| {
+        own.access(&emulator().system, (mode, offset), access, page)
+    });
+}
