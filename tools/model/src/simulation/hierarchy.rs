@@ -7,6 +7,7 @@
 
 use super::cache::{Cache, Held, Lookup};
 use super::outcomes::Source;
+use super::rivalry::{Rival, Trail};
 use crate::machine::Machine;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
@@ -57,12 +58,15 @@ pub(crate) struct Hierarchy {
     states: Box<[OnceLock<Box<[AtomicU32]>>]>,
     /// By socket.
     last_levels: Vec<OnceLock<Mutex<Cache>>>,
+    /// By CPU.
+    trails: Vec<Trail>,
 }
 
 impl Hierarchy {
     pub fn new(machine: &Machine) -> Self {
         Self {
             machine: machine.clone(),
+            trails: (0..machine.cpu_count()).map(|_| Trail::default()).collect(),
             states: (0..REGIONS).map(|_| OnceLock::new()).collect(),
             last_levels: machine.sockets.iter().map(|_| OnceLock::new()).collect(),
         }
@@ -82,6 +86,13 @@ impl Hierarchy {
         let cache = &self.last_levels[self.machine.socket_of(cpu)];
         let cache = cache.get_or_init(|| Mutex::new(Cache::new(L3_SIZE)));
         cache.lock().unwrap().bring(copy)
+    }
+
+    fn peer(&self, cpu: usize, other: usize) -> Source {
+        match self.machine.socket_of(cpu) == self.machine.socket_of(other) {
+            true => Source::Peer,
+            false => Source::RemotePeer,
+        }
     }
 
     /// Finds a line that `cpu` lacks, and notes that it has it now.
@@ -105,8 +116,7 @@ impl Hierarchy {
             is_others && state.is(State::MODIFIED),
             self.bring_to_socket(cpu, copy),
         ) {
-            (true, _) if self.machine.socket_of(state.owner()) == socket => Source::Peer,
-            (true, _) => Source::RemotePeer,
+            (true, _) => self.peer(cpu, state.owner()),
             (false, Lookup::Hit) => Source::L3,
             _ if home().is_none_or(|home| self.machine.shares_memory(home, socket)) => {
                 Source::Memory
@@ -135,6 +145,7 @@ pub(super) struct Private {
     code: Cache,
     data: Cache,
     second: Cache,
+    rival: Option<Rival>,
 }
 
 impl Private {
@@ -144,6 +155,7 @@ impl Private {
             code: Cache::new(L1_SIZE),
             data: Cache::new(L1_SIZE),
             second: Cache::new(L2_SIZE),
+            rival: None,
         }
     }
 
@@ -194,6 +206,34 @@ impl Private {
             true => source.max(Source::L3),
             false => source,
         }
+    }
+
+    /// The CPU begins a block of code.
+    #[inline]
+    pub fn advance(&self, all: &Hierarchy) {
+        all.trails[self.cpu].add_block();
+    }
+
+    /// As [`Self::read`] and [`Self::write`], but a CPU that the host has stopped still contends.
+    #[inline]
+    pub fn contend(&mut self, all: &Hierarchy, line: u32, is_store: bool) -> Source {
+        let owner = State(all.state(line).load(Relaxed)).owner();
+        let source = match is_store {
+            true => {
+                all.trails[self.cpu].add_store(line);
+                self.write(all, line)
+            }
+            false => self.read(all, line, false),
+        };
+        match self.rival.filter(|rival| rival.line == line) {
+            _ if matches!(source, Source::Peer | Source::RemotePeer) => {
+                self.rival = Rival::find(&all.trails, owner, line).or(self.rival);
+            }
+            Some(rival) if rival.stands_still(&all.trails) => return all.peer(self.cpu, rival.cpu),
+            Some(_) => self.rival = None,
+            None => {}
+        }
+        source
     }
 
     /// Whether the CPU has just used a neighbour of this line, so that a prefetcher would have asked for it.
@@ -252,6 +292,20 @@ mod tests {
         a.write(&all, 0);
         (1..40_000).for_each(|line| _ = a.read(&all, line, false));
         assert_eq!(b.read(&all, 0, false), L3);
+    }
+
+    #[test]
+    fn a_cpu_that_stands_still_amid_its_stores_keeps_taking_the_line() {
+        let all = Hierarchy::new(&shipped("zen4"));
+        let [mut a, mut b] = [0, 1].map(Private::new);
+        let mut twice = |line| [false, true].map(|is_store| a.contend(&all, line, is_store));
+        b.contend(&all, 1, true);
+        (0..100).for_each(|_| b.advance(&all));
+        b.contend(&all, 2, true);
+        assert_eq!([twice(1), twice(1)], [[Peer, L3], [L1, L1]]);
+        assert_eq!([twice(2), twice(2)], [[Peer, Peer]; 2]);
+        b.advance(&all);
+        assert_eq!(twice(2), [L1, L1]);
     }
 
     #[test]

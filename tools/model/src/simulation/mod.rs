@@ -7,6 +7,7 @@ pub(crate) mod effect;
 mod hierarchy;
 pub(crate) mod outcomes;
 mod predictor;
+mod rivalry;
 
 pub(crate) use hierarchy::Hierarchy;
 pub use outcomes::{Outcomes, Source};
@@ -123,12 +124,12 @@ impl Simulator {
         if self.last[side].replace((offset, line)) == Some((offset, line)) {
             return false;
         }
-        let (request, mut source) = match access.is_store {
-            true => (Request::Store, self.caches.write(&system.hierarchy, line)),
-            false => (
-                Request::Load,
-                self.caches.read(&system.hierarchy, line, false),
-            ),
+        let (request, all) = ([Request::Load, Request::Store][side], &system.hierarchy);
+        let mut source = match (mode, request) {
+            (Mode::User, _) => self.caches.contend(all, line, access.is_store),
+            // It spins on its locks for as long as the host has stopped their holder.
+            (Mode::Kernel, Request::Store) => self.caches.write(all, line),
+            (Mode::Kernel, _) => self.caches.read(all, line, false),
         };
         if source == Source::L1 {
             self.sources[side] = source;
@@ -186,6 +187,7 @@ impl Simulator {
     #[inline]
     pub fn enter(&mut self, system: &System, block: &Block, page: Option<u64>) -> bool {
         let (mode, mut is_due) = (block.mode, false);
+        self.caches.advance(&system.hierarchy);
         let branch = block.branch.map(|(kind, start)| Pending {
             kind,
             physical: block.physical + u64::from(start),

@@ -53,10 +53,10 @@ pub(crate) enum Guess {
 /// The cycles that a mispredicted branch costs.
 pub(crate) const RECOVERY: u64 = 15;
 
-/// The cycles for which a request holds the CPU up, by [`Request`] and [`Source`]. The store buffer
-/// hides most of a store's latency, and nothing waits for a prefetch.
+/// The cycles for which a request holds the CPU up, by [`Request`] and [`Source`]. Nothing waits for a
+/// prefetch.
 pub(crate) fn stall(request: usize, source: usize) -> u64 {
-    (LATENCIES[source] - LATENCIES[0]) * [4, 1, 4, 0][request] / 4
+    (LATENCIES[source] - LATENCIES[0]) * u64::from(request != Request::Prefetch as usize)
 }
 
 /// Running totals.

@@ -34,8 +34,8 @@ fn pipeline(design: Design, code: u64) -> Option<Effect> {
         _ if code == (u64::from(width) << 24) | 0x019c => front_end,
         // icache_data.stalls
         0x0480 => front_end,
-        // uops_retired, uops_issued and uops_executed
-        0x02c2 | 0x010e | 0x01ae | 0x01b1 | 0x02b1 => Effect::OPERATIONS,
+        // uops_retired, uops_issued, uops_executed and idq.mite_uops
+        0x02c2 | 0x010e | 0x01ae | 0x01b1 | 0x02b1 | 0x0479 => Effect::OPERATIONS,
         0x01c2 if design == Haswell => Effect::OPERATIONS,
         // uops_executed's cycles with at least one, two and three, and exe_activity.1_ports_util
         0x0100_01b1 | 0x0100_02b1 => Effect::WORKING,
@@ -78,6 +78,8 @@ fn caches(design: Design, code: u64) -> Option<Effect> {
         (0xcd, 0x02) => Effect::stores(ANY),
         // l1d.replacement
         (0x51, 0x01 | 0x05) => Effect::data(L1_MISS),
+        // l2_lines_in.all
+        (0xf1, 0x07 | 0x1f) | (0x25, 0x1f) => Effect::requests(L2_MISS),
         // l2_rqsts
         (0x24, _) => {
             let sources = by_bits(umask >> 5, &[L2_MISS, L2]);

@@ -1,5 +1,8 @@
 // SPDX-License-Identifier: GPL-2.0
 
+mod formula;
+mod shares;
+
 use super::*;
 use crate::simulation::outcomes::{Outcomes, Request, Source};
 use Category::*;
