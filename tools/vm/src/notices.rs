@@ -6,7 +6,7 @@ use crate::failure::say;
 use std::path::PathBuf;
 
 /// How the model begins such a line among QEMU's messages.
-pub const PREFIX: &str = "model: notice: ";
+pub const PREFIX: &str = "not modelled: ";
 
 const CODES_SHOWN: usize = 12;
 

@@ -298,8 +298,8 @@ impl Emulator {
         // The runner puts these in words.
         for notice in self.system.take_notices() {
             match notice {
-                Notice::Unmodelled(code) => eprintln!("model: notice: r{code:x}"),
-                Notice::Uncore => eprintln!("model: notice: uncore"),
+                Notice::Unmodelled(code) => eprintln!("not modelled: r{code:x}"),
+                Notice::Uncore => eprintln!("not modelled: uncore"),
             }
         }
     }

@@ -30,7 +30,8 @@ fn pipeline(design: Design, code: u64) -> Option<Effect> {
         0x02a4 => slots(BackendBound, width),
         0x04a4 | 0x08a4 => slots(BadSpeculation, width),
         0x10a4 => slots(MemoryBound, width),
-        0x019c | 0x049c => slots(FrontendBound, width),
+        0x019c => slots(FrontendBound, width),
+        0x049c => front_end,
         _ if code == (u64::from(width) << 24) | 0x019c => front_end,
         // icache_data.stalls
         0x0480 => front_end,

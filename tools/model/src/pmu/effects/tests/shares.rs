@@ -213,7 +213,7 @@ fn every_share_that_perf_publishes_is_from_0_to_100_percent() {
         );
         for (cpu, unit) in [(0, "cpu_core"), (2, "cpu_atom")]
             .into_iter()
-            .take(machine.kinds.len().max(1))
+            .take(1 + usize::from(machine.kind_of(0).is_some()))
         {
             let own = all
                 .iter()
