@@ -7,8 +7,8 @@ use crate::blocks::Blocks;
 use crate::detail::{Detail, Need};
 use crate::meter::{Flag, Meter};
 use crate::outcome::{self, Outcome};
-use crate::simulate;
 use crate::vcpu::{Vcpu, APIC_LVTPC, CR4, RAX, RBX, RCX, RDI, RDX, RIP, RSI};
+use crate::{simulate, spinning};
 use rpmu_control::{Op, Tally};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::{Hook, Transfer};
@@ -143,6 +143,10 @@ impl Emulator {
     pub fn intercept(&self, vcpu: &mut Vcpu, index: usize, site: &Site) -> Option<Outcome> {
         let system = &self.system;
         match site.hook {
+            Hook::Pause => spinning::pause(),
+            _ => spinning::end(),
+        }
+        match site.hook {
             // Each of the others leaves the guest before it has any effect.
             _ if is_in_guest() && !matches!(site.hook, Hook::Pause) => None,
             Hook::Cpuid => Some(self.cpuid(vcpu, index, site.mode)),
@@ -188,7 +192,7 @@ impl Emulator {
                 None
             }
             Hook::Pause => {
-                if system.cpu(index).wait() {
+                if system.is_noisy() && system.cpu(index).wait() {
                     self.synced(vcpu, index, || ());
                 }
                 None

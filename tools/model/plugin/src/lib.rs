@@ -12,6 +12,7 @@ mod ffi;
 mod meter;
 mod outcome;
 mod simulate;
+mod spinning;
 mod stream;
 mod vcpu;
 
@@ -210,7 +211,6 @@ extern "C" fn on_translate(block: ffi::Opaque, _: ffi::Opaque) {
         }
         match decoded.hook {
             None => {}
-            Some(Hook::Pause) if !emulator.system.is_noisy() => {}
             Some(Hook::Apic { write: false, .. }) if !emulator.system.has_ibs() => {}
             Some(Hook::Port(_)) if !has_devices => {}
             Some(hook) => {
@@ -303,6 +303,7 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
     outcome::apply(&vcpu);
     emulator().resume(&vcpu);
     emulator().wake(cpu as usize);
+    spinning::end();
     simulate::with(|own| own.divert(kind == ffi::DISCON_INTERRUPT || is_fetch_fault(&vcpu, from)));
     if emulator().detail.has(Need::Steps) && !outcome::is_cancelled() {
         let handler = (kind == ffi::DISCON_INTERRUPT).then_some(to);
