@@ -76,6 +76,18 @@ fn lists() -> PathBuf {
         .join("build/source/tools/perf/pmu-events/arch/x86")
 }
 
+/// The fields that are text. A file that is no list has none.
+fn entries(path: PathBuf) -> Vec<Entry> {
+    let file: serde_json::Value = serde_json::from_slice(&std::fs::read(path).unwrap()).unwrap();
+    let entry = |own: &serde_json::Value| {
+        let fields = own.as_object().unwrap().iter();
+        fields
+            .filter_map(|(key, value)| Some((key.clone(), value.as_str()?.to_owned())))
+            .collect()
+    };
+    file.as_array().into_iter().flatten().map(entry).collect()
+}
+
 /// Each has a little of everything, and most of them one thing nearly all the time.
 fn programs() -> Vec<Activity> {
     const MILLION: u64 = 1_000_000;
@@ -206,11 +218,7 @@ fn every_share_that_perf_publishes_is_from_0_to_100_percent() {
                 .to_string_lossy()
                 .starts_with("uncore")
         });
-        let parse = |path| serde_json::from_slice::<Vec<Entry>>(&std::fs::read(path).unwrap()).ok();
-        let (all, machine) = (
-            Vec::from_iter(files.filter_map(parse).flatten()),
-            shipped(name),
-        );
+        let (all, machine) = (Vec::from_iter(files.flat_map(entries)), shipped(name));
         for (cpu, unit) in [(0, "cpu_core"), (2, "cpu_atom")]
             .into_iter()
             .take(1 + usize::from(machine.kind_of(0).is_some()))
@@ -247,10 +255,14 @@ fn every_share_that_perf_publishes_is_from_0_to_100_percent() {
                 let shares = programs
                     .iter()
                     .map(|program| Some(scale * core.value(metric, program)?));
+                let may_be_undefined = !MAIN.contains(&metric.trim_start_matches("tma_"));
                 let Some(shares) = shares.collect::<Option<Vec<f64>>>() else {
+                    assert!(
+                        may_be_undefined,
+                        "{name} {unit} {metric} has an unknown word"
+                    );
                     continue;
                 };
-                let may_be_undefined = !MAIN.contains(&metric.trim_start_matches("tma_"));
                 let is_right = |share: &f64| {
                     (-0.05..100.05).contains(share) || share.is_nan() && may_be_undefined
                 };
@@ -265,5 +277,6 @@ fn every_share_that_perf_publishes_is_from_0_to_100_percent() {
         }
     }
     assert_eq!(wrong, [""; 0]);
-    assert!(checked > 1800, "{checked}");
+    // Linux 7.3 has 1,701. The other shares need the uncore, MSRs or transactions.
+    assert!(checked > 1600, "{checked}");
 }
