@@ -4,7 +4,8 @@
 //!
 //! Every event is a function of running totals, so rounding never accumulates.
 
-use crate::simulation::{effect::Effect, Outcomes};
+use crate::effect::Effect;
+use crate::outcomes::Outcomes;
 use serde::{Deserialize, Serialize};
 use std::ops::{AddAssign, Sub};
 

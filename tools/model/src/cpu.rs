@@ -4,11 +4,11 @@
 
 use crate::activity::{Activity, Clock, Mode, Signal};
 use crate::cpuid::{self, Patch};
+use crate::effect::Effect;
 use crate::machine::Machine;
 use crate::noise::Noise;
 use crate::pmu::{Pmu, Register};
 use crate::siblings::{Thread, Usage};
-use crate::simulation::effect::Effect;
 use crate::smm::Smm;
 use crate::tally::{Ledger, Notice};
 use crate::transit::Transit;

@@ -3,7 +3,7 @@
 //! Single instructions and branches, for the hardware that records them.
 
 use crate::activity::Mode;
-use crate::simulation::{Incident, Source};
+use crate::outcomes::{Outcomes, Source};
 
 /// How control is transferred, in the order of an architectural LBR's types.
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
@@ -71,6 +71,26 @@ impl Instruction {
     pub(crate) fn mode(&self) -> Mode {
         Mode::at(self.address)
     }
+}
+
+/// A load or a store.
+#[derive(Clone, Copy, Debug)]
+pub struct Access {
+    /// The address of its data.
+    pub linear: u64,
+    /// The same in memory.
+    pub physical: u64,
+    /// Whether it writes.
+    pub is_store: bool,
+}
+
+/// A miss or a mispredicted branch, which may have made a counter overflow.
+#[derive(Clone, Copy, Debug)]
+pub struct Incident {
+    /// The address of its instruction.
+    pub(crate) address: u64,
+    pub(crate) access: Option<Access>,
+    pub(crate) outcomes: Outcomes,
 }
 
 /// An address in one of the CPU's two views of memory.

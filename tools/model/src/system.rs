@@ -23,7 +23,8 @@ pub struct System {
     pub(crate) machine: Machine,
     cpus: Vec<Mutex<Cpu>>,
     uncore: Mutex<Uncore>,
-    pub(crate) hierarchy: Hierarchy,
+    /// What the CPUs' caches share.
+    pub hierarchy: Hierarchy,
     has_pci: bool,
     is_noisy: bool,
     pub(crate) ledger: Arc<Mutex<Ledger>>,

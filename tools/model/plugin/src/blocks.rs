@@ -4,10 +4,9 @@
 //!
 //! A block adds all of its instructions as it begins. An exception takes back those that have not run.
 
-use crate::emulate::PAGE_OFFSET;
 use crate::ffi;
 use crate::meter::Meter;
-use crate::vcpu::Vcpu;
+use crate::vcpu::{Vcpu, PAGE_OFFSET};
 use rpmu_control::Block;
 use std::sync::Mutex;
 

@@ -7,8 +7,8 @@ use crate::blocks::Blocks;
 use crate::detail::{Detail, Need};
 use crate::meter::{Flag, Meter};
 use crate::outcome::{self, Outcome};
-use crate::vcpu::{Vcpu, APIC_LVTPC, CR4, RAX, RBX, RCX, RDI, RDX, RIP, RSI};
-use crate::{simulate, spinning};
+use crate::vcpu::{Vcpu, APIC_LVTPC, CR4, PAGE_OFFSET, RAX, RBX, RCX, RDI, RDX, RIP, RSI};
+use crate::{simulator, spinning};
 use rpmu_control::{Op, Tally};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::{Hook, Transfer};
@@ -21,7 +21,6 @@ use std::sync::atomic::{AtomicBool, AtomicU32, Ordering::Relaxed};
 use std::sync::OnceLock;
 use std::time::Instant;
 
-pub const PAGE_OFFSET: u64 = 0xfff;
 const CR4_PCE: u64 = 1 << 8;
 const INT3: u8 = 0xcc;
 
@@ -124,7 +123,7 @@ impl Emulator {
         for mode in Mode::ALL {
             self.meter.restart(index, mode, cpu.headroom(mode));
         }
-        simulate::with(|own| own.restart(Mode::ALL.map(|mode| cpu.patience(mode))));
+        simulator::with(|own| own.restart(Mode::ALL.map(|mode| cpu.patience(mode))));
         self.detail
             .set_wanted(index, Need::Steps, cpu.is_recording());
         self.detail

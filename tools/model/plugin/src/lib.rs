@@ -12,6 +12,7 @@ mod ffi;
 mod meter;
 mod outcome;
 mod simulate;
+mod simulator;
 mod spinning;
 mod stream;
 mod vcpu;
@@ -304,7 +305,7 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
     emulator().resume(&vcpu);
     emulator().wake(cpu as usize);
     spinning::end();
-    simulate::with(|own| own.divert(kind == ffi::DISCON_INTERRUPT || is_fetch_fault(&vcpu, from)));
+    simulator::with(|own| own.divert(kind == ffi::DISCON_INTERRUPT || is_fetch_fault(&vcpu, from)));
     if emulator().detail.has(Need::Steps) && !outcome::is_cancelled() {
         let handler = (kind == ffi::DISCON_INTERRUPT).then_some(to);
         stream::divert(emulator(), &mut vcpu, cpu as usize, from, handler);

@@ -7,7 +7,7 @@
 //! CPU may run unobserved, so one comparison tells when the model must look. Conditional branches
 //! have a word of their own.
 
-use crate::{ffi, simulate};
+use crate::{ffi, simulator};
 use rpmu_model::activity::{Activity, Mode};
 
 /// Leaves every count ample room for the instructions that run before the next comparison.
@@ -203,7 +203,7 @@ impl Meter {
             conditional: get(2),
             loads: (counts >> 16) & 0xffff,
             stores: counts & 0xffff,
-            outcomes: simulate::with(|own| own.outcomes(mode)).unwrap_or_default(),
+            outcomes: simulator::with(|own| own.outcomes(mode)).unwrap_or_default(),
             ..Activity::default()
         }
     }

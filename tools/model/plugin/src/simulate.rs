@@ -3,23 +3,14 @@
 //! Shows the caches and the branch predictor each access and each block, while [`crate::detail`] says so.
 
 use crate::detail::Need;
-use crate::emulate::{emulator, PAGE_OFFSET};
-use crate::ffi;
-use crate::vcpu::{Vcpu, RIP};
+use crate::emulate::emulator;
+use crate::vcpu::{Vcpu, PAGE_OFFSET, RIP};
+use crate::{ffi, simulator};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::Decoded;
-use rpmu_model::simulation::{Access, Block, Simulator};
-use std::cell::RefCell;
+use rpmu_model::simulation::{Block, Simulator};
+use rpmu_model::stream::Access;
 use std::ffi::c_uint;
-
-thread_local! {
-    static SIMULATOR: RefCell<Option<Simulator>> = const { RefCell::new(None) };
-}
-
-/// `None` if this thread's CPU has never been simulated.
-pub fn with<T>(action: impl FnOnce(&mut Simulator) -> T) -> Option<T> {
-    SIMULATOR.with_borrow_mut(|own| own.as_mut().map(action))
-}
 
 /// Instruments a block. This must come before anything else is added to its instructions.
 ///
@@ -82,7 +73,7 @@ unsafe fn page() -> Option<u64> {
 #[inline]
 fn run(cpu: c_uint, mode: Mode, step: impl FnOnce(&mut Simulator) -> bool) {
     let cpu = cpu as usize;
-    if SIMULATOR.with_borrow_mut(|own| step(own.get_or_insert_with(|| Simulator::new(cpu)))) {
+    if simulator::with_new(cpu, step) {
         emulator().meter.use_up_headroom(cpu, mode);
     }
 }
@@ -91,7 +82,7 @@ extern "C" fn on_block(cpu: c_uint, block: ffi::Opaque) {
     // SAFETY: This is a CPU's callback, and its data is a `Block` that is never freed.
     let (block, page): (&Block, _) = unsafe { (&*block.cast(), page()) };
     run(cpu, block.mode, |own| {
-        own.enter(&emulator().system, block, page)
+        own.enter(&emulator().system.hierarchy, block, page)
     });
 }
 
@@ -112,6 +103,6 @@ extern "C" fn on_access(cpu: c_uint, kind: u32, linear: u64, place: ffi::Opaque)
     // SAFETY: This is a CPU's callback.
     let page = || unsafe { page() };
     run(cpu, mode, |own| {
-        own.access(&emulator().system, (mode, offset), access, page)
+        own.access(&emulator().system.hierarchy, (mode, offset), access, page)
     });
 }

@@ -2,14 +2,14 @@
 
 //! Shows the model single instructions and branches, while [`crate::detail`] is on.
 
-use crate::emulate::{emulator, Emulator, PAGE_OFFSET};
+use crate::emulate::{emulator, Emulator};
 use crate::meter::Flag;
-use crate::vcpu::{Vcpu, EFLAGS, FS_BASE, RAX, RDX, RIP, RSP, XMM0};
-use crate::{ffi, simulate};
+use crate::vcpu::{Vcpu, EFLAGS, FS_BASE, PAGE_OFFSET, RAX, RDX, RIP, RSP, XMM0};
+use crate::{ffi, simulator};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::{Classifier, Decoded};
-use rpmu_model::simulation::{Incident, Source};
-use rpmu_model::stream::{Branch, BranchKind, Core, Instruction, Pointer};
+use rpmu_model::outcomes::Source;
+use rpmu_model::stream::{Branch, BranchKind, Core, Incident, Instruction, Pointer};
 use std::cell::Cell;
 use std::ffi::c_uint;
 
@@ -169,7 +169,7 @@ extern "C" fn on_target(cpu: c_uint, place: ffi::Opaque) {
     match remember(cpu, None) {
         Some(Last::Branch(branch)) => {
             let to = Place::unpack(place).address(&vcpu);
-            let is_mispredicted = simulate::with(|own| own.is_last_branch_wrong()) == Some(true);
+            let is_mispredicted = simulator::with(|own| own.is_last_branch_wrong()) == Some(true);
             record(
                 emulator(),
                 cpu,
@@ -314,10 +314,10 @@ impl Core for Stopped {
     }
 
     fn incidents(&self) -> Vec<Incident> {
-        simulate::with(|own| own.incidents().to_vec()).unwrap_or_default()
+        simulator::with(|own| own.incidents().to_vec()).unwrap_or_default()
     }
 
     fn last_source(&self, is_store: bool) -> Source {
-        simulate::with(|own| own.last_source(is_store)).unwrap_or(Source::L1)
+        simulator::with(|own| own.last_source(is_store)).unwrap_or(Source::L1)
     }
 }

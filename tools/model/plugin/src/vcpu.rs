@@ -33,6 +33,8 @@ pub const FS_BASE: usize = 22;
 pub const XMM0: usize = 24;
 const CR0: usize = 40;
 
+pub const PAGE_OFFSET: u64 = 0xfff;
+
 const APIC_BASE: u64 = 0xfee0_0000;
 const APIC_TPR: u64 = APIC_BASE + 0x80;
 pub const APIC_LVTPC: u64 = APIC_BASE + 0x340;

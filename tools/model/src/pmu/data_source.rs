@@ -3,7 +3,7 @@
 //! How a precise sample tells where its data was.
 
 use super::design::Design::{self, *};
-use crate::simulation::Source;
+use crate::outcomes::Source;
 
 /// Without caches, the cycles that an access takes and the bits of its source follow from its cache
 /// line: each line of a mebibyte has other bits.

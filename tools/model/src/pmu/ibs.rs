@@ -5,8 +5,8 @@
 
 use super::data_source;
 use crate::activity::Activity;
-use crate::simulation::{effect::Effect, Incident};
-use crate::stream::{Core, Instruction};
+use crate::effect::Effect;
+use crate::stream::{Core, Incident, Instruction};
 
 const FIRST_MSR: u32 = 0xc001_1030;
 

@@ -6,8 +6,8 @@ use super::pebs::{Sampled, Written};
 use super::record::{Contents, Record};
 use super::{bits, data_source, design::Design, lbr, Pmu, FIXED_SHIFT, WRAP};
 use crate::activity::{Activity, Mode};
-use crate::simulation::{effect::Effect, Incident};
-use crate::stream::{Branch, BranchKind, Core, Instruction};
+use crate::effect::Effect;
+use crate::stream::{Branch, BranchKind, Core, Incident, Instruction};
 
 /// In a select, and in a fixed counter's four bits: its records have all the configured groups.
 pub(super) const ADAPTIVE: u64 = 1 << 34;

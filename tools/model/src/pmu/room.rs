@@ -4,7 +4,7 @@
 
 use super::{ibs::Ibs, Pmu, WRAP};
 use crate::activity::{Mode, Signal};
-use crate::simulation::effect::Effect;
+use crate::effect::Effect;
 
 impl Pmu {
     /// What a signal takes from the simulation, if there is one.

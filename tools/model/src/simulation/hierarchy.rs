@@ -6,9 +6,9 @@
 //! makes the other copies stale by counting that up. Two CPUs that race there can lose a miss.
 
 use super::cache::{Cache, Held, Lookup};
-use super::outcomes::Source;
 use super::rivalry::{Rival, Trail};
 use crate::machine::Machine;
+use crate::outcomes::Source;
 use std::sync::atomic::{AtomicU32, Ordering::Relaxed};
 use std::sync::{Mutex, OnceLock};
 
@@ -53,7 +53,7 @@ impl State {
 }
 
 /// What the CPUs share.
-pub(crate) struct Hierarchy {
+pub struct Hierarchy {
     machine: Machine,
     states: Box<[OnceLock<Box<[AtomicU32]>>]>,
     /// By socket.
@@ -63,7 +63,7 @@ pub(crate) struct Hierarchy {
 }
 
 impl Hierarchy {
-    pub fn new(machine: &Machine) -> Self {
+    pub(crate) fn new(machine: &Machine) -> Self {
         Self {
             machine: machine.clone(),
             trails: (0..machine.cpu_count()).map(|_| Trail::default()).collect(),

@@ -3,21 +3,17 @@
 //! The caches and the branch predictor, which see each access and each block of code.
 
 mod cache;
-pub(crate) mod effect;
 mod hierarchy;
-pub(crate) mod outcomes;
 mod predictor;
 mod rivalry;
 
-pub(crate) use hierarchy::Hierarchy;
-pub use outcomes::{Outcomes, Source};
+pub use hierarchy::Hierarchy;
 
 use crate::activity::Mode;
-use crate::stream::BranchKind;
-use crate::system::System;
+use crate::outcomes::{stall, Guess, Outcomes, Request, Source, RECOVERY};
+use crate::stream::{Access, BranchKind, Incident};
 use cache::LINE_SHIFT;
 use hierarchy::Private;
-use outcomes::{stall, Guess, Request, RECOVERY};
 use predictor::Predictor;
 
 const PAGE_OFFSET: u64 = 0xfff;
@@ -32,26 +28,6 @@ pub struct Block {
     pub length: u16,
     /// What the last is if it is a branch, and where in the block it begins.
     pub branch: Option<(BranchKind, u16)>,
-}
-
-/// A load or a store.
-#[derive(Clone, Copy, Debug)]
-pub struct Access {
-    /// The address of its data.
-    pub linear: u64,
-    /// The same in memory.
-    pub physical: u64,
-    /// Whether it writes.
-    pub is_store: bool,
-}
-
-/// A miss or a mispredicted branch, which may have made a counter overflow.
-#[derive(Clone, Copy, Debug)]
-pub struct Incident {
-    /// The address of its instruction.
-    pub(crate) address: u64,
-    pub(crate) access: Option<Access>,
-    pub(crate) outcomes: Outcomes,
 }
 
 /// The branch that ends the block that is running.
@@ -111,7 +87,7 @@ impl Simulator {
     #[inline]
     pub fn access(
         &mut self,
-        system: &System,
+        all: &Hierarchy,
         (mode, offset): (Mode, u16),
         access: Access,
         page: impl FnOnce() -> Option<u64>,
@@ -124,7 +100,7 @@ impl Simulator {
         if self.last[side].replace((offset, line)) == Some((offset, line)) {
             return false;
         }
-        let (request, all) = ([Request::Load, Request::Store][side], &system.hierarchy);
+        let request = [Request::Load, Request::Store][side];
         let mut source = match (mode, request) {
             (Mode::User, _) => self.caches.contend(all, line, access.is_store),
             // It spins on its locks for as long as the host has stopped their holder.
@@ -185,9 +161,9 @@ impl Simulator {
 
     /// The CPU begins a block. `page` is as for [`Self::access`].
     #[inline]
-    pub fn enter(&mut self, system: &System, block: &Block, page: Option<u64>) -> bool {
+    pub fn enter(&mut self, all: &Hierarchy, block: &Block, page: Option<u64>) -> bool {
         let (mode, mut is_due) = (block.mode, false);
-        self.caches.advance(&system.hierarchy);
+        self.caches.advance(all);
         let branch = block.branch.map(|(kind, start)| Pending {
             kind,
             physical: block.physical + u64::from(start),
@@ -208,7 +184,7 @@ impl Simulator {
         }
         let end = (block.physical + u64::from(block.length) - 1).min(block.physical | PAGE_OFFSET);
         for line in (block.physical >> LINE_SHIFT)..(end >> LINE_SHIFT) + 1 {
-            let source = self.caches.read(&system.hierarchy, line as u32, true);
+            let source = self.caches.read(all, line as u32, true);
             self.outcomes[mode as usize].served[Request::Fetch as usize][source as usize] += 1;
             if source != Source::L1 {
                 is_due |= self.wait(mode, stall(Request::Fetch as usize, source as usize));

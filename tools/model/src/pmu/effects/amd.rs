@@ -4,8 +4,8 @@
 
 use super::slots;
 use crate::activity::Category;
-use crate::simulation::effect::{by_bits, from::*, Effect};
-use crate::simulation::outcomes::Guess;
+use crate::effect::{by_bits, from::*, Effect};
+use crate::outcomes::Guess;
 
 /// The sources of a fill, by the bits of its unit mask.
 const FILLS: [u8; 7] = [L2, L3_HIT, 0, MEMORY, REMOTE_PEER, 0, REMOTE_MEMORY];

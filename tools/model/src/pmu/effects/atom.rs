@@ -4,8 +4,8 @@
 
 use super::{intel, slots, Design};
 use crate::activity::Category::*;
-use crate::simulation::effect::{by_bits, from::*, Effect};
-use crate::simulation::outcomes::Guess;
+use crate::effect::{by_bits, from::*, Effect};
+use crate::outcomes::Guess;
 
 pub(super) fn effect(design: Design, code: u64) -> Option<Effect> {
     let (width, is_older) = (

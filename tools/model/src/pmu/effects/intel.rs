@@ -4,8 +4,8 @@
 
 use super::{slots, Design, Design::*};
 use crate::activity::Category::*;
-use crate::simulation::effect::{by_bits, from::*, Effect};
-use crate::simulation::outcomes::Guess;
+use crate::effect::{by_bits, from::*, Effect};
+use crate::outcomes::Guess;
 
 /// What the E-cores have too.
 pub(super) fn common(code: u64) -> Option<Effect> {

@@ -11,7 +11,7 @@ mod tests;
 
 use super::{design::Design, Pmu};
 use crate::activity::{Category, Signal};
-use crate::simulation::effect::{from, Effect};
+use crate::effect::{from, Effect};
 
 /// The slots that top-down analysis puts down to a category, on a core of so many in each cycle.
 pub(super) fn slots(category: Category, width: u8) -> Effect {

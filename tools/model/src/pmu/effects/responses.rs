@@ -4,7 +4,7 @@
 //! the second level.
 
 use super::{Design, Design::*};
-use crate::simulation::effect::{by_bits, from::*, Effect};
+use crate::effect::{by_bits, from::*, Effect};
 
 /// The sources that the `value` of an off-core or off-module register names.
 fn sources(design: Design, value: u64) -> u8 {

@@ -4,7 +4,7 @@ mod formula;
 mod shares;
 
 use super::*;
-use crate::simulation::outcomes::{Outcomes, Request, Source};
+use crate::outcomes::{Outcomes, Request, Source};
 use Category::*;
 
 proptest::proptest! {

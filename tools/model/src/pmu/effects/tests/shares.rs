@@ -4,9 +4,9 @@
 
 use super::formula::Formula;
 use crate::activity::{Activity, Category, Signal};
+use crate::effect::Effect;
 use crate::machine::{shipped, Machine};
 use crate::pmu::{effects::slots, select, Pmu};
-use crate::simulation::effect::Effect;
 use std::cell::RefCell;
 use std::collections::HashMap;
 use std::path::{Path, PathBuf};

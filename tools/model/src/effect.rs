@@ -5,7 +5,7 @@
 //! The core runs three instructions in a cycle, each of them one operation, and stands still for a
 //! miss or a mispredicted branch. So its cycles are the sum of those three, and top-down's shares add up.
 
-use super::outcomes::{stall, Guess, Outcomes, Request, Source, LATENCIES, RECOVERY};
+use crate::outcomes::{stall, Guess, Outcomes, Request, Source, LATENCIES, RECOVERY};
 use std::ops::BitOr;
 
 /// Sets of [`Source`]s.
