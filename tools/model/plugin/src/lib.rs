@@ -305,6 +305,12 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
     emulator().resume(&vcpu);
     emulator().wake(cpu as usize);
     spinning::end();
+    if kind == ffi::DISCON_INTERRUPT
+        && emulator().detail.has(Need::Simulation)
+        && !outcome::is_cancelled()
+    {
+        simulate::enter_handler(&vcpu, to);
+    }
     simulator::with(|own| own.divert(kind == ffi::DISCON_INTERRUPT || is_fetch_fault(&vcpu, from)));
     if emulator().detail.has(Need::Steps) && !outcome::is_cancelled() {
         let handler = (kind == ffi::DISCON_INTERRUPT).then_some(to);

@@ -4,7 +4,7 @@
 
 use crate::emulate::{emulator, Emulator};
 use crate::meter::Flag;
-use crate::vcpu::{Vcpu, EFLAGS, FS_BASE, PAGE_OFFSET, RAX, RDX, RIP, RSP, XMM0};
+use crate::vcpu::{Vcpu, DEBUG_VECTOR, EFLAGS, FS_BASE, PAGE_OFFSET, RAX, RDX, RIP, RSP, XMM0};
 use crate::{ffi, simulator};
 use rpmu_model::activity::Mode;
 use rpmu_model::decode::{Classifier, Decoded};
@@ -202,14 +202,6 @@ extern "C" fn on_step(cpu: c_uint, place: ffi::Opaque) {
     });
 }
 
-/// Where a debug exception leads. QEMU tells neither an exception's number nor where the table of
-/// handlers is, but Linux always has that at one address.
-fn debug_handler(vcpu: &Vcpu) -> Option<u64> {
-    const GATE: u64 = 0xffff_fe00_0000_0010;
-    let gate = u128::from_le_bytes(vcpu.peek(GATE)?);
-    Some((gate as u64 & 0xffff) | (((gate >> 48) as u64) << 16))
-}
-
 /// The CPU leaves the instruction at `from` for an exception, or has come to the `handler` of one
 /// or of an interrupt.
 pub fn divert(emulator: &Emulator, vcpu: &mut Vcpu, cpu: usize, from: u64, handler: Option<u64>) {
@@ -229,7 +221,7 @@ pub fn divert(emulator: &Emulator, vcpu: &mut Vcpu, cpu: usize, from: u64, handl
             emulator.system.cpu(cpu).finish_instruction(from, &core)
         });
     }
-    if handler.is_some() && handler == debug_handler(vcpu) {
+    if handler.is_some() && handler == vcpu.handler_of(DEBUG_VECTOR) {
         emulator.synced(vcpu, cpu, || emulator.system.cpu(cpu).debug_exception());
     }
     if let Some(to) = handler.filter(|_| emulator.meter.has_flag(cpu, Flag::FarBranches)) {

@@ -35,6 +35,9 @@ const CR0: usize = 40;
 
 pub const PAGE_OFFSET: u64 = 0xfff;
 
+pub const DEBUG_VECTOR: u64 = 1;
+pub const NMI_VECTOR: u64 = 2;
+
 const APIC_BASE: u64 = 0xfee0_0000;
 const APIC_TPR: u64 = APIC_BASE + 0x80;
 pub const APIC_LVTPC: u64 = APIC_BASE + 0x340;
@@ -146,6 +149,14 @@ impl Vcpu {
             ffi::qemu_plugin_read_memory_vaddr(address, buffer, N)
         })?;
         value.to_le_bytes().first_chunk().copied()
+    }
+
+    /// Where an exception leads. QEMU tells neither an exception's number nor where the table of
+    /// handlers is, but Linux always has that at one address.
+    pub fn handler_of(&self, vector: u64) -> Option<u64> {
+        const TABLE: u64 = 0xffff_fe00_0000_0000;
+        let gate = u128::from_le_bytes(self.peek(TABLE + 16 * vector)?);
+        Some((gate as u64 & 0xffff) | (((gate >> 48) as u64) << 16))
     }
 
     pub fn physical(&self, address: u64) -> Option<u64> {

@@ -161,9 +161,18 @@ impl Simulator {
 
     /// The CPU begins a block. `page` is as for [`Self::access`].
     #[inline]
-    pub fn enter(&mut self, all: &Hierarchy, block: &Block, page: Option<u64>) -> bool {
+    pub fn enter(
+        &mut self,
+        all: &Hierarchy,
+        block: &Block,
+        page: impl FnOnce() -> Option<u64>,
+    ) -> bool {
         let (mode, mut is_due) = (block.mode, false);
         self.caches.advance(all);
+        // It is dear, and needed only if this block's branch can use the patience up after the last one.
+        let page = (self.patience[mode as usize] <= 2 * RECOVERY)
+            .then(page)
+            .flatten();
         let branch = block.branch.map(|(kind, start)| Pending {
             kind,
             physical: block.physical + u64::from(start),
