@@ -69,22 +69,22 @@ pub struct Outcomes {
 }
 
 impl Outcomes {
+    /// In plain loops without checks, since this runs for each branch that is recorded.
+    #[inline]
     fn combine(&mut self, other: &Self, operation: impl Fn(u64, u64) -> u64) {
-        let theirs = other
-            .served
-            .as_flattened()
-            .iter()
-            .chain(&other.mispredicted);
-        let own = self.served.as_flattened_mut().iter_mut();
-        for (own, &theirs) in own.chain(&mut self.mispredicted).zip(theirs) {
-            *own = operation(*own, theirs);
-        }
+        let all = |own: &mut [u64], theirs: &[u64]| {
+            for (own, &theirs) in own.iter_mut().zip(theirs) {
+                *own = operation(*own, theirs);
+            }
+        };
+        all(self.served.as_flattened_mut(), other.served.as_flattened());
+        all(&mut self.mispredicted, &other.mispredicted);
     }
 }
 
 impl AddAssign for Outcomes {
     fn add_assign(&mut self, more: Self) {
-        self.combine(&more, |own, more| own + more);
+        self.combine(&more, u64::wrapping_add);
     }
 }
 
@@ -92,7 +92,7 @@ impl Sub for Outcomes {
     type Output = Self;
 
     fn sub(mut self, earlier: Self) -> Self {
-        self.combine(&earlier, |own, earlier| own - earlier);
+        self.combine(&earlier, u64::wrapping_sub);
         self
     }
 }
