@@ -55,7 +55,7 @@ impl System {
             }
         }
         // They have been reported, and stay in the tally.
-        self.take_violations();
+        self.take_findings();
         Ok(())
     }
 
@@ -116,6 +116,6 @@ mod tests {
         second.replay(&first.journal().unwrap()).unwrap();
         let violations = [Tally::Violations as u64, 0, 0];
         assert_eq!(second.control(0, Op::Tally, violations), Some(1));
-        assert!(second.take_violations().is_empty());
+        assert!(second.take_findings().0.is_empty());
     }
 }

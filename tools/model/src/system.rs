@@ -218,14 +218,13 @@ impl System {
         }
     }
 
-    /// What has been counted for the first time since the last call, and is made up or missing.
-    pub fn take_notices(&self) -> Vec<Notice> {
-        std::mem::take(&mut self.ledger.lock().unwrap().notices)
-    }
-
-    /// The violations since the last call.
-    pub fn take_violations(&self) -> Vec<String> {
-        std::mem::take(&mut self.ledger.lock().unwrap().violations)
+    /// The violations since the last call, and the events counted for the first time that are made up or missing.
+    pub fn take_findings(&self) -> (Vec<String>, Vec<Notice>) {
+        let ledger = &mut *self.ledger.lock().unwrap();
+        (
+            std::mem::take(&mut ledger.violations),
+            std::mem::take(&mut ledger.notices),
+        )
     }
 }
 

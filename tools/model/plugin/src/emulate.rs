@@ -133,7 +133,7 @@ impl Emulator {
         self.meter.set_flag(index, Flag::KernelBranches, kernel);
         self.meter
             .set_flag(index, Flag::FarBranches, user || kernel);
-        self.report_violations();
+        self.report_findings();
         result
     }
 
@@ -240,7 +240,7 @@ impl Emulator {
 
     pub fn store(&self, physical: u64, value: u64) {
         if self.system.store(physical, value).is_some() {
-            self.report_violations();
+            self.report_findings();
         }
     }
 
@@ -285,7 +285,7 @@ impl Emulator {
         let (rax, mask) = (vcpu.get(RAX), (1 << (8 * transfer.bytes)) - 1);
         if transfer.write {
             self.system.write_config(address, (rax & mask) as u32)?;
-            self.report_violations();
+            self.report_findings();
             return None;
         }
         let value = u64::from(self.system.read_config(address)?);
@@ -294,12 +294,13 @@ impl Emulator {
         Some(kept | (value & mask))
     }
 
-    fn report_violations(&self) {
-        for violation in self.system.take_violations() {
+    fn report_findings(&self) {
+        let (violations, notices) = self.system.take_findings();
+        for violation in violations {
             eprintln!("model: violation: {violation}");
         }
         // The runner puts these in words.
-        for notice in self.system.take_notices() {
+        for notice in notices {
             match notice {
                 Notice::Unmodelled(code) => eprintln!("not modelled: r{code:x}"),
                 Notice::Uncore => eprintln!("not modelled: uncore"),

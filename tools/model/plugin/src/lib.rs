@@ -317,13 +317,14 @@ extern "C" fn on_diversion(cpu: c_uint, kind: c_int, from: u64, to: u64, _: ffi:
         stream::divert(emulator(), &mut vcpu, cpu as usize, from, handler);
     }
     match (kind, RAISED.replace(kind == ffi::DISCON_EXCEPTION)) {
+        (ffi::DISCON_EXCEPTION, _) if vcpu.mode() == Mode::Kernel => IS_UNFINISHED.set(false),
         // Each page fault counts as an instruction. One that has begun to run is counted already.
-        (ffi::DISCON_EXCEPTION, _) if vcpu.mode() == Mode::User && is_fetch_fault(&vcpu, from) => {
+        (ffi::DISCON_EXCEPTION, _) if is_fetch_fault(&vcpu, from) => {
             emulator()
                 .meter
                 .add(cpu as usize, Mode::User, Activity::plain(1));
         }
-        (ffi::DISCON_EXCEPTION, _) => IS_UNFINISHED.set(vcpu.mode() == Mode::User),
+        (ffi::DISCON_EXCEPTION, _) => IS_UNFINISHED.set(true),
         (_, true) => {
             // Only now is `from` exact.
             if let Some(blocks) = emulator().blocks.as_ref().filter(|_| IS_UNFINISHED.take()) {
